@@ -1,0 +1,84 @@
+//! The exports of `wit/epifeed.wit`: conversions to and from the crate's own calls, and nothing more.
+
+// The generated bindings lift and lower through raw pointers.
+#![allow(unsafe_code)]
+
+use serde_json::json;
+
+use self::exports::epifeed::core::sampling as wit;
+use crate::pixel::{Frame, Plane};
+use crate::{Dtype, Error, Pick, Recipe, Sampler, Tensor};
+
+wit_bindgen::generate!({ world: "core", path: "../wit" });
+
+struct Component;
+export!(Component);
+
+impl From<Error> for wit::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Recipe(text) => Self::Recipe(text),
+            Error::Data(text) => Self::Data(text),
+        }
+    }
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> Result<T, wit::Error> {
+    serde_json::from_str(text).map_err(|error| wit::Error::Data(format!("the {what} is not valid: {error}")))
+}
+
+impl wit::Guest for Component {
+    type Sampler = Sampler;
+
+    fn digest(previous: String, batch: Vec<wit::Tensor>) -> Result<String, wit::Error> {
+        let lift = |wit::Tensor { name, dtype, shape, bytes }| {
+            let dtype = Dtype::from_name(&dtype).ok_or_else(|| Error::Data(format!("unknown dtype {dtype:?}")))?;
+            Ok(Tensor { name: name.into(), dtype, shape, bytes })
+        };
+        Ok(crate::digest(&previous, &batch.into_iter().map(lift).collect::<crate::Result<Vec<_>>>()?)?)
+    }
+}
+
+impl wit::GuestSampler for Sampler {
+    fn open(catalog: String, recipe: String) -> Result<wit::Sampler, wit::Error> {
+        Ok(wit::Sampler::new(Sampler::new(&from_json("catalog", &catalog)?, &Recipe::from_json(&recipe)?)?))
+    }
+
+    fn describe(&self) -> String {
+        let outputs = self.outputs().into_iter();
+        let outputs: Vec<_> =
+            outputs.map(|out| json!({"name": *out.name, "dtype": out.dtype, "shape": out.shape})).collect();
+        json!({"samples": self.samples(), "inputs": self.inputs(), "outputs": outputs}).to_string()
+    }
+
+    fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Vec<wit::Pick> {
+        let picks = Sampler::order(self, seed, epoch, shuffle, start, count).into_iter();
+        picks.map(|Pick { sample, occurrence }| wit::Pick { sample, occurrence }).collect()
+    }
+
+    fn plan(&self, seed: u64, epoch: u64, picks: Vec<wit::Pick>) -> Result<wit::Plan, wit::Error> {
+        let picks: Vec<_> =
+            picks.into_iter().map(|wit::Pick { sample, occurrence }| Pick { sample, occurrence }).collect();
+        let plan = Sampler::plan(self, seed, epoch, &picks)?;
+        let lower = |crate::Read { input, episode, start, count }| wit::Read { input, episode, start, count };
+        Ok(wit::Plan { reads: plan.reads.into_iter().map(lower).collect(), token: plan.token })
+    }
+
+    fn prepare(&self, input: u32, frame: wit::Frame) -> Result<Vec<u8>, wit::Error> {
+        let planes = frame.planes.iter().map(|plane| Plane { bytes: &plane.bytes, stride: plane.stride as usize });
+        let frame = Frame { format: from_json("frame format", &frame.format)?, planes: planes.collect() };
+        Ok(Sampler::prepare(self, input, &frame)?)
+    }
+
+    fn assemble(&self, token: Vec<u8>, rows: Vec<Vec<u8>>) -> Result<Vec<wit::Tensor>, wit::Error> {
+        let rows: Vec<&[u8]> = rows.iter().map(Vec::as_slice).collect();
+        let batch = Sampler::assemble(self, &token, &rows, |length| vec![0; length])?.into_iter();
+        let lower = |Tensor { name, dtype, shape, bytes }| wit::Tensor {
+            name: name.to_string(),
+            dtype: dtype.name().into(),
+            shape,
+            bytes,
+        };
+        Ok(batch.map(lower).collect())
+    }
+}

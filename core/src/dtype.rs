@@ -1,0 +1,156 @@
+use std::fmt;
+
+use half::f16;
+use serde::{Deserialize, Serialize};
+
+/// An element type, named as in NumPy. Elements are little-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Dtype {
+    Bool,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Float16,
+    Float32,
+    Float64,
+    /// In a tensor, each value is a `u32` length and that many bytes of UTF-8.
+    Text,
+}
+
+const NAMES: [(Dtype, &str); 13] = [
+    (Dtype::Bool, "bool"),
+    (Dtype::Uint8, "uint8"),
+    (Dtype::Uint16, "uint16"),
+    (Dtype::Uint32, "uint32"),
+    (Dtype::Uint64, "uint64"),
+    (Dtype::Int8, "int8"),
+    (Dtype::Int16, "int16"),
+    (Dtype::Int32, "int32"),
+    (Dtype::Int64, "int64"),
+    (Dtype::Float16, "float16"),
+    (Dtype::Float32, "float32"),
+    (Dtype::Float64, "float64"),
+    (Dtype::Text, "text"),
+];
+
+impl Dtype {
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize].1
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    }
+
+    /// Bytes an element. Text has no fixed size and reports 0.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Text => 0,
+            Self::Bool | Self::Uint8 | Self::Int8 => 1,
+            Self::Uint16 | Self::Int16 | Self::Float16 => 2,
+            Self::Uint32 | Self::Int32 | Self::Float32 => 4,
+            Self::Uint64 | Self::Int64 | Self::Float64 => 8,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float16 | Self::Float32 | Self::Float64)
+    }
+
+    /// Appends the elements in `bytes` to `values`. Text has none.
+    pub fn decode(self, bytes: &[u8], values: &mut Vec<f64>) {
+        macro_rules! widen {
+            ($type:ty) => {
+                values.extend(bytes.as_chunks().0.iter().map(|&element| <$type>::from_le_bytes(element) as f64))
+            };
+        }
+        match self {
+            Self::Bool => values.extend(bytes.iter().map(|&byte| f64::from(byte != 0))),
+            Self::Uint8 => widen!(u8),
+            Self::Uint16 => widen!(u16),
+            Self::Uint32 => widen!(u32),
+            Self::Uint64 => widen!(u64),
+            Self::Int8 => widen!(i8),
+            Self::Int16 => widen!(i16),
+            Self::Int32 => widen!(i32),
+            Self::Int64 => widen!(i64),
+            Self::Float16 => values.extend(bytes.as_chunks().0.iter().map(|&bits| f16::from_le_bytes(bits).to_f64())),
+            Self::Float32 => widen!(f32),
+            Self::Float64 => widen!(f64),
+            Self::Text => {}
+        }
+    }
+
+    /// Stores `values` in `bytes`. Integers round and saturate. NaN gets one bit pattern, because
+    /// processors disagree on the sign and payload of a computed one.
+    pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
+        macro_rules! store {
+            ($value:ident => $element:expr) => {
+                for (slot, &$value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
+                    *slot = $element.to_le_bytes();
+                }
+            };
+        }
+        match self {
+            Self::Bool => store!(x => u8::from(x != 0.0)),
+            Self::Uint8 => store!(x => libm::round(x) as u8),
+            Self::Uint16 => store!(x => libm::round(x) as u16),
+            Self::Uint32 => store!(x => libm::round(x) as u32),
+            Self::Uint64 => store!(x => libm::round(x) as u64),
+            Self::Int8 => store!(x => libm::round(x) as i8),
+            Self::Int16 => store!(x => libm::round(x) as i16),
+            Self::Int32 => store!(x => libm::round(x) as i32),
+            Self::Int64 => store!(x => libm::round(x) as i64),
+            Self::Float16 => store!(x => if x.is_nan() { 0x7e00 } else { f16::from_f64_const(x).to_bits() }),
+            Self::Float32 => store!(x => canonical_bits((x as f32).to_bits(), 0x7fff_ffff, 0x7f80_0000, 0x7fc0_0000)),
+            Self::Float64 => store!(x => canonical_bits(x.to_bits(), u64::MAX >> 1, 0x7ff << 52, 0xfff << 51)),
+            Self::Text => {}
+        }
+    }
+}
+
+/// Works on the bits, since the compiler may treat one floating-point NaN as good as another.
+fn canonical_bits<T: Copy + Ord + std::ops::BitAnd<Output = T>>(bits: T, magnitude: T, infinity: T, nan: T) -> T {
+    if bits & magnitude > infinity { nan } else { bits }
+}
+
+impl fmt::Display for Dtype {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_number_type_round_trips_under_its_name() {
+        for (dtype, name) in NAMES {
+            assert_eq!((dtype.name(), Dtype::from_name(name)), (name, Some(dtype)));
+            if dtype != Dtype::Text {
+                let (mut bytes, mut values) = (vec![9; 2 * dtype.size()], Vec::new());
+                dtype.encode(&[1.0, 0.0], &mut bytes);
+                dtype.decode(&bytes, &mut values);
+                assert_eq!(values, [1.0, 0.0], "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn nan_has_one_bit_pattern() {
+        let odd_nan = f64::from_bits(0xfff8_1234_0000_0001);
+        let (mut single, mut double) = ([0; 8], [0; 8]);
+        Dtype::Float32.encode(&[odd_nan, f64::NEG_INFINITY], &mut single);
+        Dtype::Float64.encode(&[odd_nan], &mut double);
+        assert_eq!(single, [0, 0, 0xc0, 0x7f, 0, 0, 0x80, 0xff]);
+        assert_eq!(u64::from_le_bytes(double), 0x7ff8_0000_0000_0000);
+    }
+}

@@ -1,0 +1,34 @@
+//! All that decides a value in an epifeed batch, with no files, clock, threads or OS randomness.
+//!
+//! A host describes a dataset in a [`Catalog`] and binds a [`Recipe`] to it in a [`Sampler`]. Then,
+//! for each batch, it calls [`Sampler::order`] and [`Sampler::plan`], reads the rows that the plan
+//! names (pictures pass through [`Sampler::prepare`]), and calls [`Sampler::assemble`].
+//!
+//! The same calls are exported through `wit/epifeed.wit` when the crate is built for WebAssembly.
+
+mod catalog;
+#[cfg(target_arch = "wasm32")]
+mod component;
+mod digest;
+mod draw;
+mod dtype;
+mod error;
+mod normalize;
+mod order;
+pub mod pixel;
+pub mod recipe;
+mod sampler;
+mod select;
+pub mod stats;
+mod tensor;
+mod window;
+
+pub use catalog::{Catalog, Episode, Field, FieldKind};
+pub use digest::{digest, hex};
+pub use dtype::Dtype;
+pub use error::{Error, Result};
+pub use normalize::Normalizer;
+pub use order::{Pick, Shard, Span};
+pub use recipe::Recipe;
+pub use sampler::{Input, Output, Plan, Read, Sampler};
+pub use tensor::Tensor;

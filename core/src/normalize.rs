@@ -1,0 +1,109 @@
+//! The three normalisations and their inverses.
+
+use crate::error::require;
+use crate::recipe::{Normalize, Numbers};
+use crate::stats::Stats;
+use crate::{Dtype, Error, Result};
+
+/// Keeps a constant dimension from dividing by zero. The value is LeRobot's.
+const EPSILON: f64 = 1e-8;
+
+/// Maps a field's values to the range that a model sees, and back.
+#[derive(Clone, Debug)]
+pub struct Normalizer {
+    mode: Normalize,
+    /// For each dimension, the value to subtract and the spread to divide by.
+    dimensions: Vec<(f64, f64)>,
+    /// Consecutive elements that share a dimension: a plane's size for `chw` pictures, otherwise 1.
+    stride: usize,
+}
+
+impl Normalizer {
+    /// `entering` is the type of the values that will be normalised.
+    pub(crate) fn new(mode: Normalize, stats: &Stats, count: usize, stride: usize, entering: Dtype) -> Result<Self> {
+        let column = |name: &str, numbers: &Option<Numbers>| -> Result<Vec<f64>> {
+            let Some(Numbers(values)) = numbers else {
+                return Err(Error::Recipe(format!("the statistics lack {name:?}; give it, or use \"computed\" ones")));
+            };
+            let given = values.len();
+            require!(given == 1 || given == count, "{name:?} has {given} values for {count} dimensions");
+            require!(values.iter().all(|x| x.is_finite()), "{name:?} is not finite; check the data for NaN");
+            Ok(values.iter().copied().cycle().take(count).collect())
+        };
+        let (origins, others) = match mode {
+            Normalize::MinMax => (column("min", &stats.min)?, column("max", &stats.max)?),
+            Normalize::Quantile => (column("q01", &stats.q01)?, column("q99", &stats.q99)?),
+            Normalize::MeanStd => (column("mean", &stats.mean)?, column("std", &stats.std)?),
+        };
+        let mut dimensions = Vec::with_capacity(count);
+        for (origin, other) in origins.into_iter().zip(others) {
+            let spread = if mode == Normalize::MeanStd { other } else { other - origin };
+            require!(spread >= 0.0, "the statistics give dimension {} a negative spread", dimensions.len());
+            // Dividing by EPSILON would blow up the gap between a decimal and its nearest float32.
+            let narrowed = spread == 0.0 && entering == Dtype::Float32;
+            dimensions.push((if narrowed { f64::from(origin as f32) } else { origin }, spread));
+        }
+        Ok(Self { mode, dimensions, stride })
+    }
+
+    pub(crate) fn forward_one(&self, dimension: usize, x: f64) -> f64 {
+        let (origin, spread) = self.dimensions[dimension];
+        match self.mode {
+            Normalize::MeanStd => (x - origin) / (spread + EPSILON),
+            _ => 2.0 * (x - origin) / nonzero(spread) - 1.0,
+        }
+    }
+
+    fn inverse_one(&self, dimension: usize, y: f64) -> f64 {
+        let (origin, spread) = self.dimensions[dimension];
+        match self.mode {
+            Normalize::MeanStd => y * (spread + EPSILON) + origin,
+            _ => (y + 1.0) * nonzero(spread) / 2.0 + origin,
+        }
+    }
+
+    /// Normalises whole steps in place.
+    pub fn forward(&self, values: &mut [f64]) {
+        self.map(values, Self::forward_one);
+    }
+
+    /// Undoes [`Self::forward`].
+    pub fn inverse(&self, values: &mut [f64]) {
+        self.map(values, Self::inverse_one);
+    }
+
+    fn map(&self, values: &mut [f64], apply: impl Fn(&Self, usize, f64) -> f64) {
+        for (dimension, group) in (0..self.dimensions.len()).cycle().zip(values.chunks_mut(self.stride)) {
+            group.iter_mut().for_each(|value| *value = apply(self, dimension, *value));
+        }
+    }
+}
+
+fn nonzero(spread: f64) -> f64 {
+    if spread == 0.0 { EPSILON } else { spread }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn normalizer(mode: Normalize) -> Normalizer {
+        let stats = r#"{"min": [0, 0.1], "max": [8, 0.1], "q01": [2, 0.1], "q99": [4, 0.1],
+                        "mean": [1, 0.1], "std": [2, 0]}"#;
+        Normalizer::new(mode, &serde_json::from_str(stats).unwrap(), 2, 1, Dtype::Float32).unwrap()
+    }
+
+    #[test]
+    fn known_values_and_their_inverses() {
+        let stored = [6.0, f64::from(0.1f32)];
+        let cases =
+            [(Normalize::MinMax, [0.5, -1.0]), (Normalize::Quantile, [3.0, -1.0]), (Normalize::MeanStd, [2.5, 0.0])];
+        for (mode, want) in cases {
+            let mut values = stored;
+            normalizer(mode).forward(&mut values);
+            assert_eq!(values.map(|x| x as f32), want, "{mode:?}");
+            normalizer(mode).inverse(&mut values);
+            assert!((values[0] - stored[0]).abs() < 1e-12 && values[1] == stored[1], "{mode:?}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The steps of a picture field that draw nothing, whose result a host may cache.
+
+use super::channels::reorder;
+use super::colour::{to_bytes, yuv_to_rgb};
+use super::grid::Grid;
+use super::resize::resize;
+use super::taps::Axis;
+use super::transpose::orient;
+use super::{Encoding, Frame, Matrix};
+use crate::recipe::{Fit, Layout, ResizeFilter};
+use crate::{Dtype, Error, Result};
+
+/// The longest side of a stored frame.
+const MAX_STORED_SIDE: u32 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Preparation {
+    pub dtype: Dtype,
+    pub channels: u32,
+    /// Height and width of the result.
+    pub size: [u32; 2],
+    /// Absent: frames must already have `size`.
+    pub fit: Option<Fit>,
+    pub filter: ResizeFilter,
+    pub layout: Layout,
+}
+
+impl Preparation {
+    pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {
+        self.check(frame)?;
+        let (bytes, is_planar) = match frame.format.encoding {
+            Encoding::Packed { .. } => {
+                let pixel_bytes = self.channels as usize * self.dtype.size();
+                let grid = Self::stored_plane(frame, 0, [0, 0], pixel_bytes)?;
+                (self.place(frame, grid, [0, 0], pixel_bytes).into_packed(), false)
+            }
+            Encoding::Rgb { bits } => {
+                let plane = |index| Ok(self.plane(frame, index, [0, 0], bits, true)?.into_packed());
+                ([plane(0)?, plane(1)?, plane(2)?].concat(), true)
+            }
+            Encoding::Gray { bits, full_range } => {
+                let luma = self.plane(frame, 0, [0, 0], bits, full_range)?;
+                let neutral = Grid::owning(vec![128; luma.rows * luma.row_bytes], luma.rows);
+                (yuv_to_rgb([&luma, &neutral, &neutral], Matrix::Bt601, full_range), true)
+            }
+            // Resizing the planes first leaves only the small picture to convert.
+            Encoding::Yuv { bits, full_range, matrix, chroma_shift } => {
+                let plane = |index, shift| self.plane(frame, index, shift, bits, full_range);
+                let planes = [plane(0, [0, 0])?, plane(1, chroma_shift)?, plane(2, chroma_shift)?];
+                (yuv_to_rgb(planes.each_ref(), matrix, full_range), true)
+            }
+        };
+        let to_planes = self.layout == Layout::Chw;
+        Ok(if is_planar == to_planes {
+            bytes
+        } else {
+            reorder(bytes, self.channels as usize, self.dtype.size(), to_planes)
+        })
+    }
+
+    fn check(&self, frame: &Frame) -> Result<()> {
+        let (dtype, channels, planes, bits, shift) = match frame.format.encoding {
+            Encoding::Packed { dtype, channels } => (dtype, channels, 1, 8, [0, 0]),
+            Encoding::Gray { bits, .. } => (Dtype::Uint8, 3, 1, bits, [0, 0]),
+            Encoding::Rgb { bits } => (Dtype::Uint8, 3, 3, bits, [0, 0]),
+            Encoding::Yuv { bits, chroma_shift, .. } => (Dtype::Uint8, 3, 3, bits, chroma_shift),
+        };
+        let [height, width] = frame.format.upright_size();
+        let sane = [height, width].iter().all(|side| (1..=MAX_STORED_SIDE).contains(side))
+            && (8..=16).contains(&bits)
+            && shift.iter().all(|&shift| shift <= 2)
+            && frame.planes.len() == planes;
+        let fault = if !sane {
+            format!("a frame of {} planes cannot be read as {:?}", frame.planes.len(), frame.format)
+        } else if (dtype, channels) != (self.dtype, self.channels) {
+            format!(
+                "a picture has {channels} channels of {dtype} where the field's first has {} of {}; store them alike",
+                self.channels, self.dtype
+            )
+        } else if self.fit.is_none() && [height, width] != self.size {
+            format!(
+                "a picture is {width}x{height} where the field's first is {}x{}; set `resize` to give them one size",
+                self.size[1], self.size[0]
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Data(fault))
+    }
+
+    fn stored_plane<'a>(frame: &Frame<'a>, index: usize, shift: [u32; 2], pixel_bytes: usize) -> Result<Grid<'a>> {
+        let (rows, columns) = (frame.format.height.div_ceil(1 << shift[0]), frame.format.width.div_ceil(1 << shift[1]));
+        Grid::over(frame.planes[index], rows as usize, columns as usize * pixel_bytes)
+    }
+
+    /// One plane of a planar frame, as bytes, upright and at the size of the result.
+    fn plane<'a>(
+        &self,
+        frame: &Frame<'a>,
+        index: usize,
+        shift: [u32; 2],
+        bits: u32,
+        full_range: bool,
+    ) -> Result<Grid<'a>> {
+        let stored = Self::stored_plane(frame, index, shift, bits.div_ceil(8) as usize)?;
+        Ok(self.place(frame, if bits > 8 { to_bytes(&stored, bits, full_range) } else { stored }, shift, 1))
+    }
+
+    /// Turns a plane upright and brings it to the size of the result.
+    fn place<'a>(&self, frame: &Frame, grid: Grid<'a>, mut shift: [u32; 2], pixel_bytes: usize) -> Grid<'a> {
+        let (orientation, upright) = (frame.format.orientation, frame.format.upright_size());
+        if orientation.transpose {
+            shift.reverse();
+        }
+        let resized = if self.fit == Some(Fit::Cover) {
+            covering(upright, self.size)
+        } else {
+            self.size.map(|side| side as usize)
+        };
+        let axes = [0, 1].map(|axis| Axis {
+            stored: upright[axis].div_ceil(1 << shift[axis]) as usize,
+            extent: f64::from(upright[axis]) / f64::from(1 << shift[axis]),
+            resized: resized[axis],
+            offset: (resized[axis] - self.size[axis] as usize) / 2,
+            len: self.size[axis] as usize,
+        });
+        resize(orient(grid, pixel_bytes, orientation), self.dtype, axes, self.filter)
+    }
+}
+
+/// The size that keeps the aspect ratio and covers the target. The arithmetic is Diffusion Policy's,
+/// rounding included, so that pictures line up with those of datasets that it converted.
+fn covering(stored: [u32; 2], target: [u32; 2]) -> [usize; 2] {
+    let ([stored_height, stored_width], [height, width]) = (stored.map(f64::from), target.map(f64::from));
+    let size = if stored_width / stored_height >= width / height {
+        [height, libm::ceil(height / stored_height * stored_width).max(width)]
+    } else {
+        [libm::ceil(width / stored_width * stored_height).max(height), width]
+    };
+    size.map(|side| side as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pixel::Plane;
+
+    const GREY: Preparation = Preparation {
+        dtype: Dtype::Uint8,
+        channels: 1,
+        size: [1, 2],
+        fit: Some(Fit::Cover),
+        filter: ResizeFilter::Area,
+        layout: Layout::Hwc,
+    };
+
+    #[test]
+    fn cover_keeps_the_middle() {
+        assert_eq!(covering([720, 1280], [240, 320]), [240, 427]);
+        assert_eq!(covering([108, 192], [50, 112]), [64, 112]);
+        assert_eq!(GREY.apply(&Frame::packed(&[1, 2, 3, 4, 5], Dtype::Uint8, [1, 5, 1])).unwrap(), [2, 3]);
+    }
+
+    #[test]
+    fn frames_that_do_not_fit_are_refused() {
+        let message = |preparation: Preparation, frame: Frame| preparation.apply(&frame).unwrap_err().to_string();
+        let frame = Frame::packed(&[0; 6], Dtype::Uint8, [2, 3, 1]);
+        assert!(message(Preparation { fit: None, ..GREY }, frame.clone()).contains("3x2"));
+        assert!(message(Preparation { channels: 3, ..GREY }, frame.clone()).contains("channels"));
+        let planes = vec![Plane { bytes: &[0; 5], stride: 3 }];
+        assert!(message(GREY, Frame { planes, ..frame }).contains("5 bytes"));
+        assert!(message(GREY, Frame::packed(&[], Dtype::Uint8, [0, 3, 1])).contains("cannot be read"));
+    }
+}

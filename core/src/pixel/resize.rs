@@ -1,0 +1,157 @@
+//! Separable resizing: a vertical pass, then the same pass on the transposed picture.
+
+use super::Orientation;
+use super::grid::Grid;
+use super::simd::{Kernel, Simd, blocks};
+use super::taps::{Axis, Taps, WEIGHT_BITS};
+use super::transpose::{orient, transpose};
+use crate::Dtype;
+use crate::recipe::ResizeFilter;
+
+const HALF: i32 = 1 << (WEIGHT_BITS - 1);
+
+/// Makes each output row a weighted sum of input rows.
+struct BlendRows<'a> {
+    source: &'a Grid<'a>,
+    taps: &'a Taps,
+    out: &'a mut [u8],
+}
+
+impl Kernel for BlendRows<'_> {
+    #[inline(always)]
+    fn vector<S: Simd>(self, simd: S) {
+        let Grid { row_bytes, stride, .. } = *self.source;
+        if row_bytes < S::BYTES {
+            return self.scalar();
+        }
+        let source: &[u8] = &self.source.bytes;
+        for (output, out) in self.out.chunks_exact_mut(row_bytes).enumerate() {
+            let (first, weights) = self.taps.of(output);
+            let (pairs, odd) = weights.as_chunks::<2>();
+            for x in blocks(row_bytes, S::BYTES) {
+                let (mut sums, mut at) = ([simd.splat_i32(HALF); 4], first * stride + x);
+                for &pair in pairs {
+                    let rows = simd.pair_up(simd.load(&source[at..]), simd.load(&source[at + stride..]));
+                    simd.accumulate(&mut sums, rows, pair);
+                    at += 2 * stride;
+                }
+                if let [weight] = *odd {
+                    let row = simd.load(&source[at..]);
+                    simd.accumulate(&mut sums, simd.pair_up(row, row), [weight, 0]);
+                }
+                simd.store(simd.finish(sums, WEIGHT_BITS), &mut out[x..]);
+            }
+        }
+    }
+
+    fn scalar(self) {
+        for (output, out) in self.out.chunks_exact_mut(self.source.row_bytes).enumerate() {
+            let (first, weights) = self.taps.of(output);
+            for (x, byte) in out.iter_mut().enumerate() {
+                let terms =
+                    (first..).zip(weights).map(|(y, &weight)| i32::from(self.source.row(y)[x]) * i32::from(weight));
+                *byte = ((terms.sum::<i32>() + HALF) >> WEIGHT_BITS).clamp(0, 255) as u8;
+            }
+        }
+    }
+}
+
+fn blend_rows(source: &Grid, taps: &Taps, dtype: Dtype) -> Grid<'static> {
+    let mut out = vec![0; taps.len() * source.row_bytes];
+    if dtype == Dtype::Uint8 {
+        BlendRows { source, taps, out: &mut out }.run();
+    } else {
+        blend_wide_rows(source, taps, dtype, &mut out);
+    }
+    Grid::owning(out, taps.len())
+}
+
+/// The same pass for depth maps and float pictures, in `f64` with a fixed order of additions.
+fn blend_wide_rows(source: &Grid, taps: &Taps, dtype: Dtype, out: &mut [u8]) {
+    let (mut sums, mut values) = (vec![0.0; source.row_bytes / dtype.size()], Vec::new());
+    for (output, out) in out.chunks_exact_mut(source.row_bytes).enumerate() {
+        let (first, weights) = taps.of(output);
+        sums.fill(0.0);
+        for (y, &weight) in (first..).zip(weights).filter(|(_, weight)| **weight != 0) {
+            values.clear();
+            dtype.decode(source.row(y), &mut values);
+            let weight = f64::from(weight) / f64::from(1 << WEIGHT_BITS);
+            sums.iter_mut().zip(&values).for_each(|(sum, value)| *sum += weight * value);
+        }
+        dtype.encode(&sums, out);
+    }
+}
+
+/// Resizes a grid of whole pixels of any number of channels.
+pub(super) fn resize(mut grid: Grid, dtype: Dtype, [down, across]: [Axis; 2], filter: ResizeFilter) -> Grid {
+    if !down.changes_nothing() {
+        grid = blend_rows(&grid, &Taps::new(down, filter), dtype);
+    }
+    if across.changes_nothing() {
+        return grid;
+    }
+    let (pixel_bytes, taps) = (grid.row_bytes / across.stored, Taps::new(across, filter));
+    if dtype == Dtype::Uint8 {
+        // Transposed, a column's channels are consecutive rows, which can be blended as one.
+        let columns = Grid::owning(transpose(&grid).into_packed(), across.stored);
+        transpose(&Grid::owning(blend_rows(&columns, &taps, dtype).into_packed(), across.len * pixel_bytes))
+    } else {
+        let swap = Orientation { transpose: true, ..Default::default() };
+        let columns = orient(grid, pixel_bytes, swap);
+        orient(blend_rows(&columns, &taps, dtype), pixel_bytes, swap)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::draw::Draws;
+
+    const FILTERS: [ResizeFilter; 4] =
+        [ResizeFilter::Bilinear, ResizeFilter::Bicubic, ResizeFilter::Area, ResizeFilter::Nearest];
+
+    fn resize_row(row: &[u8], len: usize, filter: ResizeFilter) -> Vec<u8> {
+        let axes = [Axis::stretch(1, 1), Axis::stretch(row.len(), len)];
+        resize(Grid::owning(row.into(), 1), Dtype::Uint8, axes, filter).into_packed()
+    }
+
+    #[test]
+    fn vector_equals_scalar() {
+        let mut draws = Draws::new("test", &[]);
+        for round in 0..400 {
+            let [rows, len, row_bytes] = [40, 40, 110].map(|most| 1 + draws.below(most) as usize);
+            // Black and white noise makes the bicubic filter overshoot both ends.
+            let harsh = |byte: u8| if round % 3 == 0 { (byte & 1) * 255 } else { byte };
+            let source = Grid::owning(draws.bytes(rows * row_bytes).into_iter().map(harsh).collect(), rows);
+            let taps = Taps::new(Axis::stretch(rows, len), FILTERS[round % 4]);
+            let mut want = vec![0; len * row_bytes];
+            BlendRows { source: &source, taps: &taps, out: &mut want }.scalar();
+            assert_eq!(blend_rows(&source, &taps, Dtype::Uint8).into_packed(), want, "round {round}");
+        }
+    }
+
+    #[test]
+    fn known_values() {
+        assert_eq!(resize_row(&[0, 70, 140, 210], 2, ResizeFilter::Bilinear), [50, 160]);
+        assert_eq!(resize_row(&[0, 100], 4, ResizeFilter::Bilinear), [0, 25, 75, 100]);
+        assert_eq!(resize_row(&[30, 60, 90], 2, ResizeFilter::Area), [40, 80]);
+        assert_eq!(resize_row(&[0, 100], 4, ResizeFilter::Area), [0, 25, 75, 100]);
+        assert_eq!(resize_row(&[1, 2, 3, 4, 5, 6], 2, ResizeFilter::Nearest), [2, 5]);
+    }
+
+    #[test]
+    fn flat_pictures_stay_flat_and_wide_types_agree_with_bytes() {
+        let mut draws = Draws::new("test", &[]);
+        for round in 0..100 {
+            let [height, width, rows, columns] = [(); 4].map(|()| 1 + draws.below(40) as usize);
+            let (axes, filter) = ([Axis::stretch(height, rows), Axis::stretch(width, columns)], FILTERS[round % 4]);
+            let flat = Grid::owning([255, 1, 77].repeat(height * width), height);
+            assert_eq!(resize(flat, Dtype::Uint8, axes, filter).into_packed(), [255, 1, 77].repeat(rows * columns));
+
+            let noise: Vec<u8> = draws.bytes(height * width * 3).iter().map(|byte| 96 + byte / 4).collect();
+            let widen = |bytes: &[u8]| bytes.iter().flat_map(|&byte| [byte, 0]).collect::<Vec<_>>();
+            let wide = resize(Grid::owning(widen(&noise), height), Dtype::Uint16, axes, filter).into_packed();
+            assert_eq!(wide, widen(&resize(Grid::owning(noise, height), Dtype::Uint8, axes, filter).into_packed()));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The weights that take one axis of a picture to another length.
+
+use crate::recipe::ResizeFilter;
+
+pub(super) const WEIGHT_BITS: i32 = 14;
+
+/// One axis of a resize: `extent` stored pixels are stretched to `resized`, of which `len` from
+/// `offset` on are kept.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Axis {
+    pub stored: usize,
+    /// Below `stored` for the subsampled chroma of an odd-sized frame, whose last pixel overhangs.
+    pub extent: f64,
+    pub resized: usize,
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl Axis {
+    pub fn stretch(stored: usize, len: usize) -> Self {
+        Self { stored, extent: stored as f64, resized: len, offset: 0, len }
+    }
+
+    pub fn changes_nothing(&self) -> bool {
+        self.extent == self.resized as f64 && self.len == self.stored && self.offset == 0
+    }
+}
+
+/// For each output pixel, its first input and the fixed-point weights of the inputs from there.
+pub(super) struct Taps {
+    /// The first input, and where the output's weights end in `weights`.
+    outputs: Vec<(usize, usize)>,
+    weights: Vec<i16>,
+}
+
+impl Taps {
+    pub fn new(axis: Axis, filter: ResizeFilter) -> Self {
+        let scale = axis.extent / axis.resized as f64;
+        // Widening the filter by the scale is what keeps a shrunken picture from aliasing.
+        let spread = scale.max(1.0);
+        let filter = if filter == ResizeFilter::Area && scale < 1.0 { ResizeFilter::Bilinear } else { filter };
+        let reach = match filter {
+            ResizeFilter::Nearest => 0.0,
+            ResizeFilter::Area => scale / 2.0,
+            ResizeFilter::Bilinear => spread - 0.5,
+            ResizeFilter::Bicubic => 2.0 * spread - 0.5,
+        };
+        let weight = |distance: f64| match filter {
+            ResizeFilter::Nearest => 1.0,
+            ResizeFilter::Area => ((distance + 0.5).min(reach) - (distance - 0.5).max(-reach)).max(0.0),
+            ResizeFilter::Bilinear => (1.0 - distance.abs() / spread).max(0.0),
+            ResizeFilter::Bicubic => keys_cubic(distance.abs() / spread),
+        };
+
+        let mut taps = Self { outputs: Vec::with_capacity(axis.len), weights: Vec::new() };
+        let mut exact = Vec::new();
+        for output in axis.offset..axis.offset + axis.len {
+            let centre = (output as f64 + 0.5) * scale;
+            let first = ((centre - reach) as usize).min(axis.stored - 1);
+            let end = (libm::ceil(centre + reach) as usize).clamp(first + 1, axis.stored);
+            exact.clear();
+            exact.extend((first..end).map(|input| weight(input as f64 + 0.5 - centre)));
+            taps.push(first, &exact);
+        }
+        taps
+    }
+
+    /// Rounds the running sum, so that the weights add up to exactly one and flat areas stay flat.
+    fn push(&mut self, first: usize, exact: &[f64]) {
+        let unit = f64::from(1 << WEIGHT_BITS) / exact.iter().sum::<f64>();
+        let (mut sum, mut rounded) = (0.0, 0);
+        for weight in exact {
+            sum += weight;
+            // The bias keeps the cast, which truncates, rounding to nearest below zero too.
+            let reached = (sum * unit + 65_536.5) as i32 - 65_536;
+            self.weights.push((reached - rounded) as i16);
+            rounded = reached;
+        }
+        self.outputs.push((first, self.weights.len()));
+    }
+
+    pub fn len(&self) -> usize {
+        self.outputs.len()
+    }
+
+    #[inline(always)]
+    pub fn of(&self, output: usize) -> (usize, &[i16]) {
+        let start = if output == 0 { 0 } else { self.outputs[output - 1].1 };
+        let (first, end) = self.outputs[output];
+        (first, &self.weights[start..end])
+    }
+}
+
+/// With a = -0.5, as in Pillow.
+fn keys_cubic(x: f64) -> f64 {
+    match x {
+        ..1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+        1.0..2.0 => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
+        _ => 0.0,
+    }
+}

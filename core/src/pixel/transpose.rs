@@ -1,0 +1,108 @@
+//! Swapping rows and columns, which also turns the resizer's vertical pass into a horizontal one.
+
+use super::Orientation;
+use super::grid::Grid;
+use super::simd::{Kernel, LANE, Simd, blocks};
+
+struct Transpose<'a> {
+    source: &'a Grid<'a>,
+    out: &'a mut [u8],
+}
+
+impl Kernel for Transpose<'_> {
+    #[inline(always)]
+    fn vector<S: Simd>(self, simd: S) {
+        let Grid { rows, row_bytes, stride, .. } = *self.source;
+        if rows < LANE || row_bytes < S::BYTES {
+            return self.scalar();
+        }
+        let source: &[u8] = &self.source.bytes;
+        for left in blocks(row_bytes, S::BYTES) {
+            for top in blocks(rows, LANE) {
+                let mut tile = [simd.splat_i32(0); LANE];
+                for (y, line) in tile.iter_mut().enumerate() {
+                    *line = simd.load(&source[(top + y) * stride + left..]);
+                }
+                // Four perfect shuffles transpose each lane's 16 by 16 bytes.
+                for _ in 0..4 {
+                    let before = tile;
+                    for pair in 0..LANE / 2 {
+                        [tile[2 * pair], tile[2 * pair + 1]] = simd.zip_bytes(before[pair], before[pair + LANE / 2]);
+                    }
+                }
+                for lane in 0..S::BYTES / LANE {
+                    for (x, &line) in tile.iter().enumerate() {
+                        simd.store_lane(line, lane, &mut self.out[(left + lane * LANE + x) * rows + top..]);
+                    }
+                }
+            }
+        }
+    }
+
+    fn scalar(self) {
+        for (y, row) in self.source.iter().enumerate() {
+            for (x, &byte) in row.iter().enumerate() {
+                self.out[x * self.source.rows + y] = byte;
+            }
+        }
+    }
+}
+
+/// Transposes single bytes.
+pub(super) fn transpose(source: &Grid) -> Grid<'static> {
+    let mut out = vec![0; source.rows * source.row_bytes];
+    Transpose { source, out: &mut out }.run();
+    Grid::owning(out, source.row_bytes)
+}
+
+/// Turns a grid of whole pixels upright.
+pub(super) fn orient(mut grid: Grid, pixel_bytes: usize, orientation: Orientation) -> Grid {
+    if orientation.transpose && pixel_bytes == 1 {
+        grid = transpose(&grid);
+    } else if orientation.transpose {
+        let columns = grid.row_bytes / pixel_bytes;
+        let column = |x: usize| grid.iter().flat_map(move |row| &row[x * pixel_bytes..][..pixel_bytes]);
+        grid = Grid::owning((0..columns).flat_map(column).copied().collect(), columns);
+    }
+    if orientation.flip_rows {
+        grid = Grid::owning(grid.iter().rev().collect::<Vec<_>>().concat(), grid.rows);
+    }
+    if orientation.flip_columns {
+        let (rows, row_bytes, mut bytes) = (grid.rows, grid.row_bytes, grid.into_packed());
+        bytes.chunks_exact_mut(row_bytes).for_each(<[u8]>::reverse);
+        if pixel_bytes > 1 {
+            bytes.chunks_exact_mut(pixel_bytes).for_each(<[u8]>::reverse);
+        }
+        grid = Grid::owning(bytes, rows);
+    }
+    grid
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::draw::Draws;
+
+    #[test]
+    fn vector_equals_scalar() {
+        let mut draws = Draws::new("test", &[]);
+        for _ in 0..200 {
+            let (rows, row_bytes) = (1 + draws.below(70) as usize, 1 + draws.below(110) as usize);
+            let source =
+                Grid { bytes: draws.bytes(rows * (row_bytes + 3)).into(), stride: row_bytes + 3, rows, row_bytes };
+            let mut want = vec![0; rows * row_bytes];
+            Transpose { source: &source, out: &mut want }.scalar();
+            assert_eq!(transpose(&source).into_packed(), want, "{rows} by {row_bytes}");
+        }
+    }
+
+    #[test]
+    fn quarter_turns_keep_pixels_whole() {
+        let clockwise = Orientation { transpose: true, flip_rows: false, flip_columns: true };
+        let anticlockwise = Orientation { transpose: true, flip_rows: true, flip_columns: false };
+        let grid = Grid::owning(vec![1, 2, 3, 4, 5, 6, 7, 8], 2);
+        assert_eq!(orient(grid.clone(), 1, clockwise).into_packed(), [5, 1, 6, 2, 7, 3, 8, 4]);
+        assert_eq!(orient(grid.clone(), 2, clockwise).into_packed(), [5, 6, 1, 2, 7, 8, 3, 4]);
+        assert_eq!(orient(grid, 2, anticlockwise).into_packed(), [3, 4, 7, 8, 1, 2, 5, 6]);
+    }
+}

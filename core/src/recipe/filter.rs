@@ -1,0 +1,140 @@
+//! Keeping episodes by their length, task or a column's values.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dimension, Names, Numbers};
+use crate::error::{require, suggest};
+use crate::{Dtype, Error, Field, FieldKind, Result};
+
+/// An episode is kept if it passes every test given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { min_length = 16 }")]
+#[non_exhaustive]
+pub struct Filter {
+    pub min_length: Option<u64>,
+    pub max_length: Option<u64>,
+    /// Some step has one of these tasks.
+    pub task: Option<Names>,
+    /// Some step's task contains one of these, in any case.
+    pub task_contains: Option<Names>,
+    #[serde(rename = "where")]
+    pub conditions: Vec<Condition>,
+}
+
+/// A test of one number a step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { field = \"success\", equals = true }")]
+#[non_exhaustive]
+pub struct Condition {
+    pub field: String,
+    /// Needed where the field is a vector.
+    pub dimension: Option<Dimension>,
+    /// One value, or a list of which any will do.
+    pub equals: Option<Numbers>,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    #[serde(default)]
+    pub steps: Steps,
+}
+
+/// The steps of an episode that must meet a condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Steps {
+    #[default]
+    Any,
+    All,
+    First,
+    Last,
+}
+
+impl Filter {
+    /// Whether deciding takes more than the catalog.
+    pub fn reads_data(&self) -> bool {
+        self.reads_tasks() || !self.conditions.is_empty()
+    }
+
+    pub fn reads_tasks(&self) -> bool {
+        self.task.is_some() || self.task_contains.is_some()
+    }
+
+    /// The tests that are left once a host has applied those that read data.
+    pub fn lengths_only(&self) -> Self {
+        Self { min_length: self.min_length, max_length: self.max_length, ..Self::default() }
+    }
+
+    /// For each label of the task field, whether it passes the task tests.
+    pub fn accepted_tasks(&self, task: &Field) -> Result<Vec<bool>> {
+        let FieldKind::Labels(labels) = &task.kind else {
+            return Err(Error::Recipe("filter.task: the dataset has no task text".into()));
+        };
+        for text in self.task.iter().flat_map(|names| &names.0) {
+            let known = labels.iter().map(String::as_str);
+            require!(labels.contains(text), "filter.task: there is no task {text:?}; {}", suggest(text, known));
+        }
+        let accepts = |label: &String| {
+            let contains = |part: &String| label.to_lowercase().contains(&part.to_lowercase());
+            self.task.as_ref().is_none_or(|texts| texts.0.contains(label))
+                && self.task_contains.as_ref().is_none_or(|parts| parts.0.iter().any(contains))
+        };
+        Ok(labels.iter().map(accepts).collect())
+    }
+}
+
+impl Condition {
+    /// Returns the test, which takes all of an episode's rows of `field`.
+    pub fn bind(&self, field: &Field) -> Result<impl Fn(&[u8]) -> bool + Sync + use<>> {
+        let (name, width) = (&field.name, field.elements() as usize);
+        require!(
+            field.kind == FieldKind::Array && field.dtype != Dtype::Text && width > 0,
+            "filter.where: {name:?} does not hold numbers"
+        );
+        require!(
+            self.equals.is_some() || self.min.is_some() || self.max.is_some(),
+            "filter.where: give `equals`, `min` or `max` for {name:?}"
+        );
+        require!(
+            width == 1 || self.dimension.is_some(),
+            "filter.where: {name:?} has {width} values a step; name a `dimension`"
+        );
+        let column = match &self.dimension {
+            Some(dimension) => dimension.position(width, &field.names).map_err(|error| error.under("filter.where"))?,
+            None => 0,
+        };
+        // A float32 column never equals the decimal 0.1, only its nearest float32.
+        let (dtype, steps) = (field.dtype, self.steps);
+        let stored = |x: f64| if dtype == Dtype::Float32 { f64::from(x as f32) } else { x };
+        let range = stored(self.min.unwrap_or(f64::NEG_INFINITY))..=stored(self.max.unwrap_or(f64::INFINITY));
+        let equals: Option<Vec<f64>> = self.equals.as_ref().map(|values| values.0.iter().map(|&x| stored(x)).collect());
+        Ok(move |rows: &[u8]| {
+            let mut values = Vec::new();
+            dtype.decode(rows, &mut values);
+            let mut met = values.chunks_exact(width).map(|row| {
+                range.contains(&row[column]) && equals.as_ref().is_none_or(|any| any.contains(&row[column]))
+            });
+            match steps {
+                Steps::Any => met.any(|met| met),
+                Steps::All => met.all(|met| met),
+                Steps::First => met.next() == Some(true),
+                Steps::Last => met.next_back() == Some(true),
+            }
+        })
+    }
+}
+
+impl Dimension {
+    /// Its position in a vector of `width` dimensions with these stored names.
+    pub(crate) fn position(&self, width: usize, names: &[String]) -> Result<usize> {
+        match self {
+            Self::Position(given) => {
+                let position = if *given < 0 { given + width as i64 } else { *given };
+                require!((0..width as i64).contains(&position), "there is no dimension {given} among {width}");
+                Ok(position as usize)
+            }
+            Self::Name(name) => names.iter().take(width).position(|stored| stored == name).ok_or_else(|| {
+                let known = names.iter().map(String::as_str).filter(|name| !name.is_empty());
+                Error::Recipe(format!("no dimension is named {name:?}; {}", suggest(name, known)))
+            }),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Recipe values that can be written in more than one form.
+//!
+//! Each has a visitor of its own, since serde's untagged enums lose the name of a misspelt key.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::stats::Stats;
+
+/// A list, or a range whose `stop` is excluded.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Sequence<T> {
+    List(Vec<T>),
+    Range { start: T, stop: T },
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Bounds<T> {
+            start: T,
+            stop: T,
+        }
+        struct Form<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Form<T> {
+            type Value = Sequence<T>;
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a list such as [-1, 0], or { start = 0, stop = 16 }")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list)).map(Sequence::List)
+            }
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+                let Bounds { start, stop } = Bounds::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(Sequence::Range { start, stop })
+            }
+        }
+        deserializer.deserialize_any(Form(PhantomData))
+    }
+}
+
+/// One text or a list of them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Names(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Names {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected a text or a list of texts")]
+        enum Form {
+            One(String),
+            Many(Vec<String>),
+        }
+        Ok(Self(match Form::deserialize(deserializer)? {
+            Form::One(name) => vec![name],
+            Form::Many(names) => names,
+        }))
+    }
+}
+
+/// A dimension of a vector, by position (negative: from the end) or by its stored name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a dimension's position or name")]
+pub enum Dimension {
+    Position(i64),
+    Name(String),
+}
+
+/// A number, a truth value, or nested lists of them, flattened. Null stands for NaN, as JSON has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Numbers(pub Vec<f64>);
+
+impl<'de> Deserialize<'de> for Numbers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected a number or a list of numbers")]
+        enum Form {
+            Number(Option<f64>),
+            Truth(bool),
+            List(Vec<Numbers>),
+        }
+        Ok(Self(match Form::deserialize(deserializer)? {
+            Form::Number(number) => vec![number.unwrap_or(f64::NAN)],
+            Form::Truth(truth) => vec![truth.into()],
+            Form::List(parts) => parts.into_iter().flat_map(|part| part.0).collect(),
+        }))
+    }
+}
+
+/// Where the statistics for `normalize` come from. A host turns the first three into the last.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum StatsSource {
+    /// From the whole dataset: `"computed"`.
+    Computed,
+    /// Those that the dataset's writer left: `"stored"`.
+    Stored,
+    /// Any other text is the path of a JSON file.
+    File(String),
+    Literal(Box<Stats>),
+}
+
+impl Serialize for StatsSource {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Computed => serializer.serialize_str("computed"),
+            Self::Stored => serializer.serialize_str("stored"),
+            Self::File(path) => serializer.serialize_str(path),
+            Self::Literal(stats) => stats.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for StatsSource {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Form;
+        impl<'de> Visitor<'de> for Form {
+            type Value = StatsSource;
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("\"computed\", \"stored\", the path of a .json file, or a table of values")
+            }
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                match text {
+                    "computed" => Ok(StatsSource::Computed),
+                    "stored" => Ok(StatsSource::Stored),
+                    path if path.contains(['.', '/']) => Ok(StatsSource::File(path.into())),
+                    word => Err(E::unknown_variant(word, &["computed", "stored", "PATH.json"])),
+                }
+            }
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+                Box::deserialize(MapAccessDeserializer::new(table)).map(StatsSource::Literal)
+            }
+        }
+        deserializer.deserialize_any(Form)
+    }
+}

@@ -1,0 +1,267 @@
+//! The recipe: which fields a sample holds and what is done to them. See `docs/recipes.md`.
+
+mod filter;
+mod forms;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::filter::{Condition, Filter, Steps};
+pub use self::forms::{Dimension, Names, Numbers, Sequence, StatsSource};
+use crate::error::{require, suggest};
+use crate::{Catalog, Dtype, Error, Field, Result};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of recipe keys")]
+#[non_exhaustive]
+pub struct Recipe {
+    pub version: Option<u32>,
+    /// Stored episode numbers. Their order and repeats do not matter.
+    pub episodes: Option<Vec<i64>>,
+    pub filter: Filter,
+    pub split: Option<Split>,
+    pub anchors: AnchorRule,
+    /// Steps a second, for data that states none.
+    pub fps: Option<f64>,
+    /// Where fields that name no statistics of their own get them.
+    pub stats: Option<StatsSource>,
+    /// Absent: one step of every field.
+    pub fields: Option<BTreeMap<String, FieldRecipe>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { validation = 0.1, part = \"train\" }")]
+#[non_exhaustive]
+pub struct Split {
+    /// The share of episodes held out.
+    pub validation: f64,
+    pub part: Part,
+    /// Apart from the loader's seed, so that a new run keeps its validation set.
+    #[serde(default)]
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    Train,
+    Validation,
+}
+
+/// Steps at an episode's ends that are no anchors. They still appear inside windows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { drop_last = 7 }")]
+#[non_exhaustive]
+pub struct AnchorRule {
+    pub drop_first: u64,
+    pub drop_last: u64,
+}
+
+/// The steps that make one field of a sample, in the order in which they apply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of field keys, which may be empty")]
+#[non_exhaustive]
+pub struct FieldRecipe {
+    /// The stored field, or several to join. Absent: the one of the same name.
+    pub from: Option<Names>,
+    pub offsets: Option<Sequence<i64>>,
+    pub seconds: Option<Sequence<f64>>,
+    pub resize: Option<[u32; 2]>,
+    pub filter: Option<ResizeFilter>,
+    pub fit: Option<Fit>,
+    pub layout: Option<Layout>,
+    pub crop: Option<Crop>,
+    pub relative: Option<Relative>,
+    pub normalize: Option<Normalize>,
+    pub stats: Option<StatsSource>,
+    pub stats_per: Option<StatsPer>,
+    pub mean: Option<Numbers>,
+    pub std: Option<Numbers>,
+    pub dtype: Option<Dtype>,
+    pub width: Option<u32>,
+    pub pad: Pad,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Pad {
+    #[default]
+    Edge,
+    Zero,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Normalize {
+    MinMax,
+    MeanStd,
+    Quantile,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StatsPer {
+    Element,
+    /// One value for each entry of the last axis, as suits point clouds and pictures.
+    Channel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ResizeFilter {
+    #[default]
+    Bilinear,
+    Bicubic,
+    Area,
+    Nearest,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Fit {
+    #[default]
+    Stretch,
+    /// Keep the aspect ratio, scale to cover the target, and cut out the middle.
+    Cover,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Layout {
+    #[default]
+    Hwc,
+    Chw,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { mode = \"random\", size = [84, 84] }")]
+#[non_exhaustive]
+pub struct Crop {
+    pub mode: CropMode,
+    /// Height and width of the result.
+    pub size: [u32; 2],
+    /// The range of the share of the area that `random-resized` keeps.
+    pub scale: Option<[f64; 2]>,
+    /// The range of its width over its height.
+    pub ratio: Option<[f64; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum CropMode {
+    #[serde(alias = "centre")]
+    Center,
+    Random,
+    RandomResized,
+}
+
+/// Subtracts the anchor step of another field from every step of this one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { to = \"state\", absolute = [6] }")]
+#[non_exhaustive]
+pub struct Relative {
+    /// The stored field, or several to join.
+    pub to: Names,
+    /// Dimensions of this field to leave as they are.
+    #[serde(default)]
+    pub absolute: Vec<Dimension>,
+    /// For each of the other dimensions, the one of `to` to subtract. Absent: the same position.
+    pub columns: Option<Vec<Dimension>>,
+}
+
+impl Recipe {
+    pub fn from_json(text: &str) -> Result<Self> {
+        let value = serde_json::from_str(text).map_err(|error| Error::Recipe(format!("not valid JSON: {error}")))?;
+        Self::from_value(value)
+    }
+
+    pub fn from_value(value: serde_json::Value) -> Result<Self> {
+        // A later version's keys would otherwise be reported as misspellings.
+        let version = value.get("version").and_then(|version| version.as_u64()).unwrap_or(VERSION.into());
+        require!(version == u64::from(VERSION), "version: this epifeed reads recipes of version {VERSION}; upgrade it");
+        require!(value.is_object(), "a recipe is a table of keys such as `fields`");
+        serde_path_to_error::deserialize(value)
+            .map_err(|error| Error::Recipe(format!("{}: {}", error.path(), reword(&error.inner().to_string()))))
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a recipe has only string keys")
+    }
+
+    /// The listed fields, or every stored one, leaving aside the names that each sample has anyway.
+    pub fn fields_of(&self, catalog: &Catalog) -> BTreeMap<String, FieldRecipe> {
+        self.fields.clone().unwrap_or_else(|| {
+            let names = catalog.fields.iter().map(|field| field.name.clone());
+            names
+                .filter(|name| name != Field::EPISODE_INDEX && name != Field::FRAME_INDEX)
+                .map(|name| (name, FieldRecipe::default()))
+                .collect()
+        })
+    }
+}
+
+impl FieldRecipe {
+    /// The stored fields behind the field `name`.
+    pub fn sources(&self, name: &str) -> Vec<String> {
+        self.from.as_ref().map_or_else(|| vec![name.to_owned()], |names| names.0.clone())
+    }
+
+    /// The keys that are set, as JSON. Keys added by later releases leave it as it is.
+    pub fn settings(&self) -> serde_json::Value {
+        fn without_nulls(value: &mut serde_json::Value) {
+            if let Some(table) = value.as_object_mut() {
+                table.retain(|_, entry| !entry.is_null());
+                table.sort_keys();
+                table.values_mut().for_each(without_nulls);
+            }
+        }
+        let mut settings = serde_json::json!(self);
+        if self.pad == Pad::default() {
+            settings["pad"].take();
+        }
+        without_nulls(&mut settings);
+        settings
+    }
+
+    /// The steps whose result statistics describe: those before `normalize` that draw nothing.
+    pub fn before_normalizing(&self, name: &str) -> Self {
+        // Only relative values depend on the window.
+        let window = self.relative.as_ref().map(|_| self);
+        Self {
+            from: Some(Names(self.sources(name))),
+            offsets: window.and_then(|field| field.offsets.clone()),
+            seconds: window.and_then(|field| field.seconds.clone()),
+            resize: self.resize,
+            filter: self.resize.and(self.filter),
+            fit: self.fit,
+            relative: self.relative.clone(),
+            stats_per: self.stats_per,
+            ..Self::default()
+        }
+    }
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
+fn reword(message: &str) -> String {
+    let kinds = [("unknown field `", "key"), ("unknown variant `", "value")];
+    let reworded = kinds.into_iter().find_map(|(opening, noun)| {
+        let (word, known) = message.strip_prefix(opening)?.rsplit_once("`, expected ")?;
+        Some(format!("unknown {noun} {word:?}; {}", suggest(word, known.split('`').skip(1).step_by(2))))
+    });
+    reworded.unwrap_or_else(|| {
+        let plain =
+            [("missing field", "missing key"), ("u64", COUNT), ("u32", COUNT), ("i64", WHOLE), ("f64", "a number")];
+        plain.iter().fold(message.to_owned(), |text, (term, words)| text.replace(term, words))
+    })
+}
+
+const COUNT: &str = "a whole number, not negative or huge";
+const WHOLE: &str = "a whole number";

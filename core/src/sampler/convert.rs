@@ -1,0 +1,102 @@
+//! From the rows of one step to its values in the batch.
+
+use super::compile::{Pipeline, Source};
+use crate::pixel::Preparation;
+use crate::recipe::Layout;
+use crate::{Dtype, Normalizer};
+
+#[derive(Debug)]
+pub(super) enum Convert {
+    /// The stored bytes, side by side.
+    Copy,
+    Lookup(Lookup),
+    Arithmetic(Arithmetic),
+    /// Rows are indices into these labels, or else the text itself.
+    Text(Option<Vec<String>>),
+}
+
+/// Pairs of a dimension and the column of the reference to subtract from it.
+pub(super) type Subtraction = Vec<(usize, usize)>;
+
+#[derive(Debug)]
+pub(super) struct Arithmetic {
+    pub subtraction: Option<Subtraction>,
+    /// The type that values have on entering the normalisation.
+    pub entering: Dtype,
+}
+
+impl Arithmetic {
+    /// Takes one step's `values` through `relative` and `normalize`, and stores them.
+    pub fn write(&self, pipeline: &Pipeline, values: &mut [f64], reference: &[f64], out: &mut [u8]) {
+        for &(dimension, column) in self.subtraction.iter().flatten() {
+            values[dimension] -= reference[column];
+        }
+        if let Some(normalizer) = &pipeline.normalizer {
+            // Statistics were taken of values of the entering type, so the same values must enter here.
+            if self.entering == Dtype::Float32 {
+                values.iter_mut().for_each(|value| *value = f64::from(*value as f32));
+            }
+            normalizer.forward(values);
+        }
+        pipeline.values.dtype.encode(values, out);
+    }
+}
+
+/// Replaces `values` with row `index` of each source, side by side.
+pub(super) fn decode_row(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<f64>) {
+    values.clear();
+    for (source, rows) in sources.iter().zip(rows) {
+        source.dtype.decode(&rows[index * source.row_bytes..][..source.row_bytes], values);
+    }
+}
+
+/// Floats for an 8-bit picture: each channel's 256 results, worked out once.
+#[derive(Debug)]
+pub(super) struct Lookup {
+    /// For each channel, 256 encoded elements.
+    tables: Vec<u8>,
+    element_bytes: usize,
+    planar: bool,
+}
+
+impl Lookup {
+    pub fn new(picture: &Preparation, normalizer: Option<&Normalizer>, dtype: Dtype) -> Self {
+        let values: Vec<f64> = (0..picture.channels as usize * 256)
+            .map(|entry| {
+                let level = (entry % 256) as f64 / 255.0;
+                normalizer.map_or(level, |normalizer| normalizer.forward_one(entry / 256, level))
+            })
+            .collect();
+        let mut tables = vec![0; values.len() * dtype.size()];
+        dtype.encode(&values, &mut tables);
+        Self { tables, element_bytes: dtype.size(), planar: picture.layout == Layout::Chw }
+    }
+
+    pub fn write(&self, picture: &[u8], out: &mut [u8]) {
+        match self.element_bytes {
+            2 => self.write_elements::<2>(picture, out),
+            4 => self.write_elements::<4>(picture, out),
+            _ => self.write_elements::<8>(picture, out),
+        }
+    }
+
+    fn write_elements<const BYTES: usize>(&self, picture: &[u8], out: &mut [u8]) {
+        let tables: &[[[u8; BYTES]; 256]] = self.tables.as_chunks().0.as_chunks().0;
+        let out = out.as_chunks_mut::<BYTES>().0;
+        if self.planar {
+            let plane = picture.len() / tables.len();
+            for ((table, levels), out) in
+                tables.iter().zip(picture.chunks_exact(plane)).zip(out.chunks_exact_mut(plane))
+            {
+                out.iter_mut().zip(levels).for_each(|(out, &level)| *out = table[usize::from(level)]);
+            }
+        } else {
+            for (pixel, out) in picture.chunks_exact(tables.len()).zip(out.chunks_exact_mut(tables.len())) {
+                out.iter_mut()
+                    .zip(pixel)
+                    .zip(tables)
+                    .for_each(|((out, &level), table)| *out = table[usize::from(level)]);
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A recipe bound to a catalog: the calls that a host makes for each batch.
+
+mod assemble;
+mod compile;
+mod convert;
+mod offsets;
+mod plan;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::compile::Pipeline;
+pub use self::plan::{Plan, Read};
+use crate::catalog::elements;
+use crate::error::require;
+use crate::order::Shuffle;
+use crate::pixel::{Frame, Preparation};
+use crate::recipe::{FieldRecipe, Layout};
+use crate::select::Anchors;
+use crate::{Catalog, Dtype, Episode, Error, Field, Normalizer, Pick, Recipe, Result};
+
+/// The largest sample. Far above real use, and within reach of a 32-bit component.
+const MAX_SAMPLE_BYTES: u64 = 1 << 30;
+
+/// A stream of rows that the host supplies. A stored field that is prepared in two ways is two inputs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Input {
+    /// The position of the stored field in the catalog.
+    pub field: usize,
+    /// Absent for free text, whose rows vary in length.
+    pub row_bytes: Option<usize>,
+    #[serde(skip)]
+    preparation: Option<Preparation>,
+}
+
+impl Input {
+    /// Whether rows are frames that must pass through [`Sampler::prepare`].
+    pub fn is_picture(&self) -> bool {
+        self.preparation.is_some()
+    }
+}
+
+/// One entry of a sample. Its shape has no batch axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub name: Arc<str>,
+    pub dtype: Dtype,
+    pub shape: Vec<u64>,
+    /// The layout of the last three axes, if they are a picture.
+    pub picture: Option<Layout>,
+}
+
+impl Output {
+    /// Bytes a sample, or 0 for text.
+    pub fn bytes(&self) -> u64 {
+        elements(&self.shape).saturating_mul(self.dtype.size() as u64)
+    }
+}
+
+#[derive(Debug)]
+pub struct Sampler {
+    episodes: Vec<Episode>,
+    anchors: Anchors,
+    inputs: Vec<Input>,
+    pipelines: Vec<Pipeline>,
+    /// `episode_index` and `frame_index`.
+    indices: [Output; 2],
+}
+
+impl Sampler {
+    /// The recipe's statistics must be literal, and its filters must read no data.
+    pub fn new(catalog: &Catalog, recipe: &Recipe) -> Result<Self> {
+        let mut fields = recipe.fields_of(catalog);
+        if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
+            fields.entry(Field::TASK.into()).or_insert_with(FieldRecipe::default);
+        }
+        let mut inputs = Vec::new();
+        let pipelines = fields.iter().map(|(name, field)| {
+            let pipeline = Pipeline::new(name, field, catalog, recipe.fps.or(catalog.fps), &mut inputs);
+            pipeline.map_err(|error| error.under(&format!("fields.{name}")))
+        });
+        let pipelines = pipelines.collect::<Result<_>>()?;
+        let indices = [Field::EPISODE_INDEX, Field::FRAME_INDEX].map(|name| Output {
+            name: name.into(),
+            dtype: Dtype::Int64,
+            shape: Vec::new(),
+            picture: None,
+        });
+        let anchors = Anchors::new(catalog, recipe)?;
+        let sampler = Self { episodes: catalog.episodes.clone(), anchors, inputs, pipelines, indices };
+
+        for pair in sampler.outputs().windows(2) {
+            let name = &pair[0].name;
+            require!(
+                *name != pair[1].name,
+                "fields.{name}: a sample already has this name; choose another and use `from`"
+            );
+        }
+        let bytes = sampler.sample_bytes();
+        require!(
+            bytes <= MAX_SAMPLE_BYTES,
+            "fields: a sample would take {bytes} bytes; ask for fewer `offsets` or `resize`"
+        );
+        Ok(sampler)
+    }
+
+    /// The number of samples in an epoch: at least 1.
+    pub fn samples(&self) -> u64 {
+        self.anchors.len
+    }
+
+    /// Catalog positions of the episodes that samples come from, ascending.
+    pub fn episodes(&self) -> &[u32] {
+        &self.anchors.episodes
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// What a sample holds, sorted by name.
+    pub fn outputs(&self) -> Vec<&Output> {
+        let mut outputs: Vec<_> = self.pipelines.iter().flat_map(Pipeline::outputs).chain(&self.indices).collect();
+        outputs.sort_by_key(|output| &output.name);
+        outputs
+    }
+
+    /// The size of a sample, leaving text aside.
+    pub fn sample_bytes(&self) -> u64 {
+        self.outputs().iter().fold(0, |sum, output| sum.saturating_add(output.bytes()))
+    }
+
+    /// A field's normalisation, and the shape of the one step that it applies to.
+    pub fn normalizer(&self, name: &str) -> Option<(&Normalizer, &[u64])> {
+        let pipeline = self.pipelines.iter().find(|pipeline| &*pipeline.values.name == name)?;
+        Some((pipeline.normalizer.as_ref()?, &pipeline.unpadded_shape))
+    }
+
+    /// `count` picks from position `start` of an epoch. Positions past its end wrap to its start.
+    pub fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Vec<Pick> {
+        let len = self.samples();
+        let shuffle = shuffle.then(|| Shuffle::new(len, seed, epoch));
+        let (mut position, mut occurrence) = (start % len, start / len);
+        let picks = (0..count).map(|_| {
+            let pick = Pick { sample: shuffle.as_ref().map_or(position, |shuffle| shuffle.at(position)), occurrence };
+            (position, occurrence) =
+                if position + 1 == len { (0, occurrence.wrapping_add(1)) } else { (position + 1, occurrence) };
+            pick
+        });
+        picks.collect()
+    }
+
+    /// Turns a frame into the row of a picture input.
+    pub fn prepare(&self, input: u32, frame: &Frame) -> Result<Vec<u8>> {
+        let preparation = self.inputs.get(input as usize).and_then(|input| input.preparation.as_ref());
+        preparation.ok_or_else(|| Error::Data(format!("input {input} is not a picture")))?.apply(frame)
+    }
+}

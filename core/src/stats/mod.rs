@@ -1,0 +1,225 @@
+//! Statistics of a field, in at most two passes and bounded memory.
+//!
+//! A host cuts the rows into parts that do not depend on its thread count, and may work on parts in
+//! any order. It merges each part's [`Survey`] in the order of the parts. If [`Survey::finish`] asks
+//! for a second pass, it feeds the same rows to any number of [`Histogram`]s and merges those.
+
+mod histogram;
+mod levels;
+mod survey;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::histogram::{Brackets, Histogram};
+pub use self::levels::Levels;
+pub use self::survey::{Outcome, Survey};
+use crate::recipe::{Normalize, Numbers};
+
+/// The shares of `q01` to `q99`.
+const QUANTILES: [f64; 5] = [0.01, 0.10, 0.50, 0.90, 0.99];
+
+/// A dimension whose spread is below this counts as constant, as in Diffusion Policy.
+const FLAT_SPREAD: f64 = 1e-4;
+
+/// Each entry has one value a dimension. Values that are not finite are left out of all of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Stats {
+    pub min: Option<Numbers>,
+    pub max: Option<Numbers>,
+    pub mean: Option<Numbers>,
+    /// Of the population: the divisor is the count.
+    pub std: Option<Numbers>,
+    pub q01: Option<Numbers>,
+    pub q10: Option<Numbers>,
+    pub q50: Option<Numbers>,
+    pub q90: Option<Numbers>,
+    pub q99: Option<Numbers>,
+    /// How many finite values there were.
+    pub count: Option<Numbers>,
+}
+
+impl Stats {
+    pub const NAMES: [&str; 10] = ["min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99", "count"];
+
+    /// In the order of [`Self::NAMES`].
+    pub fn entries(&self) -> [Option<&Numbers>; 10] {
+        let Self { min, max, mean, std, q01, q10, q50, q90, q99, count } = self;
+        [min, max, mean, std, q01, q10, q50, q90, q99, count].map(Option::as_ref)
+    }
+
+    /// Asks `entry` for each of [`Self::NAMES`], by position.
+    pub fn from_fn(entry: impl FnMut(usize) -> Option<Numbers>) -> Self {
+        let [min, max, mean, std, q01, q10, q50, q90, q99, count] = std::array::from_fn(entry);
+        Self { min, max, mean, std, q01, q10, q50, q90, q99, count }
+    }
+
+    fn from_dimensions(dimensions: &[(Moments, [f64; 5])]) -> Self {
+        let rows: Vec<[f64; 10]> = dimensions.iter().map(|(moments, quantiles)| moments.row(*quantiles)).collect();
+        Self::from_fn(|entry| Some(Numbers(rows.iter().map(|row| row[entry]).collect())))
+    }
+
+    /// The ends, mean and deviation of several parts together, each weighted by its first `count`.
+    /// Quantiles cannot be pooled. Nothing, if a part lacks one of these or has another width.
+    pub fn pooled(parts: &[Self]) -> Option<Self> {
+        let mut whole = vec![(Moments::EMPTY, [f64::NAN; 5]); parts.first()?.mean.as_ref()?.0.len()];
+        for part in parts {
+            let [Some(min), Some(max), Some(mean), Some(std), .., Some(count)] = part.entries() else { return None };
+            let count =
+                *count.0.first().filter(|_| [min, max, mean, std].iter().all(|entry| entry.0.len() == whole.len()))?;
+            for (at, (moments, _)) in whole.iter_mut().enumerate() {
+                let squares = std.0[at] * std.0[at] * count;
+                moments.merge(&Moments { count, min: min.0[at], max: max.0[at], mean: mean.0[at], squares });
+            }
+        }
+        Some(Self { q01: None, q10: None, q50: None, q90: None, q99: None, ..Self::from_dimensions(&whole) })
+    }
+
+    /// Dimensions in which the spread that `mode` divides by is nothing, or so small that
+    /// normalising mostly magnifies noise.
+    pub fn flat_dimensions(&self, mode: Normalize) -> Vec<usize> {
+        let gaps = |low: &Option<Numbers>, high: &Option<Numbers>| {
+            Some(low.as_ref()?.0.iter().zip(&high.as_ref()?.0).map(|(low, high)| high - low).collect::<Vec<_>>())
+        };
+        let spreads = match mode {
+            Normalize::MinMax => gaps(&self.min, &self.max),
+            Normalize::Quantile => gaps(&self.q01, &self.q99),
+            Normalize::MeanStd => self.std.clone().map(|std| std.0),
+        };
+        (0..).zip(spreads.unwrap_or_default()).filter(|(_, spread)| *spread < FLAT_SPREAD).map(|(at, _)| at).collect()
+    }
+}
+
+/// One dimension's count, ends, mean and sum of squared deviations.
+#[derive(Clone, Copy, Debug)]
+struct Moments {
+    count: f64,
+    min: f64,
+    max: f64,
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    const EMPTY: Self = Self { count: 0.0, min: f64::INFINITY, max: f64::NEG_INFINITY, mean: 0.0, squares: 0.0 };
+
+    /// Chan's update, which stays accurate where the mean dwarfs the spread, as with Unix times.
+    fn merge(&mut self, other: &Self) {
+        if other.count == 0.0 {
+            return;
+        }
+        let (count, gap) = (self.count + other.count, other.mean - self.mean);
+        self.squares += other.squares + gap * gap * (self.count * other.count / count);
+        self.mean += gap * (other.count / count);
+        (self.count, self.min, self.max) = (count, lesser(self.min, other.min), greater(self.max, other.max));
+    }
+
+    fn row(&self, [q01, q10, q50, q90, q99]: [f64; 5]) -> [f64; 10] {
+        if self.count == 0.0 {
+            return std::array::from_fn(|entry| if Stats::NAMES[entry] == "count" { 0.0 } else { f64::NAN });
+        }
+        let std = libm::sqrt(self.squares / self.count);
+        // Adding zero turns -0 into 0, which `lesser` and `greater` do not tell apart.
+        [self.min, self.max, self.mean, std, q01, q10, q50, q90, q99, self.count].map(|value| value + 0.0)
+    }
+}
+
+fn lesser(a: f64, b: f64) -> f64 {
+    if b < a { b } else { a }
+}
+
+fn greater(a: f64, b: f64) -> f64 {
+    if b > a { b } else { a }
+}
+
+/// NumPy's linear rule, given the value of each rank among `count`.
+fn quantile(share: f64, count: f64, mut value_at: impl FnMut(u64) -> f64) -> f64 {
+    if count == 0.0 {
+        return f64::NAN;
+    }
+    let rank = share * (count - 1.0);
+    let (low, high) = (value_at(rank as u64), value_at(libm::ceil(rank) as u64));
+    low + (high - low) * (rank - libm::floor(rank))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::draw::Draws;
+
+    fn of_parts(values: &[f64], width: usize, part_rows: usize) -> (Stats, bool) {
+        let rows = (values.len() / width) as u64;
+        let mut whole = Survey::new(width, rows);
+        for (index, part) in values.chunks(part_rows * width).enumerate() {
+            let mut survey = Survey::new(width, rows);
+            survey.add(part, index as u64);
+            whole.merge(survey);
+        }
+        match whole.finish() {
+            Outcome::Done(stats) => (*stats, false),
+            Outcome::SecondPass(brackets) => {
+                let mut halves = [brackets.histogram(), brackets.histogram()];
+                values
+                    .chunks(part_rows * width)
+                    .enumerate()
+                    .for_each(|(index, part)| halves[index % 2].add(&brackets, part));
+                let [mut first, second] = halves;
+                first.merge(&second);
+                (first.finish(&brackets), true)
+            }
+        }
+    }
+
+    fn column(stats: &Stats, dimension: usize) -> [f64; 10] {
+        stats.entries().map(|entry| entry.unwrap().0[dimension])
+    }
+
+    #[test]
+    fn small_data_is_exact_and_skips_what_is_not_finite() {
+        let values: Vec<f64> =
+            (0..=100).flat_map(|x| [f64::from(x), 0.1, f64::NAN]).chain([f64::INFINITY, 0.1, f64::NAN]).collect();
+        let (stats, twice) = of_parts(&values, 3, 7);
+        let [min, max, mean, std, quantiles @ .., count] = column(&stats, 0);
+        assert_eq!((min, max, quantiles, count, twice), (0.0, 100.0, [1.0, 10.0, 50.0, 90.0, 99.0], 101.0, false));
+        assert!((mean - 50.0).abs() < 1e-12 && (std - 850f64.sqrt()).abs() < 1e-12);
+        assert_eq!(column(&stats, 1), [0.1, 0.1, 0.1, 0.0, 0.1, 0.1, 0.1, 0.1, 0.1, 102.0]);
+        assert!(column(&stats, 2)[0].is_nan());
+        assert_eq!(stats.flat_dimensions(Normalize::MinMax), [1]);
+    }
+
+    #[test]
+    fn large_data_survives_outliers_offsets_and_ties() {
+        let (mut draws, rows) = (Draws::new("test", &[]), 900_000);
+        let row = |index: usize| {
+            let x = draws.between(0.0, 1.0);
+            [if index == 5 { 1e12 } else { x }, 1.7e9 + x * x, f64::from(x > 0.7), index as f64]
+        };
+        let values: Vec<f64> = (0..rows).flat_map(row).collect();
+        let (stats, twice) = of_parts(&values, 4, 10_000);
+        assert!(twice);
+        for (dimension, tolerance) in [1e-4, 1e-4, 0.0, 10.0].into_iter().enumerate() {
+            let mut sorted: Vec<f64> = values.iter().skip(dimension).step_by(4).copied().collect();
+            sorted.sort_by(f64::total_cmp);
+            for (share, got) in QUANTILES.into_iter().zip(&column(&stats, dimension)[4..9]) {
+                let want = quantile(share, rows as f64, |rank| sorted[rank as usize]);
+                assert!((got - want).abs() <= tolerance, "dimension {dimension}, {share}: {got} against {want}");
+            }
+        }
+        assert!((column(&stats, 1)[3] - (4.0f64 / 45.0).sqrt()).abs() < 1e-3);
+    }
+
+    #[test]
+    fn levels_agree_with_the_general_path() {
+        let pixels = Draws::new("test", &[]).bytes(3000);
+        let (mut levels, mut rest) = (Levels::new(3), Levels::new(3));
+        levels.add(&pixels[..300]);
+        rest.add(&pixels[300..]);
+        levels.merge(&rest);
+        let (want, _) = of_parts(&pixels.iter().map(|&level| f64::from(level) / 255.0).collect::<Vec<_>>(), 3, 100);
+        for channel in 0..3 {
+            let pairs = column(&levels.finish(), channel).into_iter().zip(column(&want, channel));
+            pairs.for_each(|(got, want)| assert!((got - want).abs() < 1e-12, "{got} against {want}"));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+use std::sync::Arc;
+
+use crate::{Dtype, Error, Result};
+
+/// One named part of a batch. The batch axis comes first, and `B` holds the bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tensor<B = Vec<u8>> {
+    pub name: Arc<str>,
+    pub dtype: Dtype,
+    pub shape: Vec<u64>,
+    pub bytes: B,
+}
+
+impl<B: AsRef<[u8]>> Tensor<B> {
+    /// The values of a text tensor, in row-major order.
+    pub fn texts(&self) -> Result<Vec<&str>> {
+        let (mut rest, mut texts) = (self.bytes.as_ref(), Vec::new());
+        while !rest.is_empty() {
+            let (length, tail) = rest.split_first_chunk().ok_or_else(|| self.malformed())?;
+            let (text, tail) =
+                tail.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or_else(|| self.malformed())?;
+            texts.push(str::from_utf8(text).map_err(|_| self.malformed())?);
+            rest = tail;
+        }
+        if texts.len() as u64 != crate::catalog::elements(&self.shape) {
+            return Err(self.malformed());
+        }
+        Ok(texts)
+    }
+
+    /// The bytes of each sample.
+    pub fn samples(&self) -> Result<Vec<&[u8]>> {
+        let (&count, sample_shape) = self.shape.split_first().ok_or_else(|| self.malformed())?;
+        let elements = crate::catalog::elements(sample_shape);
+        let mut rest = self.bytes.as_ref();
+        let mut texts = if self.dtype == Dtype::Text { self.texts()? } else { Vec::new() }.into_iter();
+        let samples = (0..count).map(|_| {
+            let text_bytes: usize = texts.by_ref().take(elements as usize).map(|text| 4 + text.len()).sum();
+            let length = elements.saturating_mul(self.dtype.size() as u64) + text_bytes as u64;
+            rest.split_off(..usize::try_from(length).ok()?)
+        });
+        let samples = samples.collect::<Option<Vec<_>>>();
+        samples.filter(|_| rest.is_empty()).ok_or_else(|| self.malformed())
+    }
+
+    fn malformed(&self) -> Error {
+        Error::Data(format!("the bytes of {:?} are not {} of shape {:?}", self.name, self.dtype, self.shape))
+    }
+}
+
+pub(crate) fn push_text(bytes: &mut Vec<u8>, text: &[u8]) {
+    bytes.extend((text.len() as u32).to_le_bytes());
+    bytes.extend(text);
+}

@@ -1,0 +1,81 @@
+//! Steps around an anchor, and what stands in for those outside the episode.
+
+use crate::recipe::Pad;
+
+/// Consecutive offsets, which one read can serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    offset: i64,
+    pub len: u32,
+}
+
+/// A run laid over an episode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Clipped {
+    /// Positions that fall before the episode's first step.
+    pub before: u32,
+    pub inside: u32,
+    /// The first step to read.
+    pub start: u64,
+    /// Steps to read: those inside, or else the edge step if padding repeats it.
+    pub count: u32,
+}
+
+/// Groups offsets into runs of at most `longest` steps.
+pub(crate) fn runs(offsets: &[i64], longest: u32) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
+    for &offset in offsets {
+        match runs.last_mut() {
+            Some(run) if run.len < longest && run.offset + i64::from(run.len) == offset => run.len += 1,
+            _ => runs.push(Run { offset, len: 1 }),
+        }
+    }
+    runs
+}
+
+impl Run {
+    /// `anchor` is below `steps`.
+    pub fn clip(self, anchor: u64, steps: u64, pad: Pad) -> Clipped {
+        let (first, len, steps) = (anchor as i64 + self.offset, i64::from(self.len), steps as i64);
+        let before = (-first).clamp(0, len);
+        let inside = (len - before - (first + len - steps).clamp(0, len)) as u32;
+        let count = if pad == Pad::Edge { inside.max(1) } else { inside };
+        Clipped { before: before as u32, inside, start: first.clamp(0, steps - 1) as u64, count }
+    }
+}
+
+impl Clipped {
+    /// Fills the run's part of a tensor. `write` stores the steps that were read.
+    pub fn fill<E>(
+        self,
+        out: &mut [u8],
+        step_bytes: usize,
+        pad: Pad,
+        write: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let start = if self.inside == 0 { 0 } else { self.before as usize * step_bytes };
+        let (head, rest) = out.split_at_mut(start);
+        let (read, tail) = rest.split_at_mut(self.count as usize * step_bytes);
+        if self.count > 0 {
+            write(read)?;
+        }
+        if head.is_empty() && tail.is_empty() {
+            return Ok(());
+        }
+        if pad == Pad::Zero {
+            head.fill(0);
+            tail.fill(0);
+        } else {
+            let (first, last) = (&read[..step_bytes], &read[read.len() - step_bytes..]);
+            head.chunks_exact_mut(step_bytes).for_each(|step| step.copy_from_slice(first));
+            tail.chunks_exact_mut(step_bytes).for_each(|step| step.copy_from_slice(last));
+        }
+        Ok(())
+    }
+
+    /// Writes 1 for each padded position and 0 for the others.
+    pub fn mark_padding(self, flags: &mut [u8]) {
+        flags.fill(1);
+        flags[self.before as usize..][..self.inside as usize].fill(0);
+    }
+}
