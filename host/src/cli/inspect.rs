@@ -1,0 +1,101 @@
+use std::sync::Arc;
+
+use epifeed_core::FieldKind;
+use serde_json::{Map, Value, json};
+
+use super::{Input, Terminal};
+use crate::{Observer, Result, files, formats};
+
+/// Show a dataset's format, episodes and fields
+#[derive(clap::Args)]
+pub(super) struct Inspect {
+    #[command(flatten)]
+    input: Input,
+    /// Print JSON, with each episode's number, length and files
+    #[arg(long)]
+    json: bool,
+}
+
+impl Inspect {
+    pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
+        let crew = self.input.crew(terminal)?;
+        let source = formats::open(&files::absolute(&self.input.dataset)?, &crew)?;
+        let (mut catalog, first) =
+            (source.catalog().clone(), source.episodes().occupied().first().map(|&episode| episode as usize));
+        let is_camera =
+            |field: usize| source.catalog().fields[field].kind == FieldKind::Picture && source.is_encoded(field);
+        let cameras: Vec<usize> = (0..catalog.fields.len()).filter(|&field| is_camera(field)).collect();
+        for (&field, episode) in cameras.iter().zip(first.into_iter().cycle()) {
+            match source.measure(field, episode, &crew.watch) {
+                Ok(size) => catalog.fields[field].shape[..2].copy_from_slice(&size),
+                Err(error) => {
+                    terminal.warning(&format!("the size of {:?} is not known: {error}", catalog.fields[field].name))
+                }
+            }
+        }
+        let tasks = catalog.fields.iter().find_map(|field| match &field.kind {
+            FieldKind::Labels(texts) if field.name == epifeed_core::Field::TASK => Some(&texts[..]),
+            _ => None,
+        });
+
+        if self.json {
+            let fields = catalog.fields.iter().map(|field| {
+                let picture = field.kind == FieldKind::Picture;
+                (
+                    field.name.clone(),
+                    json!({"dtype": field.dtype, "shape": field.shape, "picture": picture, "names": field.names}),
+                )
+            });
+            let episodes = catalog.episodes.iter().enumerate().map(|(position, episode)| {
+                let mut locations: Vec<_> =
+                    cameras.iter().filter_map(|&field| source.location(field, position).ok()).collect();
+                locations.dedup();
+                let locations: Vec<_> = locations.iter().map(|path| path.to_string_lossy()).collect();
+                json!({"episode_index": episode.number, "steps": episode.steps, "camera_files": locations})
+            });
+            let report = json!({
+                "format": source.format(),
+                "episodes": catalog.episodes.len(),
+                "steps": catalog.steps(),
+                "fps": catalog.fps,
+                "fields": fields.collect::<Map<_, _>>(),
+                "unavailable": catalog.unavailable,
+                "tasks": tasks.unwrap_or_default(),
+                "episode_list": episodes.collect::<Value>(),
+            });
+            return terminal.print(&format!("{report:#}"));
+        }
+
+        let lengths = || catalog.episodes.iter().map(|episode| episode.steps);
+        let spread = lengths().min().zip(lengths().max()).filter(|_| catalog.episodes.len() > 1);
+        let mut summary = vec![
+            ["format".into(), source.format().into()],
+            ["episodes".into(), catalog.episodes.len().to_string()],
+            [
+                "steps".into(),
+                format!(
+                    "{}{}",
+                    catalog.steps(),
+                    spread.map_or(String::new(), |(min, max)| format!(" ({min} to {max} an episode)"))
+                ),
+            ],
+        ];
+        summary.extend(catalog.fps.map(|fps| ["fps".into(), ((fps * 1000.0).round() / 1000.0).to_string()]));
+        summary.extend(
+            tasks.and_then(|tasks| Some(["tasks".into(), format!("{}, such as {:?}", tasks.len(), tasks.first()?)])),
+        );
+        terminal.table(&summary)?;
+        terminal.print("")?;
+        let fields = catalog.fields.iter().map(|field| {
+            let kind = if field.kind == FieldKind::Picture { "picture" } else { "" };
+            [field.name.clone(), field.dtype.to_string(), format!("{:?}", field.shape), kind.into()]
+        });
+        terminal.table(
+            &[["field", "dtype", "shape", ""].map(String::from)].into_iter().chain(fields).collect::<Vec<_>>(),
+        )?;
+        catalog
+            .unavailable
+            .iter()
+            .try_for_each(|(name, reason)| terminal.print(&format!("\n{name} cannot be read: {reason}")))
+    }
+}

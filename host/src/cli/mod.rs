@@ -1,0 +1,121 @@
+//! The `epifeed` command. Results go to standard output, and all else to standard error.
+
+mod bench;
+mod check;
+mod contact_sheet;
+mod inspect;
+mod npz;
+mod sample;
+mod stats;
+mod terminal;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand};
+
+use self::terminal::Terminal;
+use crate::parallel::Crew;
+use crate::{Dataset, Engine, ErrorKind, Options, Recipe, Result};
+
+const BAD_DATA: u8 = 1;
+const BAD_USAGE: u8 = 2;
+
+/// Seeded training batches from recorded episodes, read in place
+#[derive(Parser)]
+#[command(
+    name = "epifeed",
+    bin_name = "epifeed",
+    version,
+    after_help = "Exit status: 0 on success, 1 for bad data, 2 for bad usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Inspect(inspect::Inspect),
+    Sample(sample::Sample),
+    Stats(stats::Stats),
+    Check(check::Check),
+    Bench(bench::Bench),
+}
+
+/// The arguments of every command.
+#[derive(Args)]
+struct Input {
+    /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, a video or a folder of videos
+    dataset: PathBuf,
+    /// Threads for reading and decoding [default: one a core]
+    #[arg(long, value_name = "T")]
+    threads: Option<usize>,
+}
+
+/// The arguments of the commands that make samples.
+#[derive(Args)]
+struct Sampling {
+    #[command(flatten)]
+    input: Input,
+    /// A TOML or JSON recipe [default: one step of every field]
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<PathBuf>,
+    /// Keys the order and every random choice
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    seed: u64,
+    /// Where the core runs; both give the same bytes
+    #[arg(long, value_enum, default_value_t)]
+    engine: Engine,
+}
+
+impl Input {
+    fn options(&self, terminal: &Arc<Terminal>) -> Options {
+        Options { threads: self.threads, observer: terminal.clone(), ..Options::default() }
+    }
+
+    fn crew(&self, terminal: &Arc<Terminal>) -> Result<Crew> {
+        self.options(terminal).crew()
+    }
+}
+
+impl Sampling {
+    fn open(&self, cache_bytes: Option<u64>, terminal: &Arc<Terminal>) -> Result<Dataset> {
+        let options = Options { engine: self.engine, cache_bytes, ..self.input.options(terminal) };
+        Dataset::open(&self.input.dataset, &recipe_or_default(self.recipe.as_ref())?, &options)
+    }
+}
+
+fn recipe_or_default(path: Option<&PathBuf>) -> Result<Recipe> {
+    path.map_or_else(|| Ok(Recipe::default()), crate::read_recipe)
+}
+
+/// Runs the command with these arguments, the program's name first, and returns its exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            error.print().ok();
+            return error.exit_code() as u8;
+        }
+    };
+    let terminal = Arc::new(Terminal::default());
+    let succeeded = |()| 0;
+    let status = match cli.command {
+        Command::Inspect(command) => command.run(&terminal).map(succeeded),
+        Command::Sample(command) => command.run(&terminal).map(succeeded),
+        Command::Stats(command) => command.run(&terminal).map(succeeded),
+        Command::Check(command) => command.run(&terminal).map(|sound| if sound { 0 } else { BAD_DATA }),
+        Command::Bench(command) => command.run(&terminal).map(succeeded),
+    };
+    match status {
+        Ok(status) => status,
+        // The reader of our output, such as `head`, has seen enough.
+        Err(error) if error.kind() == ErrorKind::Io(std::io::ErrorKind::BrokenPipe) => 0,
+        Err(error) => {
+            terminal.message(&format!("error: {error}"));
+            if error.kind() == ErrorKind::Usage { BAD_USAGE } else { BAD_DATA }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use epifeed_core::Tensor;
+
+use super::{Sampling, Terminal, contact_sheet, npz};
+use crate::batch::Pool;
+use crate::feed::{Cache, Job, Stream};
+use crate::{Error, Observer, Result, files};
+
+/// About how much of the samples is made at a time.
+const BATCH_BYTES: u64 = 8 << 20;
+
+/// Make samples of the shuffled order and print their digest
+///
+/// The last line is a digest of the samples' names, dtypes, shapes and bytes. It is the same for any
+/// thread count, engine and machine, and the samples are those that a Loader gives at these positions.
+#[derive(clap::Args)]
+pub(super) struct Sample {
+    #[command(flatten)]
+    sampling: Sampling,
+    /// Each epoch has its own order and draws
+    #[arg(long, value_name = "E", default_value_t = 0)]
+    epoch: u64,
+    /// The first position in the epoch's order
+    #[arg(long, value_name = "I", default_value_t = 0)]
+    start: u64,
+    /// How many samples, or as many as the epoch has left
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..))]
+    count: u64,
+    /// Save the samples for numpy.load, stacked along a first axis
+    #[arg(long, value_name = "FILE.npz")]
+    out: Option<PathBuf>,
+    /// Save the samples' pictures side by side, to look at
+    #[arg(long, value_name = "FILE.png")]
+    sheet: Option<PathBuf>,
+}
+
+impl Sample {
+    pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
+        let dataset = self.sampling.open(None, terminal)?;
+        let (feed, samples) = (&dataset.feed, dataset.samples());
+        if self.start >= samples {
+            return Err(Error::usage(format!("--start is {}, but an epoch has {samples} samples", self.start)));
+        }
+        let (end, keeps) =
+            (self.start.saturating_add(self.count).min(samples), self.out.is_some() || self.sheet.is_some());
+        let (count, outputs) = (end - self.start, feed.sampler.outputs());
+        if keeps {
+            feed.batch_bytes(count).map_err(|error| error.with_remedy("lower --count"))?;
+        }
+        if self.sheet.is_some() && outputs.iter().all(|output| output.picture.is_none()) {
+            return Err(Error::usage("--sheet needs pictures, and the samples have none"));
+        }
+
+        let size = (BATCH_BYTES / feed.sampler.sample_bytes()).clamp(1, 1024);
+        let (seed, epoch) = (self.sampling.seed, self.epoch);
+        let job = move |start: u64| Job { seed, epoch, shuffle: true, start, count: size.min(end - start) as u32 };
+        let (jobs, depth) = ((self.start..end).step_by(size as usize).map(job), dataset.crew.threads + 2);
+        let cache = Arc::new(Cache::frugal(dataset.options.cache_budget()));
+        let stream = Stream::start(feed.clone(), cache, Pool::new(depth), jobs.clone(), depth, &dataset.crew)?;
+
+        let empty = |output: &&epifeed_core::Output| Tensor {
+            name: output.name.clone(),
+            dtype: output.dtype,
+            shape: [&[count], &output.shape[..]].concat(),
+            bytes: Vec::new(),
+        };
+        let (mut digest, mut stacked) = (String::new(), outputs.iter().map(empty).collect::<Vec<_>>());
+        for job in jobs {
+            terminal.progress("Sampling", job.start - self.start, count);
+            let batch = stream.next(&dataset.crew.watch)?;
+            digest = batch.digest(&digest)?;
+            stacked
+                .iter_mut()
+                .zip(batch.tensors())
+                .filter(|_| keeps)
+                .for_each(|(all, part)| all.bytes.extend(part.bytes.as_ref()));
+        }
+
+        if let Some(path) = &self.out {
+            files::write_atomically(path, &npz::encode(&stacked)?)?;
+        }
+        if let Some(path) = &self.sheet {
+            let pictures: Vec<_> =
+                stacked.iter().zip(&outputs).filter_map(|(tensor, output)| Some((tensor, output.picture?))).collect();
+            files::write_atomically(path, &contact_sheet::encode(&pictures)?)?;
+        }
+        terminal.print(&format!("positions {} to {} of {samples}, epoch {epoch}, seed {seed}", self.start, end - 1))?;
+        let rows = outputs
+            .iter()
+            .map(|output| [output.name.to_string(), output.dtype.to_string(), format!("{:?}", output.shape)]);
+        terminal.table(&rows.collect::<Vec<_>>())?;
+        terminal.print(&digest)
+    }
+}

@@ -1,0 +1,99 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use epifeed_core::recipe::StatsSource;
+use epifeed_core::{Dtype, FieldKind};
+use serde_json::{Map, Value};
+
+use super::{Input, Terminal, recipe_or_default};
+use crate::feed::measured_catalog;
+use crate::stats::Subject;
+use crate::{Result, files, formats};
+
+/// Dimensions of a field that the table shows. The JSON has all.
+const SHOWN_DIMENSIONS: usize = 64;
+
+/// Compute each field's min, max, mean, std and quantiles over the whole dataset
+#[derive(clap::Args)]
+pub(super) struct Stats {
+    #[command(flatten)]
+    input: Input,
+    /// Take this recipe's fields, with the values that enter their `normalize`
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<PathBuf>,
+    /// Include pictures, which means decoding all of them
+    #[arg(long)]
+    cameras: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Save the JSON, for a recipe's `stats` to name
+    #[arg(long, value_name = "FILE.json")]
+    out: Option<PathBuf>,
+}
+
+impl Stats {
+    pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
+        let (crew, mut recipe) = (self.input.crew(terminal)?, recipe_or_default(self.recipe.as_ref())?);
+        let source = formats::open(&files::absolute(&self.input.dataset)?, &crew)?;
+        let mut fields = recipe.fields_of(source.catalog());
+        fields.retain(|name, field| {
+            let stored = field
+                .sources(name)
+                .first()
+                .and_then(|first| source.catalog().find(first).ok())
+                .map(|at| &source.catalog().fields[at]);
+            // A field that does not exist stays, to be refused by name.
+            stored.is_none_or(|stored| {
+                stored.dtype != Dtype::Text
+                    && (stored.kind != FieldKind::Picture || self.cameras || field.normalize.is_some())
+            })
+        });
+        recipe.fields = Some(fields.clone());
+        let catalog = measured_catalog(&*source, &recipe, source.episodes().occupied().first().copied(), &crew)?;
+
+        let mut entries = Map::new();
+        let mut rows = vec![["field", "min", "max", "mean", "std", "q01", "q50", "q99"].map(String::from)];
+        for (name, field) in &fields {
+            let subject = Subject::new(&*source, &catalog, recipe.fps, name, field)?;
+            if !subject.is_tractable() && field.normalize.is_none() {
+                terminal.message(&format!(
+                    "leaving out {name:?}, which has no values or too many; a recipe can set stats_per = \"channel\""
+                ));
+                continue;
+            }
+            let stats = subject.obtain(&StatsSource::Computed, &crew)?;
+            entries.insert(name.clone(), subject.entry(&stats));
+            let columns = [&stats.min, &stats.max, &stats.mean, &stats.std, &stats.q01, &stats.q50, &stats.q99]
+                .map(|entry| entry.as_ref().map_or(&[][..], |numbers| &numbers.0));
+            let count = columns[0].len();
+            rows.extend((0..count.min(SHOWN_DIMENSIONS)).map(|at| {
+                let label = if count == 1 { name.clone() } else { format!("{name}[{at}]") };
+                std::array::from_fn(|column| if column == 0 { label.clone() } else { rounded(columns[column - 1][at]) })
+            }));
+            if count > SHOWN_DIMENSIONS {
+                rows.push(std::array::from_fn(|column| {
+                    if column == 0 { format!("({} more)", count - SHOWN_DIMENSIONS) } else { String::new() }
+                }));
+            }
+        }
+        if fields.is_empty() {
+            terminal.message("there are no fields of numbers; add --cameras for pictures");
+        }
+
+        let json = format!("{:#}", Value::Object(entries));
+        if let Some(path) = &self.out {
+            files::write_atomically(path, format!("{json}\n").as_bytes())?;
+        }
+        if self.json { terminal.print(&json) } else { terminal.table(&rows) }
+    }
+}
+
+/// To five digits or so, keeping whole numbers whole.
+fn rounded(value: f64) -> String {
+    match value.abs() {
+        _ if value.fract() == 0.0 && value.abs() < 1e15 => format!("{value}"),
+        size @ 1e-3..1e15 => format!("{value:.0$}", (4.0 - size.log10().floor()).clamp(1.0, 6.0) as usize),
+        _ => format!("{value:.3e}"),
+    }
+}

@@ -1,0 +1,98 @@
+//! Samples by index.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use epifeed_core::Pick;
+use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
+
+use crate::batch::Pool;
+use crate::feed::{Cache, Feed};
+use crate::parallel::Crew;
+use crate::sync::PerProcess;
+use crate::{Batch, Error, Options, Recipe, Result};
+
+/// Recorded episodes bound to a recipe. It can be shared between threads and used after a fork.
+pub struct Dataset {
+    pub(crate) feed: Arc<Feed>,
+    pub(crate) options: Options,
+    pub(crate) crew: Crew,
+    cache: PerProcess<OnceLock<Cache>>,
+    pool: Arc<Pool>,
+}
+
+impl Dataset {
+    /// Recognises the format from the files, checks the recipe against them, and computes or
+    /// loads the statistics that it needs. Nothing is written into the dataset.
+    pub fn open(path: impl AsRef<Path>, recipe: &Recipe, options: &Options) -> Result<Self> {
+        let crew = options.crew()?;
+        Ok(Self::over(Arc::new(Feed::open(path.as_ref(), recipe, options, &crew)?), options.clone(), crew))
+    }
+
+    fn over(feed: Arc<Feed>, options: Options, crew: Crew) -> Self {
+        Self { feed, options, crew, cache: PerProcess::default(), pool: Pool::new(4) }
+    }
+
+    /// The same dataset for one of `workers` processes that divide this one's cores and memory.
+    pub fn for_worker(&self, workers: usize) -> Result<Self> {
+        let options = Options { processes: self.options.processes.saturating_mul(workers), ..self.options.clone() };
+        let crew = options.crew()?;
+        Ok(Self::over(self.feed.clone(), options, crew))
+    }
+
+    /// The number of samples in an epoch: at least 1.
+    pub fn samples(&self) -> u64 {
+        self.feed.sampler.samples()
+    }
+
+    /// The recipe with literal statistics, and `episodes` in place of filters that read data.
+    pub fn resolved_recipe(&self) -> &Recipe {
+        &self.feed.recipe
+    }
+
+    /// The samples with these indices in stored order, as one batch. `seed` and `epoch` key their draws.
+    pub fn get(&self, indices: &[u64], seed: u64, epoch: u64) -> Result<Batch> {
+        if let Some(index) = indices.iter().find(|&&index| index >= self.samples()) {
+            return Err(Error::usage(format!("there is no sample {index} among {}", self.samples())));
+        }
+        self.feed.batch_bytes(indices.len() as u64)?;
+        let picks: Vec<Pick> = indices.iter().map(|&sample| Pick { sample, occurrence: 0 }).collect();
+        let cache = self.cache.get().get_or_init(|| self.feed.new_cache(self.options.cache_budget()));
+        self.feed.batch(&self.feed.core.plan(seed, epoch, &picks)?, cache, &self.pool, &self.crew)
+    }
+
+    /// Applies a field's normalisation to values with any leading axes, such as a robot's live state.
+    pub fn normalize(&self, field: &str, values: ArrayViewD<f64>) -> Result<ArrayD<f64>> {
+        self.map_values(field, values, epifeed_core::Normalizer::forward)
+    }
+
+    /// Undoes a field's normalisation, such as for a policy's output. Padding from `width` is dropped.
+    pub fn unnormalize(&self, field: &str, values: ArrayViewD<f64>) -> Result<ArrayD<f64>> {
+        self.map_values(field, values, epifeed_core::Normalizer::inverse)
+    }
+
+    fn map_values(
+        &self,
+        field: &str,
+        mut values: ArrayViewD<f64>,
+        map: fn(&epifeed_core::Normalizer, &mut [f64]),
+    ) -> Result<ArrayD<f64>> {
+        let Some((normalizer, step)) = self.feed.sampler.normalizer(field) else {
+            return Err(Error::usage(format!("the recipe normalises no field {field:?}")));
+        };
+        let step: Vec<usize> = step.iter().map(|&side| side as usize).collect();
+        let width = self.feed.recipe.fields.as_ref().and_then(|fields| fields.get(field)?.width);
+        if width.is_some_and(|width| values.shape().last() == Some(&(width as usize))) {
+            values.slice_axis_inplace(Axis(values.ndim() - 1), Slice::from(..step[0]));
+        }
+        if !values.shape().ends_with(&step) {
+            return Err(Error::usage(format!(
+                "values of {field:?} must end in the shape {step:?}, not {:?}",
+                values.shape()
+            )));
+        }
+        let mut flat: Vec<f64> = values.iter().copied().collect();
+        map(normalizer, &mut flat);
+        ArrayD::from_shape_vec(values.raw_dim(), flat).map_err(Error::usage)
+    }
+}

@@ -1,0 +1,56 @@
+//! The two ways to run the core, behind one trait.
+
+#[cfg(feature = "wasm")]
+mod compiled;
+#[cfg(feature = "wasm")]
+mod wasm;
+
+use std::sync::Arc;
+
+use epifeed_core::pixel::Frame;
+use epifeed_core::{Catalog, Pick, Plan, Sampler, Tensor};
+
+use crate::batch::{Buffer, Pool};
+use crate::{Engine, Recipe, Result};
+
+/// The calls of `wit/epifeed.wit` that a feed makes, from any number of threads.
+pub(crate) trait Core: Send + Sync {
+    fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Result<Vec<Pick>>;
+    fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan>;
+    fn prepare(&self, input: u32, frame: &Frame) -> Result<Vec<u8>>;
+    fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>>;
+}
+
+impl Core for Sampler {
+    fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Result<Vec<Pick>> {
+        Ok(Sampler::order(self, seed, epoch, shuffle, start, count))
+    }
+
+    fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan> {
+        Ok(Sampler::plan(self, seed, epoch, picks)?)
+    }
+
+    fn prepare(&self, input: u32, frame: &Frame) -> Result<Vec<u8>> {
+        Ok(Sampler::prepare(self, input, frame)?)
+    }
+
+    fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>> {
+        Ok(Sampler::assemble(self, token, rows, |len| pool.take(len))?)
+    }
+}
+
+impl Engine {
+    /// `sampler` is the linked core, opened on the same catalog and recipe.
+    #[cfg_attr(not(feature = "wasm"), expect(unused_variables))]
+    pub(crate) fn start(self, sampler: &Arc<Sampler>, catalog: &Catalog, recipe: &Recipe) -> Result<Arc<dyn Core>> {
+        match self {
+            Self::Native => Ok(sampler.clone()),
+            #[cfg(feature = "wasm")]
+            Self::Wasm => Ok(Arc::new(wasm::Sandbox::new(sampler, catalog, recipe, wasm::Limits::DEFAULT)?)),
+            #[cfg(not(feature = "wasm"))]
+            Self::Wasm => {
+                Err(crate::Error::usage("this build has no wasm engine").with_remedy("build with the `wasm` feature"))
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+use std::path::{Path, PathBuf};
+use std::{fmt, io, panic};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The recipe or an argument is wrong.
+    Usage,
+    /// The dataset is damaged, inconsistent or of an unknown kind.
+    Data,
+    /// A file is missing, or the system refused.
+    Io(io::ErrorKind),
+    /// The sandbox stopped the core, or a library failed in a way that it should not.
+    Engine,
+    /// The [`Observer`](crate::Observer) asked to stop.
+    Interrupted,
+}
+
+/// What went wrong, where, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    file: Option<PathBuf>,
+    episode: Option<i64>,
+    cause: String,
+    remedy: Option<String>,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The remedy for bytes that cannot be decoded.
+pub(crate) const RESTORE: &str = "restore the file from a good copy, or leave its episodes out of the recipe";
+
+impl Error {
+    pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        Self(Box::new(Details { kind, file: None, episode: None, cause: cause.to_string(), remedy: None }))
+    }
+
+    pub(crate) fn usage(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Usage, cause)
+    }
+
+    pub(crate) fn data(file: &Path, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Data, cause).in_file(file).with_remedy(remedy)
+    }
+
+    /// Bytes that a decoder refused.
+    pub(crate) fn damaged(file: &Path, cause: impl fmt::Display) -> Self {
+        Self::data(file, cause, RESTORE)
+    }
+
+    pub(crate) fn io(file: &Path, error: &io::Error) -> Self {
+        let (cause, remedy) = match error.kind() {
+            io::ErrorKind::NotFound => {
+                ("no such file or folder".into(), "check the path, and that the copy is complete")
+            }
+            io::ErrorKind::UnexpectedEof => return Self::damaged(file, "the file ends early"),
+            _ => (error.to_string(), "check the path, its permissions and the disk"),
+        };
+        Self::new(ErrorKind::Io(error.kind()), cause).in_file(file).with_remedy(remedy)
+    }
+
+    /// Names the file, unless one is named already. So does [`Self::in_episode`] for the episode.
+    pub(crate) fn in_file(mut self, file: &Path) -> Self {
+        self.0.file.get_or_insert_with(|| file.into());
+        self
+    }
+
+    /// Names another file than the one named so far.
+    pub(crate) fn relocated(mut self, file: &Path) -> Self {
+        self.0.file = Some(file.into());
+        self
+    }
+
+    pub(crate) fn in_episode(mut self, number: i64) -> Self {
+        self.0.episode.get_or_insert(number);
+        self
+    }
+
+    pub(crate) fn with_remedy(mut self, remedy: impl fmt::Display) -> Self {
+        self.0.remedy = Some(remedy.to_string());
+        self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
+    }
+
+    /// The stored episode number.
+    pub fn episode(&self) -> Option<i64> {
+        self.0.episode
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = self.file() {
+            write!(f, "{}: ", file.display())?;
+        }
+        if let Some(episode) = self.episode() {
+            write!(f, "episode {episode}: ")?;
+        }
+        f.write_str(self.cause())?;
+        self.remedy().map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<epifeed_core::Error> for Error {
+    fn from(error: epifeed_core::Error) -> Self {
+        let (kind, text) = match &error {
+            epifeed_core::Error::Recipe(text) => (ErrorKind::Usage, text),
+            epifeed_core::Error::Data(text) => (ErrorKind::Data, text),
+        };
+        // The core puts its remedy after the last semicolon.
+        match text.rsplit_once("; ") {
+            Some((cause, remedy)) => Self::new(kind, cause).with_remedy(remedy),
+            None => Self::new(kind, text),
+        }
+    }
+}
+
+/// Names the path in an I/O error.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::io(path, &error))
+    }
+}
+
+/// Turns a panic into an error, so that a worker's death cannot leave the consumer waiting.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(panic::AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(Error::new(ErrorKind::Engine, format!("internal failure: {}", text.unwrap_or("no message"))))
+    })
+}
+
+/// Runs a library that is known to panic on some damaged files.
+pub(crate) fn decoding<T>(file: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut finished = false;
+    let result = catch_panic(|| {
+        let result = work();
+        finished = true;
+        result
+    });
+    result.map_err(|error| if finished { error } else { Error::damaged(file, error) })
+}

@@ -1,0 +1,99 @@
+//! Settles all in a recipe that takes reading data, so that the core needs none to open it.
+
+use epifeed_core::recipe::{Numbers, StatsSource};
+use epifeed_core::stats::Stats;
+use epifeed_core::{Catalog, Field, FieldKind, Sampler};
+
+use crate::parallel::Crew;
+use crate::source::Source;
+use crate::watch::Severity;
+use crate::{Error, ErrorKind, Recipe, Result, stats};
+
+/// Returns the catalog with true picture sizes, and the recipe as the core takes it.
+pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Crew) -> Result<(Catalog, Recipe)> {
+    if given.fields.is_none() {
+        for (name, reason) in &source.catalog().unavailable {
+            crew.watch.warn(
+                Severity::Note,
+                name,
+                Error::new(ErrorKind::Data, format!("leaving out {name:?}: {reason}")),
+            );
+        }
+    }
+    let mut recipe = given.clone();
+    let mut episodes = recipe.candidate_episodes(source.catalog())?;
+    episodes.retain(|&episode| source.catalog().episodes[episode as usize].steps > 0);
+    if recipe.filter.reads_data() {
+        episodes = filter(source, &recipe, episodes, crew)?;
+        recipe.episodes = Some(episodes.iter().map(|&episode| source.episodes().number(episode as usize)).collect());
+        recipe.filter = recipe.filter.lengths_only();
+    }
+    let catalog = measured_catalog(source, &recipe, episodes.first().copied(), crew)?;
+
+    // Mistakes should show before statistics are computed, which can take long.
+    let mut trial = recipe.clone();
+    for field in
+        trial.fields.iter_mut().flat_map(|fields| fields.values_mut()).filter(|field| field.normalize.is_some())
+    {
+        field.stats = Some(StatsSource::Literal(Box::new(Stats::from_fn(|_| Some(Numbers(vec![1.0]))))));
+    }
+    Sampler::new(&catalog, &trial)?;
+
+    let default = recipe.stats.take().unwrap_or(StatsSource::Computed);
+    for (name, field) in recipe.fields.iter_mut().flatten().filter(|(_, field)| field.normalize.is_some()) {
+        let subject = stats::Subject::new(source, &catalog, given.fps, name, field)?;
+        let values = subject.obtain(field.stats.as_ref().unwrap_or(&default), crew)?;
+        field.stats = Some(StatsSource::Literal(Box::new(values)));
+    }
+    Ok((catalog, recipe))
+}
+
+/// Decodes one picture of `episode` from each camera whose stored size the recipe keeps.
+pub(crate) fn measured_catalog(
+    source: &(dyn Source + 'static),
+    recipe: &Recipe,
+    episode: Option<u32>,
+    crew: &Crew,
+) -> Result<Catalog> {
+    let mut catalog = source.catalog().clone();
+    let fields = recipe.fields_of(&catalog);
+    let unresized =
+        fields.iter().filter(|(_, field)| field.resize.is_none()).flat_map(|(name, field)| field.sources(name));
+    let mut cameras: Vec<usize> = unresized.filter_map(|name| catalog.find(&name).ok()).collect();
+    cameras.retain(|&field| catalog.fields[field].kind == FieldKind::Picture && source.is_encoded(field));
+    // Without an episode there are no samples, and any size lets the core say so.
+    let measure = |&field: &usize, watch: &_| {
+        episode.map_or(Ok([1, 1]), |episode| source.measure(field, episode as usize, watch))
+    };
+    for (size, field) in crew.map("", &cameras, measure)?.into_iter().zip(cameras) {
+        catalog.fields[field].shape[..2].copy_from_slice(&size);
+    }
+    Ok(catalog)
+}
+
+/// The episodes that pass the recipe's tests of tasks and columns.
+fn filter(source: &(dyn Source + 'static), recipe: &Recipe, mut episodes: Vec<u32>, crew: &Crew) -> Result<Vec<u32>> {
+    type Test = Box<dyn Fn(&[u8]) -> bool + Sync>;
+    let catalog = source.catalog();
+    let mut tests: Vec<(usize, Test)> = Vec::new();
+    if recipe.filter.reads_tasks() {
+        let field = catalog.find(Field::TASK).map_err(|_| Error::usage("filter.task: the dataset has no task text"))?;
+        let accepted = recipe.filter.accepted_tasks(&catalog.fields[field])?;
+        let is_accepted = move |label: &[u8; 4]| accepted.get(u32::from_le_bytes(*label) as usize) == Some(&true);
+        tests.push((field, Box::new(move |labels| labels.as_chunks().0.iter().any(&is_accepted))));
+    }
+    for condition in &recipe.filter.conditions {
+        let field = catalog.find(&condition.field)?;
+        tests.push((field, Box::new(condition.bind(&catalog.fields[field])?)));
+    }
+    for (field, test) in tests {
+        let segments = source.segments(field, &episodes, &crew.watch)?;
+        let kept = crew.map("Filtering episodes", &segments, |segment, watch| {
+            let bytes = source.read_rows(field, segment.rows.clone(), watch)?;
+            let passes = |episode: &u32| test(segment.slice(&bytes, source.episodes().rows(*episode as usize)));
+            Ok(segment.episodes.iter().copied().filter(passes).collect::<Vec<_>>())
+        })?;
+        episodes = kept.concat();
+    }
+    Ok(episodes)
+}

@@ -1,0 +1,130 @@
+//! What the metadata says of each episode.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::info::{Info, Slot, Version};
+use super::parquet::Table;
+use crate::parallel::Crew;
+use crate::watch::Watch;
+use crate::{Error, Result, files};
+
+pub(super) struct Declared {
+    pub number: i64,
+    /// The file that lists it.
+    pub listing: Arc<PathBuf>,
+    pub length: Option<u64>,
+    /// Absent if a chunk or file number is null.
+    pub table: Option<Slot>,
+    /// In v3, its range of the `index` column.
+    pub rows: Option<Range<i64>>,
+    /// One for each of [`Info::video_keys`]; absent if a number is null.
+    pub videos: Vec<Option<Stretch>>,
+    /// In v2, the task if it names exactly one.
+    pub task: Option<String>,
+}
+
+/// An episode's part of a video file.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub slot: Slot,
+    /// From and to. Absent in v2, where an episode has the whole file.
+    pub seconds: Option<[f64; 2]>,
+}
+
+/// Sorted by number.
+pub(super) fn read(info: &Info, crew: &Crew) -> Result<Vec<Declared>> {
+    let mut episodes: Vec<Declared> = if info.version == Version::V30 {
+        let folder = info.root.join("meta/episodes");
+        std::fs::metadata(&folder).map_err(|error| Error::io(&folder, &error))?;
+        let listings = files::find(&folder, &["parquet"])?;
+        crew.map("", &listings, |listing, watch| from_parquet(info, listing, watch))?.into_iter().flatten().collect()
+    } else {
+        from_json_lines(info)?
+    };
+    episodes.sort_by_key(|episode| episode.number);
+    if let Some([_, twin]) = episodes.array_windows().find(|[a, b]| a.number == b.number) {
+        return Err(
+            Error::data(&twin.listing, "it is listed twice", "remove one of the entries").in_episode(twin.number)
+        );
+    }
+    Ok(episodes)
+}
+
+pub(super) fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let text = files::read_text(path)?;
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let parse = |(number, line)| {
+        files::parse_json(path, line)
+            .map_err(|error| Error::data(path, format!("line {number}: {}", error.cause()), "mend or restore the file"))
+    };
+    lines.map(parse).collect()
+}
+
+fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
+    #[derive(serde::Deserialize)]
+    struct Line {
+        episode_index: i64,
+        length: Option<u64>,
+        #[serde(default)]
+        tasks: serde_json::Value,
+    }
+    let listing = Arc::new(info.root.join("meta/episodes.jsonl"));
+    let episodes = read_json_lines::<Line>(&listing)?.into_iter().map(|line| {
+        let slot = Slot { episode: line.episode_index, file: None };
+        let task = match line.tasks.as_array().map(Vec::as_slice) {
+            Some([only]) => only,
+            _ => &line.tasks,
+        };
+        Declared {
+            number: line.episode_index,
+            listing: listing.clone(),
+            length: line.length,
+            table: Some(slot),
+            rows: None,
+            videos: info.video_keys().map(|_| Some(Stretch { slot, seconds: None })).collect(),
+            task: task.as_str().map(Into::into),
+        }
+    });
+    Ok(episodes.collect())
+}
+
+fn from_parquet(info: &Info, listing: &Path, watch: &Watch) -> Result<Vec<Declared>> {
+    let (table, listing) = (Table::open(listing)?, Arc::new(listing.to_owned()));
+    let column = |name: &str| table.optional_numbers(name, watch);
+    let pair = |names: [String; 2]| -> Result<Vec<Option<[f64; 2]>>> {
+        Ok(column(&names[0])?.into_iter().zip(column(&names[1])?).map(|(a, b)| Some([a?, b?])).collect())
+    };
+    let file_of = |prefix: &str| pair([format!("{prefix}/chunk_index"), format!("{prefix}/file_index")]);
+    let (lengths, tables) = (column("length")?, file_of("data")?);
+    let bounds = pair(["dataset_from_index".into(), "dataset_to_index".into()])?;
+    let videos = info.video_keys().map(|key| {
+        let times = pair([format!("videos/{key}/from_timestamp"), format!("videos/{key}/to_timestamp")])?;
+        Ok((file_of(&format!("videos/{key}"))?, times))
+    });
+    let videos = videos.collect::<Result<Vec<_>>>()?;
+
+    let episodes = column("episode_index")?.into_iter().enumerate().map(|(row, number)| {
+        let number = number.ok_or_else(|| Error::damaged(&listing, format!("row {row} has no episode_index")))? as i64;
+        let slot = |file: [f64; 2]| Slot { episode: number, file: Some(file.map(|number| number as i64)) };
+        let stretch = |(files, times): &(Vec<_>, Vec<_>)| {
+            Some(Stretch {
+                slot: slot(Option::as_ref(&files[row]).copied()?),
+                seconds: Some(Option::as_ref(&times[row]).copied()?),
+            })
+        };
+        Ok(Declared {
+            number,
+            listing: listing.clone(),
+            length: lengths[row].map(|length| length as u64),
+            table: tables[row].map(slot),
+            rows: bounds[row].map(|[from, to]| from as i64..to as i64),
+            videos: videos.iter().map(stretch).collect(),
+            task: None,
+        })
+    });
+    episodes.collect()
+}

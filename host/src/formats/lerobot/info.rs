@@ -1,0 +1,181 @@
+//! `meta/info.json`.
+
+use std::path::{Component, Path, PathBuf};
+
+use epifeed_core::Catalog;
+use serde_json::{Map, Value};
+
+use crate::watch::{Severity, Watch};
+use crate::{Error, Result, files};
+
+pub(super) const FILE: &str = "meta/info.json";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Version {
+    V20,
+    V21,
+    V30,
+}
+
+impl Version {
+    pub fn format_name(self) -> &'static str {
+        match self {
+            Self::V20 => "lerobot-v2.0",
+            Self::V21 => "lerobot-v2.1",
+            Self::V30 => "lerobot-v3.0",
+        }
+    }
+}
+
+pub(super) struct Info {
+    pub root: PathBuf,
+    pub version: Version,
+    pub fps: f64,
+    pub features: Map<String, Value>,
+    json: Value,
+}
+
+/// What the fields of a path template stand for.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub episode: i64,
+    /// In v3, the chunk and file numbers.
+    pub file: Option<[i64; 2]>,
+}
+
+impl Info {
+    pub fn read(root: &Path) -> Result<Self> {
+        let path = root.join(FILE);
+        let json: Value = files::read_json(&path)?;
+        let stated = &json["codebase_version"];
+        let version = match stated.as_str().unwrap_or_default().trim_start_matches('v').split('.').collect::<Vec<_>>()[..]
+        {
+            ["2", "0", ..] => Version::V20,
+            ["2", "1", ..] => Version::V21,
+            ["3", "0", ..] => Version::V30,
+            _ => {
+                return Err(Error::data(
+                    &path,
+                    format!("codebase_version is {stated}"),
+                    "convert the dataset to v2.0, v2.1 or v3.0",
+                ));
+            }
+        };
+        if let Some(storage) = json["storage_format"].as_str().filter(|storage| *storage != "lerobot") {
+            return Err(Error::data(
+                &path,
+                format!("storage_format is {storage:?}"),
+                "use the dataset's Parquet and MP4 form",
+            ));
+        }
+        let fps = json["fps"].as_f64().filter(|fps| *fps > 0.0);
+        let fps = fps.ok_or_else(|| {
+            Error::data(&path, format!("fps is {}", json["fps"]), "give the rate as a positive number")
+        })?;
+        let features =
+            json["features"].as_object().cloned().ok_or_else(|| Error::damaged(&path, "it lists no features"))?;
+        Ok(Self { root: root.into(), version, fps, features, json })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.root.join(FILE)
+    }
+
+    /// The features of dtype `video`, in a fixed order.
+    pub fn video_keys(&self) -> impl Iterator<Item = &str> {
+        self.features.iter().filter(|(_, feature)| feature["dtype"] == "video").map(|(key, _)| key.as_str())
+    }
+
+    /// A path from the dataset's own files, which must not lead out of it.
+    pub fn inside(&self, relative: &str) -> Result<PathBuf> {
+        if !Path::new(relative).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(Error::data(
+                &self.path(),
+                format!("the path {relative:?} leads out of the dataset"),
+                "use a link instead",
+            ));
+        }
+        Ok(self.root.join(relative))
+    }
+
+    fn template(&self, key: &str, defaults: [&'static str; 2]) -> &str {
+        self.json[key].as_str().unwrap_or(defaults[usize::from(self.version == Version::V30)])
+    }
+
+    fn table_template(&self) -> &str {
+        let defaults = [
+            "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
+            "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet",
+        ];
+        self.template("data_path", defaults)
+    }
+
+    pub fn table_path(&self, slot: Slot) -> Result<PathBuf> {
+        self.expand(self.table_template(), slot, "")
+    }
+
+    /// The folder that holds all tables, unless that is the dataset itself.
+    pub fn table_folder(&self) -> Result<Option<PathBuf>> {
+        let fixed = self.table_template().split('{').next().unwrap_or_default();
+        fixed.rsplit_once('/').map(|(folder, _)| self.inside(folder)).transpose()
+    }
+
+    pub fn video_path(&self, slot: Slot, key: &str) -> Result<PathBuf> {
+        let defaults = [
+            "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
+            "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
+        ];
+        self.expand(self.template("video_path", defaults), slot, key)
+    }
+
+    /// Fills in Python's `{name}` and `{name:03d}`.
+    fn expand(&self, template: &str, slot: Slot, video_key: &str) -> Result<PathBuf> {
+        let unknown = || {
+            Error::data(
+                &self.path(),
+                format!("the path template {template:?} cannot be filled in"),
+                "mend data_path or video_path",
+            )
+        };
+        let episode_chunk = slot.episode / self.json["chunks_size"].as_i64().filter(|size| *size > 0).unwrap_or(1000);
+        let mut pieces = template.split('{');
+        let mut path = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (field, rest) = piece.split_once('}').ok_or_else(unknown)?;
+            let (name, format) = field.split_once(':').unwrap_or((field, ""));
+            let width = usize::from(format.trim_end_matches('d').parse::<u8>().unwrap_or(0));
+            let number = |number: i64| format!("{number:0width$}");
+            path += &match (name, slot.file) {
+                ("video_key", _) => video_key.into(),
+                ("episode_index", _) => number(slot.episode),
+                ("episode_chunk", _) | ("chunk_index", None) => number(episode_chunk),
+                ("chunk_index", Some([chunk, _])) => number(chunk),
+                ("file_index", Some([_, file])) => number(file),
+                _ => return Err(unknown()),
+            };
+            path += rest;
+        }
+        self.inside(&path)
+    }
+
+    pub fn compare_totals(&self, catalog: &Catalog, watch: &Watch) {
+        for (key, found) in [("total_episodes", catalog.episodes.len() as u64), ("total_frames", catalog.steps())] {
+            if let Some(stated) = self.json[key].as_u64().filter(|stated| *stated != found) {
+                let cause = format!("{key} is {stated}, but the listed episodes come to {found}");
+                watch.warn(
+                    Severity::Fault,
+                    "totals",
+                    Error::data(&self.path(), cause, "if the copy is complete, mend the total"),
+                );
+            }
+        }
+    }
+}
+
+/// A camera's setting, which different releases keep in different places.
+pub(super) fn setting<'a>(feature: &'a Value, key: &str) -> &'a Value {
+    let places = ["info", "video_info"]
+        .into_iter()
+        .flat_map(|table| [&feature[table][key], &feature[table][format!("video.{key}")]]);
+    places.into_iter().find(|value| !value.is_null()).unwrap_or(&Value::Null)
+}

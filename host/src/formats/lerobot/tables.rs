@@ -1,0 +1,352 @@
+//! Which rows of which Parquet file each episode has.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use epifeed_core::{Dtype, Field};
+
+use super::episodes::Declared;
+use super::info::{Info, Version};
+use super::parquet::{Cells, Table};
+use crate::options::machine_memory;
+use crate::parallel::Crew;
+use crate::sync::Recent;
+use crate::watch::{Severity, Watch};
+use crate::{Error, Result, files};
+
+/// Consecutive rows of a file.
+#[derive(Clone, Debug)]
+struct Run {
+    file: usize,
+    rows: Range<u64>,
+}
+
+/// Consecutive rows of the dataset that lie in one row group, or that cannot be read.
+struct Piece {
+    rows: Range<u64>,
+    /// The file, the group, and the first row within the group.
+    place: Result<(usize, usize, u64)>,
+}
+
+/// What opening learns of a file.
+struct Survey {
+    group_rows: Vec<u64>,
+    /// Each stretch of one `episode_index`, if that was asked for and the file has the column.
+    runs: Option<Vec<(i64, Range<u64>)>>,
+}
+
+pub(super) struct Tables {
+    paths: Vec<PathBuf>,
+    footers: Recent<usize, Table>,
+    /// For each episode, its length and its file.
+    episodes: Vec<(u64, Result<usize>)>,
+    pieces: Vec<Piece>,
+    /// For each column, a type that holds its values in every file, and the first file that has it.
+    columns: BTreeMap<String, (Option<Dtype>, usize)>,
+}
+
+impl Tables {
+    /// Reads every table's footer, and in v3 its `episode_index`. A file that cannot be read matters
+    /// only to the episodes that need it.
+    pub fn survey(info: &Info, declared: &[Declared], crew: &Crew) -> Result<Self> {
+        let named = declared
+            .iter()
+            .map(|episode| episode.table.map(|slot| info.table_path(slot)).transpose())
+            .collect::<Result<Vec<_>>>()?;
+        let shared = info.version == Version::V30;
+        let mut paths: Vec<PathBuf> = named.iter().flatten().cloned().collect();
+        // Published v3 datasets have stale file numbers, which LeRobot itself never looks at.
+        if let Some(folder) = info.table_folder()?.filter(|folder| shared && folder.is_dir()) {
+            paths.extend(files::find(&folder, &["parquet"])?);
+        }
+        paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
+        let file_of = |path: &PathBuf| paths.binary_search_by(|known| known.as_os_str().cmp(path.as_os_str())).ok();
+        let named: Vec<Option<usize>> = named.iter().map(|path| file_of(path.as_ref()?)).collect();
+
+        let footers = Recent::new(machine_memory() as usize / 64);
+        let mut tables = Self { paths, footers, episodes: Vec::new(), pieces: Vec::new(), columns: BTreeMap::new() };
+        let (mut surveys, mut columns) = (Vec::new(), BTreeMap::new());
+        let look = |&file: &usize, watch: &Watch| {
+            let survey = tables.footer(file).and_then(|table| Ok((survey(&table, shared, watch)?, table)));
+            watch.check().map(|()| survey)
+        };
+        crew.ordered("Reading tables", &Vec::from_iter(0..tables.paths.len()), look, |found| {
+            for (name, dtype) in found.iter().flat_map(|(_, table)| table.columns()) {
+                let (known, _) = columns.entry(name.to_owned()).or_insert((dtype, surveys.len()));
+                *known = wider(*known, dtype);
+            }
+            surveys.push(found.map(|(survey, _)| survey));
+            Ok(())
+        })?;
+        if let Some(Err(error)) = surveys.first().filter(|_| surveys.iter().all(Result::is_err)) {
+            return Err(error.clone());
+        }
+        tables.columns = columns;
+
+        let runs = if shared {
+            tables.find_runs(declared, &named, &surveys, &crew.watch)
+        } else {
+            whole_files(&named, &surveys)
+        };
+        for (episode, run) in declared.iter().zip(runs) {
+            tables.add(episode, run.map_err(|error| error.in_episode(episode.number)), &surveys, &crew.watch);
+        }
+        Ok(tables)
+    }
+
+    /// Finds each v3 episode by the `episode_index` column.
+    fn find_runs(
+        &self,
+        declared: &[Declared],
+        named: &[Option<usize>],
+        surveys: &[Result<Survey>],
+        watch: &Watch,
+    ) -> Vec<Result<Run>> {
+        let mut found: HashMap<i64, Vec<Run>> = HashMap::new();
+        for (file, survey) in surveys.iter().enumerate() {
+            match survey {
+                Ok(Survey { runs: Some(runs), .. }) => runs
+                    .iter()
+                    .cloned()
+                    .for_each(|(number, rows)| found.entry(number).or_default().push(Run { file, rows })),
+                // Without the column, a file must hold just the episodes that name it, in order.
+                Ok(Survey { group_rows, .. }) => {
+                    let own = || {
+                        declared
+                            .iter()
+                            .zip(named)
+                            .filter(|(_, named)| **named == Some(file))
+                            .map(|(episode, _)| episode)
+                    };
+                    let fits = own().try_fold(0u64, |sum, episode| sum.checked_add(episode.length?))
+                        == Some(group_rows.iter().sum());
+                    own().filter(|_| fits).fold(0, |start, episode| {
+                        let rows = start..start + episode.length.unwrap_or(0);
+                        found.entry(episode.number).or_default().push(Run { file, rows: rows.clone() });
+                        rows.end
+                    });
+                }
+                Err(_) => {}
+            }
+        }
+        let runs = declared.iter().zip(named).map(|(episode, &named)| {
+            let mut runs = found.remove(&episode.number).unwrap_or_default();
+            // A whole copy elsewhere is a leftover. Anything else leaves the episode in doubt.
+            let whole = |run: &Run| Some(run.rows.end - run.rows.start) == episode.length;
+            if runs.iter().all(whole) && runs.iter().any(|run| Some(run.file) == named) {
+                runs.retain(|run| Some(run.file) == named);
+            }
+            match &runs[..] {
+                [run] if Some(run.file) == named => Ok(run.clone()),
+                [run] => {
+                    let cause = format!(
+                        "its rows are in {}, not in the file that is listed for it",
+                        self.paths[run.file].display()
+                    );
+                    let oddity =
+                        Error::data(&episode.listing, cause, "epifeed reads them where they are; mend data/file_index");
+                    watch.warn(Severity::Fault, "table number", oddity.in_episode(episode.number));
+                    Ok(run.clone())
+                }
+                [] if episode.length == Some(0) => Ok(Run { file: 0, rows: 0..0 }),
+                [] => {
+                    let mut suspects = named.map(|file| &surveys[file]).into_iter().chain(surveys);
+                    let broken = suspects.find_map(|survey| survey.as_ref().err().cloned());
+                    Err(broken.unwrap_or_else(|| {
+                        Error::data(&episode.listing, "no table has its rows", "restore its table, or leave it out")
+                    }))
+                }
+                [_, second, ..] => Err(Error::data(
+                    &self.paths[second.file],
+                    "its rows lie in several places",
+                    "sort the tables by `index`, and remove stale ones",
+                )),
+            }
+        });
+        let runs = runs.collect();
+        if let Some((number, runs)) = found.iter().min_by_key(|(number, _)| **number) {
+            let cause = format!(
+                "the tables hold {} episodes that the metadata does not list, the first being {number}",
+                found.len()
+            );
+            watch.warn(
+                Severity::Fault,
+                "unlisted",
+                Error::data(
+                    &self.paths[runs[0].file],
+                    cause,
+                    "they are left out; list them in meta/episodes to use them",
+                ),
+            );
+        }
+        runs
+    }
+
+    /// Appends the next episode.
+    fn add(&mut self, episode: &Declared, run: Result<Run>, surveys: &[Result<Survey>], watch: &Watch) {
+        let mut start = self.pieces.last().map_or(0, |piece| piece.rows.end);
+        let Run { file, rows } = match run {
+            Ok(run) => run,
+            Err(error) => {
+                // It keeps a place among the samples, so that it is refused and not skipped.
+                let length = episode.length.unwrap_or(1).clamp(1, 1 << 32);
+                self.pieces.push(Piece { rows: start..start + length, place: Err(error.clone()) });
+                return self.episodes.push((length, Err(error)));
+            }
+        };
+        let length = rows.end - rows.start;
+        if let Some(stated) = episode.length.filter(|stated| *stated != length) {
+            let oddity = Error::data(
+                &self.paths[file],
+                format!("the table has {length} of its rows, but its length is given as {stated}"),
+                "epifeed goes by the table; mend the length",
+            );
+            watch.warn(Severity::Fault, "length", oddity.in_episode(episode.number));
+        }
+        self.episodes.push((length, Ok(file)));
+
+        let mut group_start = 0;
+        for (group, &count) in surveys[file].iter().flat_map(|survey| &survey.group_rows).enumerate() {
+            let overlap = rows.start.max(group_start)..rows.end.min(group_start + count);
+            if !overlap.is_empty() {
+                let (offset, end) = (overlap.start - group_start, start + overlap.end - overlap.start);
+                let goes_on = |last: &&mut Piece| {
+                    last.place.as_ref().is_ok_and(|&(f, g, first)| {
+                        (f, g, first + last.rows.end - last.rows.start) == (file, group, offset)
+                    })
+                };
+                match self.pieces.last_mut().filter(goes_on) {
+                    Some(last) => last.rows.end = end,
+                    None => self.pieces.push(Piece { rows: start..end, place: Ok((file, group, offset)) }),
+                }
+                start = end;
+            }
+            group_start += count;
+        }
+    }
+
+    fn footer(&self, file: usize) -> Result<Arc<Table>> {
+        self.footers.get(&file, || Table::open(&self.paths[file]), Table::memory)
+    }
+
+    pub fn lengths(&self) -> impl Iterator<Item = u64> {
+        self.episodes.iter().map(|(length, _)| *length)
+    }
+
+    pub fn location(&self, episode: usize) -> Result<&Path> {
+        self.episodes[episode].1.clone().map(|file| &*self.paths[file])
+    }
+
+    pub fn column_names(&self) -> impl Iterator<Item = &str> {
+        self.columns.keys().map(String::as_str)
+    }
+
+    /// Nothing, unless the tables have the column and it holds numbers or byte strings.
+    pub fn dtype(&self, column: &str) -> Option<Dtype> {
+        self.columns.get(column)?.0
+    }
+
+    /// The shape of the first row of a column that the tables have.
+    pub fn shape(&self, column: &str, watch: &Watch) -> Result<Vec<u64>> {
+        let table = self.footer(self.columns[column].1)?;
+        table.shape(table.find(column, None).expect("the survey found it here"), watch)
+    }
+
+    /// The rows around `row` that share its row group.
+    pub fn group(&self, row: u64) -> Range<u64> {
+        self.pieces[self.pieces.partition_point(|piece| piece.rows.end <= row)].rows.clone()
+    }
+
+    fn visit(
+        &self,
+        column: &str,
+        member: Option<&str>,
+        rows: Range<u64>,
+        mut visit: impl FnMut(&Table, &Cells) -> Result<()>,
+    ) -> Result<()> {
+        let pieces = &self.pieces[self.pieces.partition_point(|piece| piece.rows.end <= rows.start)..];
+        for piece in pieces.iter().take_while(|piece| piece.rows.start < rows.end) {
+            let (file, group, first) = piece.place.clone()?;
+            let table = self.footer(file)?;
+            let column = table
+                .find(column, member)
+                .ok_or_else(|| Error::damaged(&table.path, format!("the table lacks the column {column:?}")))?;
+            let [start, end] = [rows.start.max(piece.rows.start), rows.end.min(piece.rows.end)]
+                .map(|row| row - piece.rows.start + first);
+            visit(&table, &Cells { column, group, rows: start..end })?;
+        }
+        Ok(())
+    }
+
+    /// Rows of the column named as `field`, in the field's type.
+    pub fn read_numbers(&self, field: &Field, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        self.visit(&field.name, None, rows, |table, cells| {
+            let start = out.len();
+            table.numbers(cells, field.elements() as usize, &mut out, watch)?;
+            if let Some(stored) = table.dtype(cells.column).filter(|stored| *stored != field.dtype) {
+                let mut values = Vec::new();
+                stored.decode(&out[start..], &mut values);
+                out.resize(start + values.len() * field.dtype.size(), 0);
+                field.dtype.encode(&values, &mut out[start..]);
+            }
+            Ok(())
+        })?;
+        Ok(out)
+    }
+
+    pub fn read_binary(
+        &self,
+        column: &str,
+        member: Option<&str>,
+        rows: Range<u64>,
+        watch: &Watch,
+    ) -> Result<Vec<Option<Bytes>>> {
+        let mut out = Vec::new();
+        self.visit(column, member, rows, |table, cells| table.binary(cells, watch).map(|cells| out.extend(cells)))?;
+        Ok(out)
+    }
+
+    pub fn read_records(&self, column: &str, rows: Range<u64>) -> Result<Vec<Option<Bytes>>> {
+        let mut out = Vec::new();
+        self.visit(column, None, rows, |table, cells| table.records(cells).map(|cells| out.extend(cells)))?;
+        Ok(out)
+    }
+}
+
+fn survey(table: &Table, with_runs: bool, watch: &Watch) -> Result<Survey> {
+    let mut runs = None;
+    if with_runs && table.find(Field::EPISODE_INDEX, None).is_some() {
+        let (numbers, runs) =
+            (table.optional_numbers(Field::EPISODE_INDEX, watch)?, runs.insert(Vec::<(i64, Range<u64>)>::new()));
+        for run in numbers.chunk_by(|a, b| a == b) {
+            let start = runs.last().map_or(0, |(_, rows)| rows.end);
+            let number =
+                run[0].ok_or_else(|| Error::damaged(&table.path, format!("row {start} has no episode_index")))?;
+            runs.push((number as i64, start..start + run.len() as u64));
+        }
+    }
+    Ok(Survey { group_rows: table.group_rows().collect(), runs })
+}
+
+/// In v2 an episode is its file.
+fn whole_files(named: &[Option<usize>], surveys: &[Result<Survey>]) -> Vec<Result<Run>> {
+    let whole = |&file: &usize| {
+        surveys[file].as_ref().map(|survey| Run { file, rows: 0..survey.group_rows.iter().sum() }).map_err(Error::clone)
+    };
+    named.iter().flatten().map(whole).collect()
+}
+
+/// A type for a column that different files store differently.
+fn wider(a: Option<Dtype>, b: Option<Dtype>) -> Option<Dtype> {
+    match (a, b) {
+        (Some(a), Some(b)) if a != b && a != Dtype::Text && b != Dtype::Text => {
+            Some(if a.is_float() || b.is_float() { Dtype::Float64 } else { Dtype::Int64 })
+        }
+        _ => a.or(b),
+    }
+}

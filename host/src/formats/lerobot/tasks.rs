@@ -1,0 +1,109 @@
+//! Task text, looked up by `task_index` and never by position.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use epifeed_core::{Dtype, Field, FieldKind};
+
+use super::episodes::{Declared, read_json_lines};
+use super::info::Info;
+use super::parquet::Table;
+use super::tables::Tables;
+use crate::source::Episodes;
+use crate::watch::{Severity, Watch};
+use crate::{Error, Result};
+
+const TASK_INDEX: &str = "task_index";
+
+pub(super) enum Tasks {
+    /// The file, and for each `task_index` its label. One with two texts has none.
+    ByRow(PathBuf, BTreeMap<i64, u32>),
+    /// For tables without a `task_index`: each episode is its own label.
+    ByEpisode,
+}
+
+impl Tasks {
+    /// Returns the text of each label too.
+    pub fn read(
+        info: &Info,
+        declared: &[Declared],
+        tables: &Tables,
+        watch: &Watch,
+    ) -> Result<Option<(Self, Vec<String>)>> {
+        let path = ["meta/tasks.parquet", "meta/tasks.jsonl"]
+            .map(|name| info.root.join(name))
+            .into_iter()
+            .find(|path| path.symlink_metadata().is_ok());
+        let Some(path) = path.filter(|_| tables.dtype(TASK_INDEX).is_some()) else {
+            let texts: Option<Vec<String>> = declared.iter().map(|episode| episode.task.clone()).collect();
+            if texts.is_none() {
+                let oddity = Error::data(
+                    &info.root.join("meta"),
+                    "the list of tasks or the task_index column is missing",
+                    "samples have no `task`",
+                );
+                watch.warn(Severity::Fault, "tasks", oddity);
+            }
+            return Ok(texts.map(|texts| (Self::ByEpisode, texts)));
+        };
+
+        #[derive(serde::Deserialize)]
+        struct Line {
+            task_index: i64,
+            task: String,
+        }
+        let mut entries: Vec<(i64, String)> = if path.extension().is_some_and(|extension| extension == "jsonl") {
+            read_json_lines::<Line>(&path)?.into_iter().map(|line| (line.task_index, line.task)).collect()
+        } else {
+            from_parquet(&Table::open(&path)?, watch)?
+        };
+        entries.sort();
+        entries.dedup();
+        let certain = entries
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter_map(|texts| if let [only] = texts { Some(only.clone()) } else { None });
+        let (indices, texts): (Vec<i64>, Vec<String>) = certain.unzip();
+        Ok(Some((Self::ByRow(path, indices.into_iter().zip(0..).collect()), texts)))
+    }
+
+    /// Each row's label, as a `u32`.
+    pub fn labels(&self, tables: &Tables, episodes: &Episodes, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+        let Self::ByRow(path, labels) = self else {
+            return Ok(rows.flat_map(|row| (episodes.of_row(row) as u32).to_le_bytes()).collect());
+        };
+        let indices =
+            tables.read_numbers(&Field::new(TASK_INDEX, Dtype::Int64, &[], FieldKind::Array), rows.clone(), watch)?;
+        let label = |(row, index): (u64, &[u8; 8])| {
+            let index = i64::from_le_bytes(*index);
+            labels.get(&index).map(|label| label.to_le_bytes()).ok_or_else(|| {
+                let error = Error::data(
+                    path,
+                    format!("task_index {index} has no text here, or more than one"),
+                    "list each task once",
+                );
+                episodes.blame(episodes.of_row(row))(error)
+            })
+        };
+        Ok(rows.zip(indices.as_chunks().0).map(label).collect::<Result<Vec<_>>>()?.into_flattened())
+    }
+}
+
+/// The text is a pandas index, which has had several names.
+fn from_parquet(table: &Table, watch: &Watch) -> Result<Vec<(i64, String)>> {
+    let texts: Vec<&str> =
+        table.columns().filter(|(_, dtype)| *dtype == Some(Dtype::Text)).map(|(name, _)| name).collect();
+    let only = if let [only] = texts[..] { only } else { "" };
+    let column = ["task", "__index_level_0__", only]
+        .into_iter()
+        .find(|name| texts.contains(name))
+        .and_then(|name| table.find(name, None));
+    let column = column.ok_or_else(|| Error::data(&table.path, "no column holds the task text", "name it `task`"))?;
+    let texts = table.whole(column).map(|cells| table.binary(&cells, watch)).collect::<Result<Vec<_>>>()?.concat();
+    let numbered = table.find(TASK_INDEX, None).is_some();
+    let entries =
+        (0..).zip(table.optional_numbers(TASK_INDEX, watch)?).zip(texts).filter_map(|((row, index), text)| {
+            Some((if numbered { index? as i64 } else { row }, String::from_utf8(text?.into()).ok()?))
+        });
+    Ok(entries.collect())
+}

@@ -1,0 +1,202 @@
+//! Which frames an episode owns, and which of them each row gets.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use epifeed_core::Field;
+
+use super::LeRobot;
+use super::depth::DepthCodes;
+use super::episodes::{Declared, Stretch};
+use super::features::Storage;
+use super::info::{Info, setting};
+use crate::video::{Index, Timeline, Videos};
+use crate::watch::{Severity, Watch};
+use crate::{Error, Result};
+
+/// How far a row's time may lie from its frame's, as in LeRobot.
+const TOLERANCE_SECONDS: f64 = 1e-4;
+const MEND: &str = "mend the episode's entry in the metadata or restore the video, or leave the episode out";
+
+pub(super) struct Camera {
+    /// Its position among the declared video keys.
+    key: usize,
+    /// In v3, the episodes that claim each file.
+    claims: HashMap<[i64; 2], Vec<usize>>,
+    pub depth: Option<DepthCodes>,
+}
+
+impl Camera {
+    /// The inner error says that none of its files is there.
+    pub fn new(info: &Info, declared: &[Declared], name: &str, depth: Option<DepthCodes>) -> Result<Result<Self>> {
+        let key = info.video_keys().position(|key| key == name).expect("it is declared as a video");
+        let mut claims: HashMap<[i64; 2], Vec<usize>> = HashMap::new();
+        let (mut first, mut present) = (None, false);
+        for (episode, stretch) in
+            declared.iter().enumerate().filter_map(|(episode, entry)| Some((episode, entry.videos[key]?)))
+        {
+            stretch.slot.file.into_iter().for_each(|file| claims.entry(file).or_default().push(episode));
+            if !present {
+                let path = info.video_path(stretch.slot, name)?;
+                present = path.symlink_metadata().is_ok();
+                first.get_or_insert(path);
+            }
+        }
+        if !present {
+            let cause = format!("{name:?} is declared, but this video and all its others are missing");
+            return Ok(Err(Error::data(
+                &first.unwrap_or_else(|| info.path()),
+                cause,
+                "download the videos, or remove the feature",
+            )));
+        }
+        Ok(Ok(Self { key, claims, depth }))
+    }
+}
+
+/// The boundary between frames that is nearest to a time: a frame's start, or the last one's end.
+fn boundary(index: &Index, seconds: f64, fps: f64) -> u32 {
+    let (after, count) = (index.first_frame_from(seconds), index.frame_count());
+    let start = |frame: u32| if frame < count { index.seconds(frame) } else { index.seconds(count - 1) + 1.0 / fps };
+    if after > 0 && seconds - start(after - 1) < start(after) - seconds { after - 1 } else { after }
+}
+
+impl LeRobot {
+    fn camera(&self, field: usize) -> &Camera {
+        let Storage::Video(camera) = &self.storage[field] else { unreachable!("only cameras have videos") };
+        camera
+    }
+
+    fn stretch(&self, field: usize, episode: usize) -> Result<Stretch> {
+        let declared = &self.declared[episode];
+        declared.videos[self.camera(field).key].ok_or_else(|| {
+            let cause = format!("the file number or a time of its video {:?} is null", self.catalog.fields[field].name);
+            Error::data(&declared.listing, cause, MEND).in_episode(declared.number)
+        })
+    }
+
+    /// The frames that belong to an episode and to no other.
+    fn owned(&self, field: usize, episode: usize, index: &Index) -> Result<Range<u32>> {
+        let Some(file) = self.stretch(field, episode)?.slot.file else { return Ok(0..index.frame_count()) };
+        let (camera, fps) = (self.camera(field), self.info.fps);
+        let claims = camera.claims[&file]
+            .iter()
+            .filter_map(|&other| Some((other, self.declared[other].videos[camera.key]?.seconds?)));
+        let mut claims: Vec<(usize, [f64; 2])> = claims.collect();
+        claims.sort_by(|a, b| a.1[0].total_cmp(&b.1[0]));
+        let ours = claims.iter().position(|claim| claim.0 == episode).expect("it claims its own file");
+        let rows =
+            |claims: &[(usize, [f64; 2])]| claims.iter().map(|claim| self.catalog.episodes[claim.0].steps).sum::<u64>();
+
+        // If the claims follow one another and the file has a frame for each row, no clock is needed.
+        let tiled = claims.iter().try_fold(0, |start: u64, &(other, [from, to])| {
+            let end = start + self.catalog.episodes[other].steps;
+            ((from * fps).round() == start as f64 && (to * fps).round() == end as f64).then_some(end)
+        });
+        if tiled == Some(index.frame_count().into()) {
+            return Ok(rows(&claims[..ours]) as u32..rows(&claims[..=ours]) as u32);
+        }
+
+        let frames = |[from, to]: [f64; 2]| boundary(index, from, fps)..boundary(index, to, fps);
+        let owned = frames(claims[ours].1);
+        let overlaps = |theirs: Range<u32>| theirs.start.max(owned.start) < theirs.end.min(owned.end);
+        if let Some((other, _)) = claims.iter().find(|(other, seconds)| *other != episode && overlaps(frames(*seconds)))
+        {
+            let cause = format!("episode {} claims some of its frames, {owned:?}, too", self.episodes.number(*other));
+            return Err(Error::data(&index.path, cause, MEND));
+        }
+        // A file with too few frames, or a late start, has moved some episodes. Each was encoded
+        // alone and so began with a keyframe, which shows how far the claims still hold.
+        let (end, claimed) = (index.seconds(index.frame_count() - 1) + 1.0 / fps, claims[claims.len() - 1].1[1]);
+        let is_seam = |frame: u32| frame == index.frame_count() || index.is_keyframe(frame);
+        let holds = |&(_, seconds): &(usize, [f64; 2])| is_seam(frames(seconds).start) && is_seam(frames(seconds).end);
+        let suspect = claimed - end > 0.5 / fps || index.seconds(0) > 0.5 / fps;
+        if suspect && !claims[..=ours].iter().all(holds) {
+            let cause = format!(
+                "the video runs from {:.3} to {end:.3} s where its episodes claim up to {claimed:.3} s, so their frames cannot be told apart",
+                index.seconds(0)
+            );
+            return Err(Error::data(&index.path, cause, MEND));
+        }
+        Ok(owned)
+    }
+
+    fn compare_codec(&self, field: usize, index: &Index, watch: &Watch) {
+        let name = &self.catalog.fields[field].name;
+        let Some(stated) = setting(&self.info.features[name], "codec").as_str() else { return };
+        let spellings: &[&str] = match index.codec_name() {
+            "h264" => &["264", "avc"],
+            "hevc" => &["hevc", "265", "hvc", "hev1"],
+            "av1" => &["av1", "av01", "rav1e"],
+            "mpeg4" => &["mpeg4", "mp4v"],
+            other => &[other],
+        };
+        if !spellings.iter().any(|spelling| stated.to_lowercase().contains(spelling)) {
+            let cause = format!("{name:?} is declared as {stated}, but its video is {}", index.codec_name());
+            watch.warn(Severity::Note, "codec", Error::data(&self.info.path(), cause, "epifeed goes by the video"));
+        }
+    }
+}
+
+impl Timeline for LeRobot {
+    fn videos(&self) -> &Videos {
+        &self.videos
+    }
+
+    fn video(&self, field: usize, episode: usize) -> Result<PathBuf> {
+        self.info.video_path(self.stretch(field, episode)?.slot, &self.catalog.fields[field].name)
+    }
+
+    fn frames(&self, field: usize, episode: usize, index: &Index, watch: &Watch) -> Result<Vec<u32>> {
+        self.compare_codec(field, index, watch);
+        let (owned, steps) = (self.owned(field, episode, index)?, self.catalog.episodes[episode].steps);
+        let origin = self.stretch(field, episode)?.seconds.map_or(0.0, |[from, _]| from);
+        let (times, table) = (self.scalars("timestamp", episode, watch)?, self.tables.location(episode)?);
+        if self.scalars(Field::FRAME_INDEX, episode, watch)?.is_some_and(|steps| !steps.is_sorted_by(|a, b| a < b)) {
+            return Err(Error::data(
+                table,
+                "its rows are not in the order of frame_index",
+                "sort the table, or leave the episode out",
+            ));
+        }
+        let warn = |topic, file, cause: String, remedy| {
+            watch.warn(Severity::Fault, topic, self.episodes.blame(episode)(Error::data(file, cause, remedy)))
+        };
+
+        if owned.len() as u64 == steps {
+            let gaps =
+                times.iter().flatten().zip(owned.clone()).map(|(time, frame)| origin + time - index.seconds(frame));
+            if let Some((row, gap)) = gaps.enumerate().find(|(_, gap)| gap.is_nan() || gap.abs() * self.info.fps > 0.5)
+            {
+                let (name, way) = (&self.catalog.fields[field].name, if gap > 0.0 { "late" } else { "early" });
+                let cause =
+                    format!("the table's clock is {:.3} s {way} against that of {name:?} at row {row}", gap.abs());
+                warn(
+                    "clock",
+                    table,
+                    cause,
+                    "there is one frame a row, so epifeed gives row k frame k; mend `timestamp` for other readers",
+                );
+            }
+            return Ok(owned.collect());
+        }
+
+        let counts = format!("the video has {} frames for its {steps} rows", owned.len());
+        let times =
+            times.filter(|_| owned.len() as u64 > steps).ok_or_else(|| Error::data(&index.path, &counts, MEND))?;
+        let frames = times.iter().enumerate().map(|(row, time)| {
+            let frame = boundary(index, origin + time, self.info.fps);
+            // Times are stored as float32, whose steps outgrow the tolerance in long episodes.
+            let tolerance = TOLERANCE_SECONDS + time.abs() * f64::from(f32::EPSILON);
+            let matches = owned.contains(&frame) && (index.seconds(frame) - origin - time).abs() <= tolerance;
+            matches.then_some(frame).ok_or_else(|| {
+                Error::data(&index.path, format!("{counts}, and none at row {row}'s time of {time:.4} s"), MEND)
+            })
+        });
+        let frames = frames.collect::<Result<_>>()?;
+        let oddity = Error::data(&index.path, counts, "each row gets the frame at its timestamp");
+        watch.warn(Severity::Note, "extra frames", self.episodes.blame(episode)(oddity));
+        Ok(frames)
+    }
+}

@@ -1,0 +1,287 @@
+//! Reading an array by rows. zarrs decodes each chunk, on the calling thread.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use epifeed_core::Dtype;
+use serde_json::Value;
+use zarrs::array::{ArrayBytes, ArrayShardedExt, ArrayShardedReadableExt, ArrayShardedReadableExtCache, CodecOptions};
+use zarrs::plugin::ExtensionName;
+use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
+use zarrs::storage::{MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
+
+use super::Store;
+use super::picture_codec::PictureCodec;
+use crate::error::decoding;
+use crate::options::machine_memory;
+use crate::watch::Watch;
+use crate::{Error, Result};
+
+pub(super) const MAX_CHUNK_BYTES: u64 = 1 << 32;
+
+pub(crate) struct Array {
+    pub dtype: Dtype,
+    pub shape: Vec<u64>,
+    /// The shape of what is decoded in one go: a chunk, or in a shard an inner chunk.
+    pub chunk: Vec<u64>,
+    /// As stored.
+    pub metadata: Value,
+    path: String,
+    store: Arc<dyn Store>,
+    inner: zarrs::array::Array<Adapter>,
+}
+
+impl Array {
+    /// The inner error says why a sound array is of a kind that cannot be read.
+    pub fn open(store: &Arc<dyn Store>, path: &str) -> Result<Result<Self>> {
+        let missing = || Error::damaged(&store.locate(path), "there is no array here");
+        let (key, metadata) = super::array_metadata(store, path)?.ok_or_else(missing)?;
+        decoding(&store.locate(&key), || Self::with_metadata(store, path, &key, metadata))
+    }
+
+    pub fn with_metadata(store: &Arc<dyn Store>, path: &str, key: &str, metadata: Value) -> Result<Result<Self>> {
+        let location = store.locate(key);
+        let unsupported = |cause: String| {
+            Ok(Err(Error::data(&location, cause, "store it as numbers, compressed with Blosc, zstd or gzip")))
+        };
+        // zarrs sees picture chunks already decoded, and so as if they had no compressor.
+        let (codec, mut plain) = (PictureCodec::from_config(&metadata["compressor"]), metadata.clone());
+        if codec.is_some() {
+            plain["compressor"] = Value::Null;
+        }
+        let parsed = serde_json::from_value(plain)
+            .map_err(|_| Error::damaged(&location, "this is not a zarr array's metadata"))?;
+        let adapter = |picture| Arc::new(Adapter { store: store.clone(), picture });
+        let inner = match zarrs::array::Array::new_with_metadata(adapter(None), &format!("/{path}"), parsed) {
+            Ok(inner) => inner,
+            Err(error) => return unsupported(error.to_string()),
+        };
+        let name = inner.data_type().name_v3().unwrap_or_default();
+        let Some(dtype) = Dtype::from_name(&name) else {
+            return unsupported(format!("the type {name} is not one of numbers"));
+        };
+        if metadata["chunk_grid"]["name"].as_str().is_some_and(|grid| grid != "regular") {
+            return unsupported("the chunks are not of one size".into());
+        }
+
+        let shape = inner.shape().to_vec();
+        let chunk = inner
+            .effective_subchunk_shape()
+            .filter(|_| inner.is_exclusively_sharded())
+            .map_or_else(|| inner.chunk_shape(&vec![0; shape.len()]), Ok);
+        let chunk: Vec<u64> =
+            chunk.map_err(|error| Error::damaged(&location, error))?.iter().map(|side| side.get()).collect();
+        let chunk_bytes = byte_count(&chunk, dtype);
+        if chunk_bytes > MAX_CHUNK_BYTES {
+            return Err(Error::data(
+                &location,
+                format!("a chunk of {chunk:?} is over 4 GiB"),
+                "store the array in smaller chunks",
+            ));
+        }
+        let inner = inner.with_storage(adapter(codec.map(|codec| (codec, chunk_bytes as usize))));
+        Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), store: store.clone(), inner }))
+    }
+
+    pub fn on_disk(&self) -> PathBuf {
+        self.store.on_disk(&self.path)
+    }
+
+    /// The rows that share chunks with `row`.
+    pub fn block(&self, row: u64) -> Range<u64> {
+        let start = row - row % self.chunk[0];
+        start..start.saturating_add(self.chunk[0]).min(self.shape[0])
+    }
+
+    /// The array has at least one axis, and `rows` lie within it.
+    pub fn read(&self, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+        let shape = [&[rows.end - rows.start], &self.shape[1..]].concat();
+        let bytes = byte_count(&shape, self.dtype);
+        if bytes > machine_memory() {
+            let cause = format!("reading {shape:?} of it at once would take more than this machine's memory");
+            return Err(Error::data(
+                &self.store.locate(&self.path),
+                cause,
+                "check its shape, or store it in smaller chunks",
+            ));
+        }
+        let (mut out, shards) = (Vec::new(), ArrayShardedReadableExtCache::new(&self.inner));
+        for indices in self.chunks_of(&rows) {
+            watch.check()?;
+            let chunk = self.decode(&indices, &shards)?;
+            if shape == self.chunk && rows.start % self.chunk[0] == 0 {
+                return Ok(chunk);
+            }
+            out.resize(bytes as usize, 0);
+            // The corners of the overlap, within the chunk and within the result.
+            let mut origin: Vec<i64> =
+                indices.iter().zip(&self.chunk).map(|(index, side)| (index * side) as i64).collect();
+            origin[0] -= rows.start as i64;
+            copy_overlap(&chunk, &self.chunk, &origin, &mut out, &shape);
+        }
+        Ok(out)
+    }
+
+    /// The one value of an array without axes.
+    pub fn read_scalar(&self) -> Result<Vec<u8>> {
+        self.decode(&[], &ArrayShardedReadableExtCache::new(&self.inner))
+    }
+
+    /// The indices of the chunks that hold `rows`.
+    fn chunks_of(&self, rows: &Range<u64>) -> impl Iterator<Item = Vec<u64>> {
+        let mut ranges: Vec<Range<u64>> =
+            self.shape.iter().zip(&self.chunk).map(|(side, chunk)| 0..side.div_ceil(*chunk)).collect();
+        ranges[0] = if rows.is_empty() { 0..0 } else { rows.start / self.chunk[0]..rows.end.div_ceil(self.chunk[0]) };
+        zarrs::array::ArraySubset::new_with_ranges(&ranges).indices().into_iter().map(|indices| indices.to_vec())
+    }
+
+    /// The key of the chunk or shard that holds a chunk.
+    fn key(&self, indices: &[u64]) -> String {
+        let outer = self.inner.chunk_shape(&vec![0; indices.len()]).unwrap_or_default();
+        let shard: Vec<u64> = indices
+            .iter()
+            .zip(&self.chunk)
+            .zip(outer.iter())
+            .map(|((index, side), outer)| index * side / outer.get())
+            .collect();
+        self.inner.chunk_key(&shard).as_str().into()
+    }
+
+    fn decode(&self, indices: &[u64], shards: &ArrayShardedReadableExtCache) -> Result<Vec<u8>> {
+        let location = self.store.locate(&self.key(indices));
+        let damaged = |cause: String| {
+            crate::files::unreadable(&self.store.on_disk(&self.key(indices)), &cause).relocated(&location)
+        };
+        // More than one would start rayon's global pool, whose threads do not survive a fork.
+        let options = CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1);
+        let mut bytes = decoding(&location, || {
+            let chunk: std::result::Result<ArrayBytes, _> = if self.inner.is_exclusively_sharded() {
+                self.inner.retrieve_subchunk_opt(shards, indices, &options)
+            } else {
+                self.inner.retrieve_chunk_opt(indices, &options)
+            };
+            let chunk = chunk.map_err(|error| damaged(format!("the chunk cannot be decoded ({error})")))?;
+            Ok(chunk.into_fixed().map_err(|error| damaged(error.to_string()))?.into_owned())
+        })?;
+        if bytes.len() as u64 != byte_count(&self.chunk, self.dtype) {
+            return Err(damaged(format!(
+                "the chunk holds {} bytes, which is not {:?} of {}",
+                bytes.len(),
+                self.chunk,
+                self.dtype
+            )));
+        }
+        if self.dtype == Dtype::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(bytes)
+    }
+
+    pub fn first_absent_chunk(&self, rows: Range<u64>) -> Result<Option<PathBuf>> {
+        for key in self.chunks_of(&rows).map(|indices| self.key(&indices)) {
+            if self.store.size(&key)?.is_none() {
+                return Ok(Some(self.store.locate(&key)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Compresses a whole chunk as the metadata says.
+    pub fn encode(&self, chunk: &[u8]) -> Result<Vec<u8>> {
+        let failed = |cause: String| {
+            Error::usage(format!("{} cannot be compressed: {cause}", self.path))
+                .with_remedy("choose another compressor")
+        };
+        if let Some(codec) = PictureCodec::from_config(&self.metadata["compressor"]) {
+            return codec.encode(chunk, &self.chunk, self.dtype).map_err(failed);
+        }
+        let shape = self.inner.chunk_shape(&vec![0; self.shape.len()]).map_err(|error| failed(error.to_string()))?;
+        let (codecs, options) = (self.inner.codecs(), CodecOptions::default().with_concurrent_target(1));
+        let encoded = zarrs::array::ArrayToBytesCodecTraits::encode(
+            &*codecs,
+            chunk.into(),
+            &shape,
+            self.inner.data_type(),
+            self.inner.fill_value(),
+            &options,
+        );
+        Ok(encoded.map_err(|error| failed(error.to_string()))?.into_owned())
+    }
+}
+
+pub(crate) fn byte_count(shape: &[u64], dtype: Dtype) -> u64 {
+    shape.iter().fold(dtype.size() as u64, |bytes, &side| bytes.saturating_mul(side))
+}
+
+/// Copies the part of `source` that falls within `target` when its first element is laid at `origin`.
+pub(crate) fn copy_overlap(
+    source: &[u8],
+    source_shape: &[u64],
+    origin: &[i64],
+    target: &mut [u8],
+    target_shape: &[u64],
+) {
+    if source.is_empty() || target.is_empty() {
+        return;
+    }
+    let (source_step, target_step) = (source.len() / source_shape[0] as usize, target.len() / target_shape[0] as usize);
+    let (start, end) = (origin[0].max(0), (origin[0] + source_shape[0] as i64).min(target_shape[0] as i64));
+    let source = &source[(start - origin[0]) as usize * source_step..(end - origin[0]) as usize * source_step];
+    let target = &mut target[start as usize * target_step..end as usize * target_step];
+    if source_shape[1..] == target_shape[1..] && origin[1..].iter().all(|&offset| offset == 0) {
+        return target.copy_from_slice(source);
+    }
+    for (source, target) in source.chunks_exact(source_step).zip(target.chunks_exact_mut(target_step)) {
+        copy_overlap(source, &source_shape[1..], &origin[1..], target, &target_shape[1..]);
+    }
+}
+
+/// Presents a [`Store`] to zarrs.
+struct Adapter {
+    store: Arc<dyn Store>,
+    /// The codec of picture chunks, and the bytes that one must decode to.
+    picture: Option<(PictureCodec, usize)>,
+}
+
+fn storage_error(error: Error) -> StorageError {
+    StorageError::Other(error.cause().into())
+}
+
+impl ReadableStorageTraits for Adapter {
+    fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
+        Ok(match (self.store.get(key.as_str()).map_err(storage_error)?, self.picture) {
+            (Some(stored), Some((codec, bytes))) => {
+                Some(codec.decode(&stored, bytes).map_err(StorageError::Other)?.into())
+            }
+            (stored, _) => stored.map(Into::into),
+        })
+    }
+
+    fn get_partial_many<'a>(
+        &'a self,
+        key: &StoreKey,
+        ranges: ByteRangeIterator<'a>,
+    ) -> std::result::Result<MaybeBytesIterator<'a>, StorageError> {
+        let (Some(size), key) = (self.size_key(key)?, key.clone()) else { return Ok(None) };
+        Ok(Some(Box::new(ranges.map(move |range| {
+            let (start, end) = match range {
+                ByteRange::FromStart(start, length) => {
+                    (Some(start), length.map_or(Some(size), |length| start.checked_add(length)))
+                }
+                ByteRange::Suffix(length) => (size.checked_sub(length), Some(size)),
+            };
+            let range = start.zip(end).filter(|&(start, end)| start <= end && end <= size);
+            let (start, end) = range.ok_or_else(|| StorageError::Other("the shard ends early".into()))?;
+            Ok(self.store.get_range(key.as_str(), start..end).map_err(storage_error)?.into())
+        }))))
+    }
+
+    fn size_key(&self, key: &StoreKey) -> std::result::Result<Option<u64>, StorageError> {
+        self.store.size(key.as_str()).map_err(storage_error)
+    }
+
+    fn supports_get_partial(&self) -> bool {
+        true
+    }
+}

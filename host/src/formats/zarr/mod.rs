@@ -1,0 +1,67 @@
+//! Zarr v2 and v3 arrays, in a folder, a zip or any other store of keys.
+
+mod array;
+mod picture_codec;
+mod store;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub(crate) use self::array::Array;
+pub use self::store::Store;
+pub(crate) use self::store::open_store;
+use crate::{Result, files};
+
+/// Deeper groups than this are taken for a loop of links.
+const MAX_DEPTH: usize = 8;
+
+fn read_json(store: &Arc<dyn Store>, key: &str) -> Result<Option<Value>> {
+    let parse = |bytes: Vec<u8>| {
+        files::refuse_lfs_pointer(&store.locate(key), &bytes)?;
+        files::parse_json(&store.locate(key), String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'))
+    };
+    store.get(key)?.map(parse).transpose()
+}
+
+/// An array's metadata in either version, and its key.
+fn array_metadata(store: &Arc<dyn Store>, path: &str) -> Result<Option<(String, Value)>> {
+    for key in [format!("{path}/zarr.json"), format!("{path}/.zarray")] {
+        if let Some(metadata) = read_json(store, &key)? {
+            return Ok((metadata["node_type"] != "group").then_some((key, metadata)));
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) fn is_array(store: &Arc<dyn Store>, path: &str) -> Result<bool> {
+    Ok(array_metadata(store, path)?.is_some())
+}
+
+/// The arrays in a group and the groups within it, as sorted paths from that group.
+pub(crate) fn array_names(store: &Arc<dyn Store>, group: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for child in store.folders(group)? {
+        let path = format!("{group}/{child}");
+        if is_array(store, &path)? {
+            names.push(child);
+        } else if path.matches('/').count() < MAX_DEPTH {
+            names.extend(array_names(store, &path)?.into_iter().map(|name| format!("{child}/{name}")));
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// The root group's attributes, or null.
+pub(crate) fn attributes(store: &Arc<dyn Store>) -> Result<Value> {
+    Ok(match read_json(store, "zarr.json")? {
+        Some(group) => group["attributes"].clone(),
+        None => read_json(store, ".zattrs")?.unwrap_or_default(),
+    })
+}
+
+/// A number type as NumPy and zarr v2 spell it, such as `<f4`.
+pub(crate) fn numpy_type(dtype: epifeed_core::Dtype) -> String {
+    format!("{}{}{}", if dtype.size() == 1 { '|' } else { '<' }, &dtype.name()[..1], dtype.size())
+}

@@ -1,0 +1,50 @@
+//! The JPEG 2000 and JPEG XL compressors of Python's imagecodecs.
+
+use epifeed_core::Dtype;
+use serde_json::Value;
+
+use crate::image::{Image, jpeg_xl, jpeg2000};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum PictureCodec {
+    /// With the target PSNR in decibels, or lossless.
+    Jpeg2000(Option<f32>),
+    /// Always written lossless, whatever quality the configuration asks for.
+    JpegXl,
+}
+
+impl PictureCodec {
+    pub fn from_config(config: &Value) -> Option<Self> {
+        match config["id"].as_str()? {
+            "imagecodecs_jpeg2k" => {
+                let level = config["level"]
+                    .as_f64()
+                    .filter(|level| (1.0..=1000.0).contains(level) && config["reversible"] != true);
+                Some(Self::Jpeg2000(level.map(|level| level as f32)))
+            }
+            "imagecodecs_jpegxl" => Some(Self::JpegXl),
+            _ => None,
+        }
+    }
+
+    /// Refuses a picture that does not come to `bytes`, before decoding it.
+    pub fn decode(self, stored: &[u8], bytes: usize) -> Result<Vec<u8>, String> {
+        match self {
+            Self::Jpeg2000(_) => jpeg2000::decode(stored, bytes),
+            Self::JpegXl => jpeg_xl::decode(stored, bytes),
+        }
+    }
+
+    pub fn encode(self, chunk: &[u8], shape: &[u64], dtype: Dtype) -> Result<Vec<u8>, String> {
+        let size = match (shape, dtype) {
+            (&[1, height, width, channels @ 1..=4], Dtype::Uint8 | Dtype::Uint16) => [height, width, channels],
+            (&[1, height, width], Dtype::Uint8 | Dtype::Uint16) => [height, width, 1],
+            _ => return Err(format!("a chunk must be one picture of uint8 or uint16, not {shape:?} of {dtype}")),
+        };
+        let image = Image { bytes: chunk.into(), dtype, size: size.map(|side| side as u32) };
+        match self {
+            Self::Jpeg2000(psnr) => jpeg2000::encode(&image, psnr),
+            Self::JpegXl => jpeg_xl::encode(&image),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Seeded training batches from recorded episodes, read in place.
+//!
+//! ```no_run
+//! use epifeed::{Dataset, Loader, Options, Schedule};
+//!
+//! let recipe = epifeed::read_recipe("recipe.toml")?;
+//! let dataset = Dataset::open("pusht.zarr", &recipe, &Options::default())?;
+//! let loader = Loader::new(&dataset, Schedule::default())?;
+//! for batch in loader.pass() {
+//!     let batch = batch?;
+//!     let actions: ndarray::ArrayViewD<f32> = batch.array("action")?;
+//!     println!("{:?}", actions.shape());
+//! }
+//! # Ok::<(), epifeed::Error>(())
+//! ```
+
+mod batch;
+mod check;
+mod cli;
+mod dataset;
+mod engine;
+mod error;
+mod feed;
+mod files;
+mod formats;
+mod image;
+mod loader;
+mod options;
+mod parallel;
+mod source;
+mod stats;
+mod sync;
+mod video;
+mod watch;
+
+pub use epifeed_core::{Dtype, Recipe, Tensor};
+
+pub use self::batch::{Batch, Buffer, Element};
+pub use self::dataset::Dataset;
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::files::read_recipe;
+pub use self::loader::{Loader, Pass, Schedule, State};
+pub use self::options::{Engine, Options};
+pub use self::watch::Observer;
+
+/// What the command and the Python package are built from. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cli::run as run_command;
+    pub use crate::loader::Position;
+    pub use crate::sync::PerProcess;
+}

@@ -1,0 +1,203 @@
+//! What every format provides. A format knows nothing of sampling.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use epifeed_core::pixel::Frame;
+use epifeed_core::stats::Stats;
+use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
+
+use crate::error::AtPath;
+use crate::watch::{Severity, Watch};
+use crate::{Error, Result};
+
+/// An open dataset.
+///
+/// A `field` is a position in the catalog. A `row` counts steps from the start of the dataset,
+/// through the episodes in catalog order; [`Episodes`] converts.
+pub(crate) trait Source: Send + Sync {
+    /// The name that `inspect` reports.
+    fn format(&self) -> &'static str;
+
+    /// The size that it gives for an encoded picture is only a claim, and may be 0 by 0.
+    fn catalog(&self) -> &Catalog;
+
+    fn episodes(&self) -> &Episodes;
+
+    /// The file or folder that holds a field's rows of an episode, or why there is none.
+    fn location(&self, field: usize, episode: usize) -> Result<PathBuf>;
+
+    /// The rows that are decoded together with `row`: its chunk or keyframe interval.
+    fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>>;
+
+    /// Consecutive rows of a field of numbers or labels.
+    fn read_rows(&self, field: usize, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>>;
+
+    /// Passes on each of `rows` of a field of pictures or free text. They ascend and share a block.
+    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, watch: &Watch) -> Result<()>;
+
+    /// Whether a picture's size is known only by decoding one.
+    fn is_encoded(&self, _field: usize) -> bool {
+        true
+    }
+
+    /// The statistics that the dataset's writer left for a field, and the file that holds them.
+    fn stored_stats(&self, _field: usize) -> Result<Option<(Stats, PathBuf)>> {
+        Ok(None)
+    }
+
+    /// Files and folders, beyond each [`Self::location`], that decide what the rows hold.
+    fn metadata_locations(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Warns of the format's own faults in an episode that reading its fields does not bring out.
+    fn audit(&self, _episode: usize, _watch: &Watch) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Whether a field is read by [`Source::read_items`] rather than [`Source::read_rows`].
+pub(crate) fn has_items(field: &Field) -> bool {
+    field.kind == FieldKind::Picture || (field.kind == FieldKind::Array && field.dtype == Dtype::Text)
+}
+
+pub(crate) enum Item<'a> {
+    Frame(&'a Frame<'a>),
+    Text(&'a [u8]),
+}
+
+/// Takes a row's number and its item.
+pub(crate) type Deliver<'a> = dyn FnMut(u64, Item) -> Result<()> + 'a;
+
+/// Where each episode lies among the dataset's rows.
+#[derive(Clone, Debug)]
+pub(crate) struct Episodes {
+    numbers: Vec<i64>,
+    /// One more than there are episodes.
+    starts: Vec<u64>,
+}
+
+impl Episodes {
+    pub fn new(episodes: &[Episode]) -> Self {
+        let ends = episodes.iter().scan(0u64, |end, episode| {
+            *end = end.saturating_add(episode.steps);
+            Some(*end)
+        });
+        Self {
+            numbers: episodes.iter().map(|episode| episode.number).collect(),
+            starts: [0].into_iter().chain(ends).collect(),
+        }
+    }
+
+    pub fn rows(&self, episode: usize) -> Range<u64> {
+        self.starts[episode]..self.starts[episode + 1]
+    }
+
+    pub fn of_row(&self, row: u64) -> usize {
+        self.starts.partition_point(|&start| start <= row) - 1
+    }
+
+    pub fn number(&self, episode: usize) -> i64 {
+        self.numbers[episode]
+    }
+
+    /// The positions of the episodes that have steps.
+    pub fn occupied(&self) -> Vec<u32> {
+        (0..self.numbers.len())
+            .filter(|&episode| !self.rows(episode).is_empty())
+            .map(|episode| episode as u32)
+            .collect()
+    }
+
+    /// For `map_err`: names the episode in an error.
+    pub fn blame(&self, episode: usize) -> impl Fn(Error) -> Error + Copy + use<> {
+        let number = self.numbers[episode];
+        move |error| error.in_episode(number)
+    }
+}
+
+/// Episodes whose rows of a field are best read in one go.
+#[derive(Clone, Debug)]
+pub(crate) struct Segment {
+    pub episodes: Vec<u32>,
+    pub rows: Range<u64>,
+}
+
+impl dyn Source {
+    /// Groups ascending, non-empty episodes so that few blocks of a field of numbers are decoded twice.
+    pub fn segments(&self, field: usize, episodes: &[u32], watch: &Watch) -> Result<Vec<Segment>> {
+        /// Past this size, decoding one block twice is a small share of the work.
+        const AMPLE_BYTES: u64 = 4 << 20;
+        let stored = &self.catalog().fields[field];
+        let row_bytes = stored.elements().saturating_mul(stored.dtype.size() as u64);
+        let mut segments: Vec<Segment> = Vec::new();
+        for &episode in episodes {
+            let rows = self.episodes().rows(episode as usize);
+            if let Some(last) = segments.last_mut() {
+                let block_end = self.block(field, last.rows.end - 1, watch)?.end;
+                let ample = (last.rows.end - last.rows.start).saturating_mul(row_bytes) >= AMPLE_BYTES;
+                if rows.end <= block_end || (rows.start < block_end && !ample) {
+                    last.episodes.push(episode);
+                    last.rows.end = rows.end;
+                    continue;
+                }
+            }
+            segments.push(Segment { episodes: vec![episode], rows });
+        }
+        Ok(segments)
+    }
+
+    /// Fails if a file that holds the field's rows of these episodes is not there.
+    pub fn require_files(&self, field: usize, episodes: &[u32]) -> Result<Vec<PathBuf>> {
+        let mut found: Vec<PathBuf> = Vec::new();
+        for &episode in episodes {
+            let blame = self.episodes().blame(episode as usize);
+            let location = self.location(field, episode as usize).map_err(blame)?;
+            if found.last() != Some(&location) {
+                std::fs::metadata(&location).at(&location).map_err(blame)?;
+                found.push(location);
+            }
+        }
+        Ok(found)
+    }
+
+    /// The height and width of an episode's first picture, found by decoding it.
+    pub fn measure(&self, field: usize, episode: usize, watch: &Watch) -> Result<[u64; 2]> {
+        let mut size = [0; 2];
+        let mut note = |_, item: Item| {
+            if let Item::Frame(frame) = item {
+                size = frame.format.upright_size().map(u64::from);
+            }
+            Ok(())
+        };
+        self.read_items(field, &[self.episodes().rows(episode).start], &mut note, watch)?;
+        let (stored, location) = (&self.catalog().fields[field], self.location(field, episode)?);
+        if stored.shape[..2] != size && stored.shape[..2] != [0, 0] {
+            let cause =
+                format!("{:?} is declared as {:?}, but its pictures are {size:?}", stored.name, &stored.shape[..2]);
+            watch.warn(Severity::Note, &stored.name, Error::data(&location, cause, "the pictures' own size is used"));
+        }
+        Ok(size)
+    }
+
+    /// Passes on every row of `rows` of a field of pictures or free text, a block at a time.
+    pub fn read_all_items(&self, field: usize, rows: Range<u64>, deliver: &mut Deliver, watch: &Watch) -> Result<()> {
+        let mut start = rows.start;
+        while start < rows.end {
+            watch.check()?;
+            let end = self.block(field, start, watch)?.end.min(rows.end);
+            self.read_items(field, &Vec::from_iter(start..end), deliver, watch)?;
+            start = end;
+        }
+        Ok(())
+    }
+}
+
+impl Segment {
+    /// An episode's part of the segment's `bytes`.
+    pub fn slice<'a>(&self, bytes: &'a [u8], rows: Range<u64>) -> &'a [u8] {
+        let row_bytes = bytes.len() / (self.rows.end - self.rows.start) as usize;
+        &bytes[(rows.start - self.rows.start) as usize * row_bytes..(rows.end - self.rows.start) as usize * row_bytes]
+    }
+}

@@ -1,0 +1,203 @@
+//! A field's statistics: computed, cached, stored by the dataset's writer, or saved in a file.
+
+mod compute;
+mod saved;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use epifeed_core::recipe::{FieldRecipe, Normalize, Numbers, StatsPer, StatsSource};
+use epifeed_core::stats::Stats;
+use epifeed_core::{Catalog, Dtype, Output, Sampler};
+
+pub(crate) use self::saved::parse_entry;
+use crate::files::{self, CacheFile};
+use crate::parallel::Crew;
+use crate::source::Source;
+use crate::watch::Severity;
+use crate::{Error, ErrorKind, Recipe, Result};
+
+/// Raise it when computed values change, so that cached ones are not used.
+const METHOD: u32 = 1;
+
+/// Beyond this, statistics for each element take much memory and mean little.
+const MAX_DIMENSIONS: usize = 1 << 16;
+
+/// The values that enter a field's `normalize`, over the whole dataset.
+pub(crate) struct Subject<'a> {
+    source: &'a (dyn Source + 'static),
+    name: String,
+    steps: FieldRecipe,
+    mode: Normalize,
+    /// The recipe's own rate, which gives `seconds` their meaning.
+    fps: Option<f64>,
+    /// Makes those values as its one field, [`Self::VALUES`].
+    sampler: Sampler,
+    output: Output,
+    /// The shape of each statistic.
+    shape: Vec<u64>,
+}
+
+impl<'a> Subject<'a> {
+    const VALUES: &'static str = "values";
+
+    pub fn new(
+        source: &'a (dyn Source + 'static),
+        catalog: &Catalog,
+        fps: Option<f64>,
+        name: &str,
+        field: &FieldRecipe,
+    ) -> Result<Self> {
+        let steps = field.before_normalizing(name);
+        let (mut catalog, mut recipe) = (catalog.clone(), Recipe::default());
+        (recipe.fps, recipe.fields) = (fps, Some([(Self::VALUES.into(), steps.clone())].into()));
+        // Every sample would otherwise read the task too.
+        catalog.fields.iter_mut().filter(|field| field.dtype == Dtype::Text).for_each(|field| field.name.clear());
+        let sampler = Sampler::new(&catalog, &recipe)?;
+        let output =
+            (*sampler.outputs().iter().find(|output| &*output.name == Self::VALUES).expect("the one field")).clone();
+        let step = &output.shape[usize::from(steps.offsets.is_some() || steps.seconds.is_some())..];
+        let per_channel = output.picture.is_some() || steps.stats_per == Some(StatsPer::Channel);
+        let shape = if per_channel || step.is_empty() { vec![step.last().copied().unwrap_or(1)] } else { step.into() };
+        let mode = field.normalize.unwrap_or(Normalize::MinMax);
+        Ok(Self { source, name: name.into(), steps, mode, fps, sampler, output, shape })
+    }
+
+    fn dimensions(&self) -> usize {
+        self.shape.iter().product::<u64>() as usize
+    }
+
+    /// Whether there is anything to compute, and not too much.
+    pub fn is_tractable(&self) -> bool {
+        (1..=MAX_DIMENSIONS).contains(&self.dimensions())
+    }
+
+    pub fn obtain(&self, origin: &StatsSource, crew: &Crew) -> Result<Stats> {
+        let stats = match origin {
+            StatsSource::Literal(stats) => return Ok((**stats).clone()),
+            StatsSource::Stored => self.stored()?,
+            StatsSource::File(path) => saved::read(self, &files::absolute(Path::new(path))?)?,
+            _ => self.computed(crew)?,
+        };
+        self.warn_of_flaws(&stats, crew);
+        Ok(stats)
+    }
+
+    fn warn_of_flaws(&self, stats: &Stats, crew: &Crew) {
+        let warn = |topic: &str, cause: String, remedy: &str| {
+            let oddity = Error::new(ErrorKind::Data, format!("{:?} {cause}", self.name)).with_remedy(remedy);
+            crew.watch.warn(Severity::Note, &format!("{topic} {}", self.name), oddity);
+        };
+        let flat = stats.flat_dimensions(self.mode);
+        if !flat.is_empty() {
+            let listed: Vec<String> =
+                flat.iter().take(12).map(usize::to_string).chain((flat.len() > 12).then(|| "...".into())).collect();
+            let cause = format!("is constant or nearly so in dimension {}", listed.join(", "));
+            warn(
+                "flat",
+                cause,
+                "normalising magnifies any departure there, so consider another mode or `stats` of your own",
+            );
+        }
+        let counts = stats.count.as_ref().map_or(&[][..], |counts| &counts.0);
+        let plain = self.steps.relative.is_none() && self.steps.stats_per.is_none() && self.output.picture.is_none();
+        let short = |&count: &f64| count != counts[0] || (plain && count < self.sampler.samples() as f64);
+        if counts.len() == self.dimensions() && counts.iter().any(short) {
+            warn(
+                "NaN",
+                "has values that its statistics leave out, such as NaN".into(),
+                "run `epifeed check` to find them",
+            );
+        }
+    }
+
+    /// Joins the stored fields' statistics as `from` joins their values.
+    fn joined(&self, mut of_field: impl FnMut(&str) -> Result<Stats>) -> Result<Stats> {
+        let parts = self.steps.sources(&self.name).iter().map(|name| of_field(name)).collect::<Result<Vec<_>>>()?;
+        Ok(Stats::from_fn(|entry| {
+            let columns = parts
+                .iter()
+                .map(|part| part.entries()[entry].map(|numbers| &numbers.0[..]))
+                .collect::<Option<Vec<_>>>();
+            columns.filter(|_| Stats::NAMES[entry] != "count").map(|columns| Numbers(columns.concat()))
+        }))
+    }
+
+    fn stored(&self) -> Result<Stats> {
+        let refuse = |cause: String| {
+            Error::usage(format!("fields.{}: {cause}", self.name)).with_remedy("use stats = \"computed\"")
+        };
+        if self.steps.relative.is_some() {
+            return Err(refuse("stored statistics are of absolute values, not relative ones".into()));
+        }
+        self.joined(|name| {
+            let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;
+            stored
+                .map(|(stats, _)| stats)
+                .ok_or_else(|| refuse(format!("the dataset stores no statistics of {name:?}")))
+        })
+    }
+
+    /// From the cache, if no file behind them has changed since they were computed.
+    pub fn computed(&self, crew: &Crew) -> Result<Stats> {
+        if !self.is_tractable() {
+            let cause = format!(
+                "fields.{}: statistics take from 1 to {MAX_DIMENSIONS} dimensions, not {}",
+                self.name,
+                self.dimensions()
+            );
+            return Err(Error::usage(cause).with_remedy("set stats_per = \"channel\""));
+        }
+        let whole = |error: Error| match error.kind() {
+            ErrorKind::Data | ErrorKind::Io(_) => {
+                let remedy = error.remedy().unwrap_or("mend the dataset").to_owned();
+                error.with_remedy(format!(
+                    "{remedy} (statistics are computed from every episode, unless the recipe's `stats` names others)"
+                ))
+            }
+            _ => error,
+        };
+        let mut locations = self.source.metadata_locations();
+        for input in self.sampler.inputs() {
+            locations.extend(self.source.require_files(input.field, self.sampler.episodes()).map_err(whole)?);
+        }
+        let (stamps, settled) = stamps(&locations);
+        let identity = (
+            METHOD,
+            self.source.catalog(),
+            self.steps.settings(),
+            &self.output.shape,
+            self.fps.map(f64::to_bits),
+            stamps,
+        );
+        let cache =
+            CacheFile::new(&format!("stats-{}", files::sha256(serde_json::json!(identity).to_string().as_bytes())));
+        if let Some(stats) = cache.read().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+            return Ok(stats);
+        }
+        let stats = compute::compute(self, crew).map_err(whole)?;
+        if settled {
+            cache.write(serde_json::json!(stats).to_string().as_bytes());
+        }
+        Ok(stats)
+    }
+}
+
+/// A digest of each file's path, size and times, and whether a further change would alter it.
+fn stamps(locations: &[PathBuf]) -> (String, bool) {
+    /// File times move in ticks, so a second write within one leaves no trace.
+    const TICK: Duration = Duration::from_millis(20);
+    let (mut text, mut settled, now) = (String::new(), true, SystemTime::now());
+    let walks =
+        locations.iter().flat_map(|location| walkdir::WalkDir::new(location).follow_links(true).sort_by_file_name());
+    for entry in walks {
+        let Ok((file, entry)) = entry.and_then(|entry| Ok((entry.metadata()?, entry))) else {
+            return (String::new(), false);
+        };
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        text += &format!("{:?} {} {times:?}\n", entry.path(), file.len());
+        settled &= file.modified().is_ok_and(|time| now.duration_since(time).is_ok_and(|age| age > TICK));
+    }
+    (files::sha256(text.as_bytes()), settled)
+}

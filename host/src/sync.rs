@@ -1,0 +1,125 @@
+//! Shared state that survives panics and forks.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{mem, process};
+
+use once_cell::race::OnceBox;
+use once_cell::sync::OnceCell;
+
+use crate::Result;
+
+/// Locks even after a panic elsewhere, which has been reported as an error already.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits for a signal, but no longer than Ctrl-C should go unnoticed.
+pub(crate) fn wait_briefly<'a, T>(signal: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+    signal.wait_timeout(guard, Duration::from_millis(50)).unwrap_or_else(PoisonError::into_inner).0
+}
+
+/// A value that starts afresh in a forked child.
+///
+/// The parent's threads do not exist there, so the locks that they held would never be released
+/// and what they were changing may be half changed. The child neither uses nor frees it.
+pub struct PerProcess<T> {
+    process: u32,
+    value: Option<T>,
+    forked: OnceBox<Self>,
+}
+
+impl<T: Default> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self { process: process::id(), value: Some(T::default()), forked: OnceBox::new() }
+    }
+}
+
+impl<T: Default> PerProcess<T> {
+    pub fn get(&self) -> &T {
+        match (self.forked.get(), &self.value) {
+            (None, Some(value)) if self.process == process::id() => value,
+            _ => self.forked.get_or_init(Box::default).get(),
+        }
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        if self.process != process::id() {
+            mem::forget(self.value.take());
+        }
+    }
+}
+
+/// Remembers the results of recent costly loads, up to a total weight.
+pub(crate) struct Recent<K, V> {
+    limit: usize,
+    generations: PerProcess<Mutex<Generations<K, V>>>,
+}
+
+/// When `new` holds half the limit it becomes `old`, and what was not used meanwhile is dropped.
+struct Generations<K, V> {
+    new: HashMap<K, Arc<OnceCell<Arc<V>>>>,
+    old: HashMap<K, Arc<OnceCell<Arc<V>>>>,
+    weight: usize,
+}
+
+impl<K, V> Default for Generations<K, V> {
+    fn default() -> Self {
+        Self { new: HashMap::new(), old: HashMap::new(), weight: 0 }
+    }
+}
+
+impl<K: Clone + Eq + Hash, V> Recent<K, V> {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, generations: PerProcess::default() }
+    }
+
+    /// Threads that ask for the same key wait for one load. A failure is not remembered.
+    pub fn get(&self, key: &K, load: impl FnOnce() -> Result<V>, weigh: impl FnOnce(&V) -> usize) -> Result<Arc<V>> {
+        let generations = self.generations.get();
+        let (cell, mut unweighed) = {
+            let mut generations = lock(generations);
+            if let Some(cell) = generations.new.get(key) {
+                (cell.clone(), false)
+            } else {
+                let cell = generations.old.remove(key).unwrap_or_default();
+                generations.new.insert(key.clone(), cell.clone());
+                (cell, true)
+            }
+        };
+        let value = cell.get_or_try_init(|| {
+            unweighed = true;
+            load().map(Arc::new)
+        })?;
+        if unweighed {
+            let mut generations = lock(generations);
+            generations.weight += weigh(value);
+            if generations.weight > self.limit / 2 {
+                *generations = Generations { old: mem::take(&mut generations.new), ..Generations::default() };
+            }
+        }
+        Ok(value.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recent_keeps_what_is_in_use_and_forgets_the_rest() {
+        let (recent, mut loads) = (Recent::new(8), Vec::new());
+        for key in (1..=20).flat_map(|key| [0, key]).chain([1]) {
+            let load = || {
+                loads.push(key);
+                Ok(key)
+            };
+            assert_eq!(*recent.get(&key, load, |_| 1).unwrap(), key);
+        }
+        assert_eq!(loads, (0..=20).chain([1]).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,185 @@
+//! Reading a container's packets in order.
+
+use std::ffi::{CStr, CString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use epifeed_core::pixel::Orientation;
+use ffmpeg_next::codec::packet::side_data::Type as SideData;
+use ffmpeg_next::format::context::Input;
+use ffmpeg_next::format::stream::Disposition;
+use ffmpeg_next::{Packet, Stream, ffi, media};
+
+use super::{Codec, bytes, describe, log};
+use crate::files::unreadable;
+use crate::{Error, Result};
+
+/// Playlists and scripts are left out, since they would open other files than the one named.
+const CONTAINERS: &CStr = c"mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,yuv4mpegpipe";
+
+pub struct Demuxer {
+    path: PathBuf,
+    input: Input,
+    stream: usize,
+    packet: Packet,
+    pub codec: Codec,
+    pub orientation: Orientation,
+    pub time_base: [i32; 2],
+}
+
+pub struct Demuxed<'a> {
+    pub bytes: &'a [u8],
+    /// In the file, at or shortly before the bytes.
+    pub position: Option<u64>,
+    pub pts: Option<i64>,
+    pub dts: Option<i64>,
+    pub key: bool,
+    pub discard: bool,
+    pub new_headers: Option<&'a [u8]>,
+}
+
+/// What an MP4's header lists.
+pub struct Listed {
+    pub packets: usize,
+    /// The decoding time of each packet that the edit list lets through.
+    pub shown: Vec<i64>,
+}
+
+impl Demuxer {
+    pub fn open(path: &Path) -> Result<Self> {
+        let refused = |code| unreadable(path, format!("this is not a readable video ({})", describe(code)));
+        let url = CString::new([b"file:", path.as_os_str().as_bytes()].concat())
+            .map_err(|_| refused(ffi::AVERROR_INVALIDDATA))?;
+        let (mut context, mut options) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the strings end in zeros. On success the context is ours, and `Input` closes it.
+        let mut input = log::quietly(|| unsafe {
+            ffi::av_dict_set(&mut options, c"format_whitelist".as_ptr(), CONTAINERS.as_ptr(), 0);
+            let code = ffi::avformat_open_input(&mut context, url.as_ptr(), ptr::null(), &mut options);
+            ffi::av_dict_free(&mut options);
+            if code < 0 { Err(refused(code)) } else { Ok(Input::wrap(context)) }
+        })?;
+
+        let is_video = |stream: &Stream| {
+            stream.parameters().medium() == media::Type::Video
+                && !stream.disposition().contains(Disposition::ATTACHED_PIC)
+        };
+        let videos: Vec<usize> = input.streams().filter(is_video).map(|stream| stream.index()).collect();
+        // Probing decodes pictures, so it is done only where the header does not say enough.
+        let stream = if videos.len() == 1 && is_mp4(&input) {
+            Some(videos[0])
+        } else {
+            // SAFETY: the context is open.
+            let (code, erred) = log::listen(context.cast(), || unsafe {
+                ffi::avformat_find_stream_info(input.as_mut_ptr(), ptr::null_mut())
+            });
+            if code < 0 || erred {
+                return Err(refused(if code < 0 { code } else { ffi::AVERROR_INVALIDDATA }));
+            }
+            input.streams().best(media::Type::Video).filter(is_video).map(|stream| stream.index())
+        };
+        let stream = stream.and_then(|stream| input.stream(stream));
+        let stream =
+            stream.ok_or_else(|| Error::data(path, "the file has no video stream", "move it out of the dataset"))?;
+
+        let time_base = [stream.time_base().numerator(), stream.time_base().denominator()];
+        // SAFETY: an open stream has parameters, which live as long as `input`.
+        let codec = unsafe { Codec::from_parameters(&*(*stream.as_ptr()).codecpar) };
+        let matrix = stream.side_data().find(|data| data.kind() == SideData::DisplayMatrix);
+        let orientation = matrix.map_or(Some(Orientation::default()), |matrix| orientation(matrix.data()));
+        let orientation = orientation
+            .ok_or_else(|| Error::data(path, "the video is turned by other than quarter turns", "encode it upright"))?;
+        Ok(Self {
+            path: path.into(),
+            stream: stream.index(),
+            input,
+            packet: Packet::empty(),
+            codec,
+            orientation,
+            time_base,
+        })
+    }
+
+    /// Whether a packet's position is exactly where its bytes are.
+    pub fn stores_packets_verbatim(&self) -> bool {
+        is_mp4(&self.input) && self.codec.has_one_picture_a_packet()
+    }
+
+    /// Elsewhere FFmpeg guesses at display times, or a packet may hold part of a picture or none.
+    pub fn stamps_give_display_order(&self) -> bool {
+        (is_mp4(&self.input) || self.input.format().name().starts_with("matroska"))
+            && self.codec.has_one_picture_a_packet()
+    }
+
+    /// Nothing, unless this is an MP4 whose header lists all of its packets.
+    pub fn listed_frames(&self) -> Option<Listed> {
+        let stream = self.input.stream(self.stream).filter(|_| is_mp4(&self.input))?;
+        // SAFETY: the stream is open, each position is below its count, and entries are copied at once.
+        let entries: Vec<ffi::AVIndexEntry> = unsafe {
+            let count = ffi::avformat_index_get_entries_count(stream.as_ptr());
+            (0..count).map(|position| *ffi::avformat_index_get_entry(stream.as_ptr().cast_mut(), position)).collect()
+        };
+        let entries: Vec<_> = entries.into_iter().filter(|entry| entry.size() > 0).collect();
+        let shown =
+            entries.iter().filter(|entry| entry.flags() & ffi::AVINDEX_DISCARD_FRAME == 0).map(|entry| entry.timestamp);
+        // A fragmented file states no frame count, or only that of its first fragment.
+        (stream.frames() >= entries.len() as i64 && !entries.is_empty())
+            .then(|| Listed { packets: entries.len(), shown: shown.collect() })
+    }
+
+    /// The next packet of the video stream. Damage is an error, never skipped.
+    pub fn next_packet(&mut self) -> Result<Option<Demuxed<'_>>> {
+        loop {
+            self.packet = Packet::empty();
+            // SAFETY: the pointer only identifies the context.
+            let context = unsafe { self.input.as_ptr() };
+            let (read, erred) = log::listen(context.cast(), || self.packet.read(&mut self.input));
+            let ours = read.is_ok() && self.packet.stream() == self.stream && self.packet.size() > 0;
+            match read {
+                _ if erred || (ours && self.packet.is_corrupt()) => {
+                    return Err(Error::damaged(&self.path, "the video is cut short or damaged"));
+                }
+                Ok(()) if ours => break,
+                Ok(()) => {}
+                Err(ffmpeg_next::Error::Eof) => return Ok(None),
+                Err(error) => {
+                    return Err(Error::damaged(
+                        &self.path,
+                        format!("a packet cannot be read ({})", describe(error.into())),
+                    ));
+                }
+            }
+        }
+        let (packet, mut size) = (&self.packet, 0);
+        // SAFETY: the side data, if any, has the size reported and lives as long as the packet.
+        let (flags, headers) = unsafe {
+            let raw = ffmpeg_next::packet::Ref::as_ptr(packet);
+            let data =
+                ffi::av_packet_get_side_data(raw, ffi::AVPacketSideDataType::AV_PKT_DATA_NEW_EXTRADATA, &mut size);
+            ((*raw).flags, bytes(data, size))
+        };
+        Ok(Some(Demuxed {
+            bytes: packet.data().unwrap_or_default(),
+            position: packet.position().try_into().ok(),
+            pts: packet.pts(),
+            dts: packet.dts(),
+            key: packet.is_key(),
+            discard: flags & ffi::AV_PKT_FLAG_DISCARD != 0,
+            new_headers: Some(headers).filter(|headers| !headers.is_empty()),
+        }))
+    }
+}
+
+fn is_mp4(input: &Input) -> bool {
+    input.format().name().starts_with("mov")
+}
+
+/// A display matrix shows the stored point (x, y) at (a x + c y, b x + d y).
+fn orientation(matrix: &[u8]) -> Option<Orientation> {
+    let entries: Vec<i32> = matrix.as_chunks().0.iter().map(|&entry| i32::from_ne_bytes(entry)).collect();
+    match *entries {
+        [a, 0, _, 0, d, ..] => Some(Orientation { transpose: false, flip_rows: d < 0, flip_columns: a < 0 }),
+        [0, b, _, c, 0, ..] => Some(Orientation { transpose: true, flip_rows: b < 0, flip_columns: c < 0 }),
+        _ => None,
+    }
+}
