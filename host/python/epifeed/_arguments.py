@@ -1,0 +1,58 @@
+"""Checking what users pass, and putting it in the form that the native module takes."""
+
+import json
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any, SupportsIndex
+
+from . import _native
+from ._errors import UsageError
+
+PathLike = str | os.PathLike[str]
+RecipeLike = Mapping[str, Any] | PathLike | None
+
+
+def whole(name: str, value: SupportsIndex, least: int = 0, bits: int = 64) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} must be a whole number, not {value!r}") from None
+    if not least <= number < 2**bits:
+        raise UsageError(f"{name} must be at least {least} and below 2**{bits}, not {number}")
+    return number
+
+
+def absolute(path: PathLike) -> str:
+    """Anchored now, so that a worker with another working directory opens the same files."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"a path must be a str or a Path that is not empty, not {path!r}")
+    return os.path.join(os.getcwd(), os.path.expanduser(path))
+
+
+def recipe_json(recipe: RecipeLike) -> str:
+    if isinstance(recipe, str | os.PathLike):
+        return _native.read_recipe(os.fspath(recipe))
+    return to_json("the recipe", {} if recipe is None else recipe)
+
+
+def to_json(name: str, value: object) -> str:
+    try:
+        return json.dumps(value, default=_plain, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} must be made of dicts, lists, texts and finite numbers: {error}") from None
+
+
+def _plain(value: Any) -> object:
+    """Lets NumPy and torch values, paths, ranges and configuration objects stand for their plain forms."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, range) and value.step == 1 and value.stop - value.start > 1 << 24:
+        return {"start": value.start, "stop": value.stop}
+    if hasattr(value, "__iter__") and hasattr(value, "__len__") and not isinstance(value, bytes):
+        return list(value)
+    raise TypeError(f"{value!r} is none of these")

@@ -1,0 +1,47 @@
+"""Errors and warnings. Catch `epifeed.Error`, or the built-in class that fits."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+
+class Error(Exception):
+    """The base of all that epifeed raises. Each also derives from the fitting built-in class."""
+
+
+class UsageError(Error, ValueError):
+    """The recipe or an argument is wrong."""
+
+
+class DataError(Error, ValueError):
+    """The dataset is damaged, inconsistent or of an unknown kind."""
+
+
+class FileError(Error, OSError):
+    """The system refused to read or write."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or folder is not there."""
+
+
+class EngineError(Error, RuntimeError):
+    """The sandbox stopped the core, or a library failed."""
+
+
+class RangeError(Error, IndexError):
+    """An index lies outside the dataset."""
+
+
+class DataWarning(UserWarning):
+    """Something in the data is odd, but the samples are right."""
+
+
+def warn(text: str) -> None:
+    """Warns from the nearest caller outside this package."""
+    level, package = 1, os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, DataWarning, stacklevel=level)

@@ -1,0 +1,89 @@
+"""What `Dataset` and `Loader` share: an open dataset that survives forks and pickling."""
+
+import json
+import os
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._arguments import PathLike, RecipeLike, absolute, recipe_json, whole
+
+
+class Opened:
+    """A native dataset. It is pickled as its path and resolved recipe, so statistics are not computed again."""
+
+    def __init__(
+        self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None
+    ) -> None:
+        self.path = absolute(path)
+        self._settings = (
+            str(engine),
+            None if threads is None else whole("threads", threads, least=1, bits=32),
+            None if cache_bytes is None else whole("cache_bytes", _exact(cache_bytes)),
+        )
+        self._open(recipe_json(recipe))
+
+    def _open(self, recipe: str) -> None:
+        self._whole = self._share = _native.Dataset(self.path, recipe, *self._settings)
+        self._sharer: tuple[int, int] = (os.getpid(), 1)
+
+    @property
+    def native(self) -> _native.Dataset:
+        """In a DataLoader worker, it takes only that worker's share of the cores and memory."""
+        data = sys.modules.get("torch.utils.data")
+        worker = data.get_worker_info() if data else None
+        if worker is not None and self._sharer != (os.getpid(), worker.num_workers):
+            self._share = self._whole.for_worker(worker.num_workers)
+            self._sharer = (os.getpid(), worker.num_workers)
+        return self._share
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.path, self._settings, self._whole.resolved_recipe()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.path, self._settings, recipe = state
+        self._open(recipe)
+
+
+def _exact(size: Any) -> Any:
+    """Sizes are often written as 4e9."""
+    return int(size) if isinstance(size, float) and size.is_integer() else size
+
+
+class Feed:
+    _opened: Opened
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The recipe with its statistics and filters resolved. Save it with a checkpoint to keep them."""
+        recipe: dict[str, Any] = json.loads(self._opened.native.resolved_recipe(), object_hook=_without_nulls)
+        return recipe
+
+    def normalize(self, field: str, values: Any) -> Any:
+        """Applies the field's normalisation to values with any leading axes, such as a robot's live state."""
+        return self._map_values(field, values, forward=True)
+
+    def unnormalize(self, field: str, values: Any) -> Any:
+        """Undoes the field's normalisation, such as for a policy's output, and drops any padding from `width`.
+
+        A torch tensor comes back as one on the same device, without gradients. The result is float32
+        unless `values` is float64. Relative values stay relative.
+        """
+        return self._map_values(field, values, forward=False)
+
+    def _map_values(self, field: str, values: Any, forward: bool) -> Any:
+        def mapped(array: ArrayLike, dtype: type) -> NDArray[Any]:
+            return self._opened.native.map_values(field, np.asarray(array, np.float64), forward).astype(dtype)
+
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(values, torch.Tensor):
+            dtype = np.float64 if values.dtype == torch.float64 else np.float32
+            return torch.from_numpy(mapped(values.detach().cpu().double().numpy(), dtype)).to(values.device)
+        return mapped(values, np.float64 if np.asarray(values).dtype == np.float64 else np.float32)
+
+
+def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value is not None}

@@ -1,0 +1,131 @@
+"""Batches in a seeded order."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+from . import _native
+from ._arguments import PathLike, RecipeLike, to_json, whole
+from ._errors import UsageError
+from ._feed import Feed, Opened
+
+
+class Loader(Feed):
+    """Iterates over one epoch's batches; the next pass is the next epoch. Use it in place of a DataLoader.
+
+    A batch is a dict of arrays with the batch axis first, and text as a list of `str`. It is yours to
+    keep and change.
+
+    Args:
+        path: A dataset in any format that epifeed reads.
+        recipe: A dict, or the path of a TOML or JSON file. None gives one step of every field.
+        batch_size: Samples in each of this rank's batches.
+        seed: Keys the order and the random choices. Give every rank the same.
+        shuffle: False gives the stored order.
+        drop_last: Drop an epoch's last step if it is not full. Otherwise a lone rank's last batch is
+            short, and several ranks fill theirs from the start of the order.
+        threads: For reading and decoding. None is this process's share of the cores.
+        cache_bytes: The budget for decoded pictures. None is a quarter of this process's share of the memory.
+        rank, world_size: None takes them from torch.distributed or torchrun, or else 0 and 1.
+        engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
+        output: "numpy" or "torch".
+        transform: Called on each batch, in the iterating thread. Its result is what the loop gets.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        recipe: RecipeLike = None,
+        batch_size: int = 32,
+        seed: int = 0,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        threads: int | None = None,
+        cache_bytes: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        engine: Literal["native", "wasm"] = "native",
+        output: Literal["numpy", "torch"] = "numpy",
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+    ) -> None:
+        if output not in ("numpy", "torch"):
+            raise UsageError(f'output must be "numpy" or "torch", not {output!r}')
+        if transform is not None and not callable(transform):
+            raise UsageError(f"transform must be a function of a batch, not {transform!r}")
+        if output == "torch":
+            _torch_converter()
+        self._output, self._transform = output, transform
+        self._schedule = (
+            whole("batch_size", batch_size, least=1, bits=32),
+            whole("seed", seed),
+            bool(shuffle),
+            bool(drop_last),
+            *_place_in_world(rank, world_size),
+        )
+        self._opened = Opened(path, recipe, engine, threads, cache_bytes)
+        self._native = _native.Loader(self._opened.native, self._schedule)
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, the same on every rank."""
+        return self._native.batches()
+
+    def __iter__(self) -> Iterator[Any]:
+        # Unlike a generator, `map` goes on after an exception, so a failed batch is tried again and not skipped.
+        batches: Iterator[Any] = self._native.begin_pass()
+        if self._output == "torch":
+            batches = map(_torch_converter(), batches)
+        return batches if self._transform is None else map(self._transform, batches)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that epoch. After `load_state_dict`, the loaded epoch keeps its position."""
+        self._native.set_epoch(whole("epoch", epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the run has come: small, JSON-able, and the same on every rank."""
+        state: dict[str, Any] = json.loads(self._native.state())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from `state`, whatever the batch and world size were then."""
+        self._native.load_state(to_json("the state", state))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_native": self.state_dict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._native = _native.Loader(self._opened.native, self._schedule)
+        self.load_state_dict(state["_native"])
+
+    def __repr__(self) -> str:
+        return f"epifeed.Loader({self._opened.path!r}, {len(self)} batches of {self._schedule[0]})"
+
+
+def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        found = distributed.get_rank(), distributed.get_world_size()
+    elif "TORCHELASTIC_RUN_ID" in os.environ:
+        found = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    else:
+        found = 0, 1
+    world_size = found[1] if world_size is None else whole("world_size", world_size, least=1, bits=32)
+    if rank is None and world_size not in (1, found[1]):
+        raise UsageError(f"world_size is {world_size}, but the rank is not known; give `rank` too")
+    if rank is None:
+        return found[0] if world_size > 1 else 0, world_size
+    return whole("rank", rank, bits=32), world_size
+
+
+def _torch_converter() -> Callable[[dict[str, Any]], dict[str, Any]]:
+    try:
+        from torch import from_numpy
+    except ImportError as error:
+        raise UsageError(f'output="torch" needs PyTorch ({error}); install it, or use output="numpy"') from error
+
+    def to_torch(batch: dict[str, Any]) -> dict[str, Any]:
+        return {name: values if type(values) is list else from_numpy(values) for name, values in batch.items()}
+
+    return to_torch

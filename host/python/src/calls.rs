@@ -1,0 +1,88 @@
+//! Calling the host without the GIL, and bringing back its errors, warnings and Ctrl-C.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use epifeed::internal::PerProcess;
+use epifeed::{ErrorKind, Observer};
+use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::prelude::*;
+
+/// How often a waiting call takes the GIL to let Python handle signals.
+const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+
+/// A call from Python that is under way on this thread.
+struct Call {
+    last_looked: Instant,
+    /// What a signal handler or a callback raised.
+    raised: Option<PyErr>,
+}
+
+thread_local! {
+    static CALL: RefCell<Option<Call>> = const { RefCell::new(None) };
+}
+
+/// Holds the host's warnings until a Python thread can raise them.
+#[derive(Default)]
+pub struct Messenger {
+    warnings: PerProcess<Mutex<Vec<String>>>,
+    has_warnings: AtomicBool,
+}
+
+impl Observer for Messenger {
+    fn warning(&self, text: &str) {
+        self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner).push(text.into());
+        self.has_warnings.store(true, Ordering::Release);
+    }
+
+    fn interrupted(&self) -> bool {
+        // Signal handlers may call into epifeed again, so `CALL` is not borrowed while they run.
+        let due = CALL.with_borrow(|call| {
+            call.as_ref().is_some_and(|call| call.raised.is_none() && call.last_looked.elapsed() >= SIGNAL_PERIOD)
+        });
+        if due {
+            let raised = Python::attach(|py| py.check_signals()).err();
+            CALL.set(Some(Call { last_looked: Instant::now(), raised }));
+        }
+        CALL.with_borrow(|call| call.as_ref().is_some_and(|call| call.raised.is_some()))
+    }
+}
+
+impl Messenger {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    /// Runs `work` with the GIL released.
+    pub fn call<T: Send>(&self, py: Python<'_>, work: impl FnOnce() -> epifeed::Result<T> + Send) -> PyResult<T> {
+        let outer = CALL.replace(Some(Call { last_looked: Instant::now(), raised: None }));
+        let result = py.detach(work);
+        if let Some(raised) = CALL.replace(outer).and_then(|call| call.raised) {
+            return Err(raised);
+        }
+        if self.has_warnings.swap(false, Ordering::Acquire) {
+            let warnings = mem::take(&mut *self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner));
+            for text in warnings {
+                py.import("epifeed._errors")?.call_method1("warn", (text,))?;
+            }
+        }
+        result.map_err(|error| to_python(py, &error))
+    }
+}
+
+pub fn to_python(py: Python<'_>, error: &epifeed::Error) -> PyErr {
+    let class = match error.kind() {
+        ErrorKind::Interrupted => return PyKeyboardInterrupt::new_err(()),
+        ErrorKind::Usage => "UsageError",
+        ErrorKind::Data => "DataError",
+        ErrorKind::Io(io::ErrorKind::NotFound) => "MissingFileError",
+        ErrorKind::Io(_) => "FileError",
+        _ => "EngineError",
+    };
+    py.import("epifeed._errors")
+        .and_then(|errors| errors.call_method1(class, (error.to_string(),)))
+        .map_or_else(|failed| failed, PyErr::from_value)
+}

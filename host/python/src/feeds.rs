@@ -1,0 +1,143 @@
+//! The native halves of `Dataset` and `Loader`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use epifeed::internal::Position;
+use epifeed::{Error, ErrorKind, Options, Recipe, Schedule};
+use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArrayDyn};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::to_dict;
+use crate::calls::{Messenger, to_python};
+
+/// Reads a recipe file, and returns it as JSON.
+#[pyfunction]
+pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    epifeed::read_recipe(path).map(|recipe| recipe.to_json()).map_err(|error| to_python(py, &error))
+}
+
+#[pyclass(frozen)]
+pub struct Dataset {
+    inner: epifeed::Dataset,
+    messenger: Arc<Messenger>,
+}
+
+#[pymethods]
+impl Dataset {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        path: PathBuf,
+        recipe: &str,
+        engine: &str,
+        threads: Option<usize>,
+        cache_bytes: Option<u64>,
+    ) -> PyResult<Self> {
+        let (messenger, mut options) = (Messenger::new(), Options::default());
+        (options.threads, options.cache_bytes, options.observer) = (threads, cache_bytes, messenger.clone());
+        let inner = messenger.call(py, || {
+            options.engine = engine.parse()?;
+            epifeed::Dataset::open(path, &Recipe::from_json(recipe)?, &options)
+        })?;
+        Ok(Self { inner, messenger })
+    }
+
+    fn for_worker(&self, py: Python<'_>, workers: usize) -> PyResult<Self> {
+        Ok(Self {
+            inner: self.messenger.call(py, || self.inner.for_worker(workers))?,
+            messenger: self.messenger.clone(),
+        })
+    }
+
+    fn samples(&self) -> u64 {
+        self.inner.samples()
+    }
+
+    fn resolved_recipe(&self) -> String {
+        self.inner.resolved_recipe().to_json()
+    }
+
+    fn get<'py>(&self, py: Python<'py>, indices: Vec<u64>, seed: u64, epoch: u64) -> PyResult<Bound<'py, PyDict>> {
+        to_dict(py, self.messenger.call(py, || self.inner.get(&indices, seed, epoch))?)
+    }
+
+    fn map_values<'py>(
+        &self,
+        py: Python<'py>,
+        field: &str,
+        values: PyReadonlyArrayDyn<f64>,
+        forward: bool,
+    ) -> PyResult<Bound<'py, PyArrayDyn<f64>>> {
+        let mapped = if forward {
+            self.inner.normalize(field, values.as_array())
+        } else {
+            self.inner.unnormalize(field, values.as_array())
+        };
+        Ok(mapped.map_err(|error| to_python(py, &error))?.into_pyarray(py))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Loader {
+    inner: epifeed::Loader,
+    messenger: Arc<Messenger>,
+}
+
+#[pymethods]
+impl Loader {
+    /// `schedule` is the batch size, seed, shuffle, drop_last, rank and world size.
+    #[new]
+    fn new(py: Python<'_>, dataset: &Dataset, schedule: (u32, u64, bool, bool, u32, u32)) -> PyResult<Self> {
+        let mut own = Schedule::default();
+        (own.batch_size, own.seed, own.shuffle, own.drop_last, own.rank, own.world_size) = schedule;
+        let inner = dataset.messenger.call(py, || epifeed::Loader::new(&dataset.inner, own))?;
+        Ok(Self { inner, messenger: dataset.messenger.clone() })
+    }
+
+    fn batches(&self) -> u64 {
+        self.inner.batches()
+    }
+
+    fn set_epoch(&self, epoch: u64) {
+        self.inner.set_epoch(epoch);
+    }
+
+    fn begin_pass(this: Py<Self>) -> Pass {
+        Pass { position: Some(this.get().inner.begin_pass()), loader: this }
+    }
+
+    fn state(&self) -> String {
+        serde_json::json!(self.inner.state()).to_string()
+    }
+
+    fn load_state(&self, py: Python<'_>, state: &str) -> PyResult<()> {
+        let state = serde_json::from_str(state)
+            .map_err(|error| Error::new(ErrorKind::Usage, format!("this is not a Loader's state: {error}")));
+        state.and_then(|state| self.inner.load_state(&state)).map_err(|error| to_python(py, &error))
+    }
+}
+
+/// One epoch. After an error it stays at the batch that failed, so that nothing is skipped.
+#[pyclass]
+pub struct Pass {
+    loader: Py<Loader>,
+    position: Option<Position>,
+}
+
+#[pymethods]
+impl Pass {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let (Loader { inner, messenger }, Some(mut position)) = (self.loader.get(), self.position) else {
+            return Ok(None);
+        };
+        let batch = messenger.call(py, || inner.advance(&mut position))?;
+        self.position = batch.is_some().then_some(position);
+        batch.map(|batch| to_dict(py, batch)).transpose()
+    }
+}

@@ -1,0 +1,26 @@
+//! `epifeed._native`. It converts arguments and results, and delegates all else to the host.
+
+mod arrays;
+mod calls;
+mod feeds;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `epifeed` command and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| epifeed::internal::run_command(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::feeds::{Dataset, Loader, Pass, read_recipe};
+    #[pymodule_export]
+    use super::run_command;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
