@@ -1,0 +1,1 @@
+"""Writers of small datasets for the tests, each through its format's own tools."""
