@@ -1,9 +1,13 @@
-"""What every test gets: a private cache folder and a guard against hangs."""
+"""A private cache folder and a guard against hangs for every test, and two small datasets that many read."""
 
 import faulthandler
 import os
 
+import numpy as np
 import pytest
+
+from writers.videos import write_folder
+from writers.zarrs import pattern, write_buffer
 
 DEADLINE_SECONDS = 180
 
@@ -31,3 +35,32 @@ def deadline(real_stderr):
     faulthandler.dump_traceback_later(DEADLINE_SECONDS, exit=True, file=real_stderr)
     yield
     faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """A folder of four videos with 61 frames in all."""
+    return write_folder(tmp_path_factory.mktemp("clips"), [26, 1, 13, 21])
+
+
+@pytest.fixture(scope="session")
+def buffer(tmp_path_factory):
+    """A replay buffer of four episodes with 61 steps in all."""
+    arrays = {
+        "action": pattern((61, 2)),
+        "state": pattern((61, 5), np.float64, salt=1),
+        "image": pattern((61, 24, 32, 3), np.uint8),
+    }
+    return write_buffer(tmp_path_factory.mktemp("buffer") / "buffer.zarr", [26, 1, 13, 21], arrays)
+
+
+@pytest.fixture(params=["numbers", "pictures", "videos"])
+def source(request, buffer, clips):
+    """A path and a recipe for each way of reading: columns in memory, cached chunks and decoded frames."""
+    action = {"offsets": {"start": -1, "stop": 7}, "normalize": "min-max"}
+    picture = {"offsets": [-2, 0], "resize": [22, 27], "crop": {"mode": "random", "size": [16, 19]}}
+    return {
+        "numbers": (buffer, {"fields": {"action": action, "state": {"offsets": [0, 3], "pad": "zero"}}}),
+        "pictures": (buffer, {"fields": {"action": action, "image": picture}}),
+        "videos": (clips, {"fields": {"video": {**picture, "layout": "chw"}}}),
+    }[request.param]
