@@ -1,0 +1,133 @@
+"""The demo and the manual's examples run, and its links lead somewhere."""
+
+import contextlib
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import epifeed
+from support import command, read_all
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+# The examples of the other pages are about datasets that the demo does not make.
+DEMO_PAGES = [
+    "README.md",
+    "docs/command-line.md",
+    "docs/python.md",
+    "docs/recipes.md",
+    "docs/reproducibility.md",
+    "docs/statistics.md",
+]
+
+
+def blocks(page, language):
+    return [text for kind, text in FENCE.findall((ROOT / page).read_text()) if kind == language]
+
+
+def run_commands(text):
+    lines = [shlex.split(line, comments=True) for line in text.splitlines() if line.startswith("epifeed ")]
+    return [command(*words[1:]).stdout for words in lines]
+
+
+def headings(page):
+    titles = re.findall(r"^#+ (.*)$", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    targets = re.findall(r"\]\(([^)\s]+)\)", FENCE.sub("", page.read_text()))
+    return [target for target in targets if "://" not in target]
+
+
+@pytest.fixture(scope="module")
+def demo_output(tmp_path_factory):
+    """Runs the demo, and stays in the folder where it ran."""
+    with contextlib.chdir(tmp_path_factory.mktemp("manual")):
+        done = subprocess.run(
+            [sys.executable, ROOT / "docs/examples/demo.py"], capture_output=True, text=True, check=False
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        yield done.stdout
+
+
+def test_the_demo_prints_rates_and_the_digest_of_the_command_that_it_shows(demo_output):
+    assert len(re.findall(r"176 samples in 6 batches, [\d,]+ samples/s", demo_output)) == 2
+    (digest,) = re.findall(r"^[0-9a-f]{64}$", demo_output, re.MULTILINE)
+    (printed,) = run_commands(demo_output.split("\n$ ")[1])
+    assert printed.splitlines()[-1] == digest
+
+
+@pytest.mark.usefixtures("demo_output")
+def test_the_contact_sheet_shows_the_first_sample_in_its_corner():
+    first = next(iter(epifeed.Loader("demo/recording", "demo/recipe.toml")))["camera_0"][0, 0]
+    with Image.open("demo/sheet.png") as sheet:
+        np.testing.assert_array_equal(np.asarray(sheet)[8 : 8 + 96, 8 : 8 + 128], first)
+
+
+@pytest.mark.usefixtures("demo_output")
+def test_the_demos_pictures_show_the_gripper_where_its_state_says():
+    steps = read_all("demo/recording", {"fields": {"camera_0": {}, "state": {}}})
+    pictures = steps["camera_0"].astype(int)
+    blue = pictures[..., 2] - pictures[..., 0] > 100
+    seen = np.array([np.argwhere(mask).mean(axis=0)[::-1] for mask in blue])
+    expected = (steps["state"][:, :2] - [-0.1, 0.05]) / [1.2, 0.9] * [239, 179]
+    assert np.abs(seen - expected).max() < 1.5
+
+
+@pytest.mark.usefixtures("demo_output")
+def test_the_readme_shows_the_demos_recipe():
+    assert blocks("README.md", "toml") == [Path("demo/recipe.toml").read_text()]
+
+
+@pytest.mark.usefixtures("demo_output")
+@pytest.mark.parametrize("page", DEMO_PAGES)
+def test_a_pages_examples_run_in_order(page):
+    namespace, ran = {}, 0
+    for language, text in FENCE.findall((ROOT / page).read_text()):
+        if language == "python":
+            exec(compile(text, page, "exec"), namespace)
+            ran += 1
+        elif language == "toml":
+            Path("demo/example.toml").write_text(text)
+            assert len(next(iter(epifeed.Loader("demo/recording", "demo/example.toml")))["frame_index"]) == 32
+            ran += 1
+        elif language == "sh":
+            ran += len(run_commands(text))
+    assert ran > 0
+
+
+@pytest.mark.usefixtures("demo_output")
+def test_the_commands_that_compare_engines_print_the_same():
+    native, wasm = run_commands(blocks("docs/reproducibility.md", "sh")[0])
+    assert native == wasm
+
+
+def test_the_recipes_page_names_every_key():
+    sources = "".join((ROOT / "core/src/recipe" / name).read_text() for name in ["mod.rs", "filter.rs"])
+    keys = set(re.findall(r"^    pub (\w+):", sources.replace("pub conditions:", "pub where:"), re.MULTILINE))
+    named = set(re.findall(r"`(?:\w+\.)?(\w+)`", FENCE.sub("", (ROOT / "docs/recipes.md").read_text())))
+    assert "offsets" in keys
+    assert keys - named == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_lead_to_files_and_headings(page):
+    def resolves(link):
+        path, _, heading = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not heading or heading in headings(target))
+
+    assert [link for link in links(page) if not resolves(link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= {ROOT / link for link in links(PAGES[0])}
