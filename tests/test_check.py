@@ -129,6 +129,13 @@ def test_a_lost_row_spoils_its_episode(tmp_path, version):
     assert report["sound_episodes"] == [0]
 
 
+def test_a_table_that_holds_another_episodes_rows_is_a_fault(tmp_path):
+    data = write_lerobot(tmp_path, "v2.0", {0: 6, 1: 6}, {})
+    (tmp_path / "meta/stats.json").unlink()
+    shutil.copy(data.tables[0], data.tables[1])
+    assert_faults(check(data), (1, data.tables[1], "episode_index"))
+
+
 def test_rows_of_an_unlisted_episode_are_a_fault(tmp_path):
     data = write_lerobot(tmp_path, cameras={}, total_episodes=3, total_frames=27)
     (tmp_path / "meta/stats.json").unlink()

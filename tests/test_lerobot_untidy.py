@@ -244,11 +244,21 @@ def test_frames_that_two_episodes_claim_go_to_neither(v3):
     assert_reads_rightly(v3, 0, 3)
 
 
-def test_episodes_that_a_loss_of_frames_has_moved_are_refused(v3):
-    write_clips(v3.videos[FRONT, 0], [numbered_frames(n) for n in [range(9), range(100, 104), range(200, 212)]])
-    assert_reads_rightly(v3, 0, 3)
-    assert_refused(v3, 1, "cannot be told apart")
-    assert_refused(v3, 2, "cannot be told apart")
+@pytest.mark.parametrize("first_clip", [4, 5, 7])
+def test_episodes_that_lost_or_added_frames_have_moved_are_refused(tmp_path, first_clip):
+    """With LeRobot's keyframe every 2 frames, a shift by 2 leaves a keyframe at every claimed start."""
+    data = write_lerobot(tmp_path, "v3.0", dict.fromkeys(range(4), 6), {FRONT: Camera("av1")})
+    clips = [range(first_clip), range(100, 106), range(200, 206)]
+    write_clips(data.videos[FRONT, 0], map(numbered_frames, clips), "av1")
+    assert_refused(data, 1, "")
+    assert_refused(data, 2, "")
+    assert_reads_rightly(data, 3)
+
+
+def test_rows_whose_episode_index_and_index_name_different_episodes_are_refused(tmp_path):
+    data = write_lerobot(tmp_path, "v3.0", {0: 6, 1: 6})
+    data.edit_column("episode_index", lambda episodes: 1 - episodes)
+    assert_refused(data, 0, "")
 
 
 def test_times_that_are_a_little_off_pick_the_same_frames(v3):
@@ -307,6 +317,12 @@ def test_an_episode_that_is_listed_twice_is_refused(data):
     with data.editing_episodes() as episodes:
         episodes.append(episodes[1])
     assert_refused(data, 1, "listed twice")
+
+
+def test_a_dataset_without_its_info_file_is_not_taken_for_a_folder_of_videos(data):
+    (data.root / "meta/info.json").unlink()
+    with pytest.raises(epifeed.Error, match=r"info\.json"):
+        epifeed.Dataset(data)
 
 
 def test_a_colour_video_that_is_declared_as_depth_is_refused(tmp_path):
