@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import epifeed
 from support import fingerprints, read_all, read_field
-from writers.videos import H264, ffmpeg, numbers_shown, packet_places, write_folder, write_numbered
+from writers.videos import H264, LOSSLESS, ffmpeg, numbers_shown, packet_places, write_folder, write_numbered
 from writers.zarrs import pattern, write_buffer
 
 ARRAYS = {"action": pattern((21, 2)), "cloud": pattern((21, 700, 6)), "image": pattern((21, 16, 16, 3), np.uint8) // 64}
@@ -233,6 +233,13 @@ def test_a_corrupt_packet_gives_errors_and_no_concealed_frame(tmp_path, packet, 
             refused.add(step)
     # The three frames before a keyframe may still be in the decoder when it fails.
     assert set() < refused <= set(range(9, 24))
+
+
+def test_a_frame_that_fails_its_checksum(tmp_path):
+    path = write_numbered(tmp_path / "clip.mkv", range(3), f"{LOSSLESS} -level 3 -slicecrc 1 -pix_fmt yuv420p")
+    position, size = packet_places(path)[1]
+    overwrite(path, position + size // 8, b"four")
+    assert_refused([path, "frame"], path)
 
 
 @pytest.mark.parametrize(("name", "options"), [("a.mp4", ""), ("a.mp4", "-movflags faststart"), ("a.mkv", "")])
