@@ -19,6 +19,7 @@ pub mod pixel;
 pub mod recipe;
 mod sampler;
 mod select;
+pub mod sequence;
 pub mod stats;
 mod tensor;
 mod window;

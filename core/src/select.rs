@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::draw::Draws;
 use crate::error::require;
-use crate::recipe::{Part, Split};
+use crate::recipe::{AnchorRule, Filter, Part, Split};
 use crate::{Catalog, Error, Recipe, Result};
 
 /// Keeps every sum of a step and an offset far from overflowing.
@@ -79,8 +79,19 @@ impl Anchors {
         if catalog.steps() == 0 {
             return Err(Error::Data("the dataset has no steps; record or download an episode first".into()));
         }
-        require!(anchors.len > 0, "the recipe leaves no samples; loosen `episodes`, `split`, `filter` or `anchors`");
+        let keys = [
+            ("`episodes` or `filter`", recipe.episodes.is_some()),
+            ("`split`, which holds out nothing of a lone episode", recipe.split.is_some()),
+            ("the lengths in `filter`", recipe.filter != Filter::default()),
+            ("`anchors`", recipe.anchors != AnchorRule::default()),
+        ];
+        let given: Vec<&str> = keys.iter().filter(|(_, given)| *given).map(|(key, _)| *key).collect();
+        require!(anchors.len > 0, "the recipe leaves no samples; loosen {}", given.join(", or "));
         Ok(anchors)
+    }
+
+    pub fn first_of(&self, episode: u32) -> u64 {
+        self.firsts.get(self.episodes.partition_point(|&known| known < episode)).copied().unwrap_or(self.len)
     }
 
     /// The catalog position of a sample's episode, and its step. `sample` is below `len`.

@@ -5,7 +5,7 @@ use crate::recipe::Pad;
 /// Consecutive offsets, which one read can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Run {
-    offset: i64,
+    pub offset: i64,
     pub len: u32,
 }
 

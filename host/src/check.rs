@@ -10,13 +10,10 @@ use epifeed_core::{Dtype, Field, FieldKind, Sampler};
 
 use crate::parallel::Crew;
 use crate::source::{Item, Segment, Source, has_items};
-use crate::stats::Subject;
+use crate::stats::{BOOKKEEPING, Subject};
 use crate::sync::lock;
 use crate::watch::{Findings, Severity, Watch};
-use crate::{Error, ErrorKind, Recipe, Result, files, formats};
-
-/// Columns that writers renumber when they cut or merge datasets, and that nobody normalises.
-const BOOKKEEPING: [&str; 5] = ["index", "episode_index", "frame_index", "task_index", "timestamp"];
+use crate::{Error, Recipe, Result, files, formats};
 
 pub(crate) struct Report {
     /// Faults first, then by episode.
@@ -191,8 +188,13 @@ impl FieldCheck<'_> {
         let (truth, compared, slack): (_, &[&str], _) = match of_pixels {
             Some(truth) => (truth, &["mean", "std"], 0.05),
             None if self.field.kind == FieldKind::Array && self.field.dtype != Dtype::Text => {
-                let subject =
-                    Subject::new(self.source, self.source.catalog(), None, &self.field.name, &FieldRecipe::default())?;
+                let subject = Subject::new(
+                    self.source,
+                    self.source.catalog(),
+                    &Recipe::default(),
+                    &self.field.name,
+                    &FieldRecipe::default(),
+                )?;
                 if !subject.is_tractable() {
                     return Ok(());
                 }
@@ -203,10 +205,19 @@ impl FieldCheck<'_> {
         let [Some(min), Some(max), ..] = truth.entries() else { return Ok(()) };
         let entries = Stats::NAMES.into_iter().zip(stored.entries().into_iter().zip(truth.entries()));
         for (name, (stored, truth)) in entries.filter(|(name, _)| compared.contains(name)) {
-            let Some((stored, truth)) = stored.zip(truth).filter(|(stored, truth)| stored.0.len() == truth.0.len())
-            else {
-                continue;
+            let Some((stored, truth)) = stored.zip(truth) else { continue };
+            let record = |severity, cause: String| {
+                let remedy = "leave `stats` at \"computed\", or save new ones with `epifeed stats`";
+                self.crew.watch.record(severity, Error::data(&file, cause, remedy));
             };
+            if stored.0.len() != truth.0.len() {
+                let (field, given, wanted) = (&self.field.name, stored.0.len(), truth.0.len());
+                record(
+                    Severity::Fault,
+                    format!("the stored {name} of {field:?} has {given} values for {wanted} dimensions"),
+                );
+                break;
+            }
             // Writers take deviations from float32 sums of squares, which leaves a few thousandths of the values.
             let rounding = if name == "std" { 5e-3 } else { 1e-4 };
             let is_close = |at: &usize| {
@@ -223,10 +234,7 @@ impl FieldCheck<'_> {
                 "the stored {name} of {:?} is {:.6} in dimension {at}, but the data's is {:.6}",
                 self.field.name, stored.0[at], truth.0[at]
             );
-            let oddity = Error::new(ErrorKind::Data, cause)
-                .in_file(&file)
-                .with_remedy("leave `stats` at \"computed\", or save new ones with `epifeed stats`");
-            self.crew.watch.record(if expected { Severity::Note } else { Severity::Fault }, oddity);
+            record(if expected { Severity::Note } else { Severity::Fault }, cause);
             break;
         }
         Ok(())

@@ -61,7 +61,13 @@ impl Dataset {
         self.feed.batch(&self.feed.core.plan(seed, epoch, &picks)?, cache, &self.pool, &self.crew)
     }
 
+    #[doc(hidden)]
+    pub fn is_picture(&self, field: &str) -> bool {
+        self.feed.sampler.outputs().iter().any(|output| &*output.name == field && output.picture.is_some())
+    }
+
     /// Applies a field's normalisation to values with any leading axes, such as a robot's live state.
+    /// The levels of an 8-bit picture run from 0 to 1 here.
     pub fn normalize(&self, field: &str, values: ArrayViewD<f64>) -> Result<ArrayD<f64>> {
         self.map_values(field, values, epifeed_core::Normalizer::forward)
     }

@@ -17,6 +17,7 @@
 mod batch;
 mod check;
 mod cli;
+mod convert;
 mod dataset;
 mod engine;
 mod error;
@@ -46,7 +47,14 @@ pub use self::watch::Observer;
 /// What the command and the Python package are built from. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cli::run as run_command;
+    pub use epifeed_core::sequence::{sequence_rows, sequences};
+    pub use epifeed_core::stats::AffineFit;
+
+    pub use crate::cli::{Terminal, run as run_command};
+    pub use crate::convert::Conversion;
+    pub use crate::formats::zarr::{
+        Encoder, Group, Sink, Staged, Store, Writer, compressor, folders_among, open_store,
+    };
     pub use crate::loader::Position;
     pub use crate::sync::PerProcess;
 }

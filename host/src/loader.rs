@@ -112,7 +112,8 @@ impl Loader {
             return Err(Error::usage("batch_size must be at least 1"));
         }
         if rank >= world_size {
-            return Err(Error::usage(format!("rank must be below world_size, but they are {rank} and {world_size}")));
+            return Err(Error::usage(format!("rank must be below world_size, but they are {rank} and {world_size}"))
+                .with_remedy("give both, and count ranks from 0"));
         }
         let (feed, crew) = (dataset.feed.clone(), dataset.crew.clone());
         let largest = if world_size == 1 { dataset.samples().min(batch_size.into()) } else { batch_size.into() };

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
 use crate::error::AtPath;
+use crate::formats::zarr::Store;
 use crate::watch::{Severity, Watch};
 use crate::{Error, Result};
 
@@ -49,6 +51,11 @@ pub(crate) trait Source: Send + Sync {
     /// Files and folders, beyond each [`Self::location`], that decide what the rows hold.
     fn metadata_locations(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The replay buffer whose `meta` a conversion carries over.
+    fn zarr_store(&self) -> Option<&Arc<dyn Store>> {
+        None
     }
 
     /// Warns of the format's own faults in an episode that reading its fields does not bring out.

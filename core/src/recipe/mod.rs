@@ -2,6 +2,7 @@
 
 mod filter;
 mod forms;
+mod hints;
 
 use std::collections::BTreeMap;
 
@@ -187,7 +188,7 @@ impl Recipe {
         // A later version's keys would otherwise be reported as misspellings.
         let version = value.get("version").and_then(|version| version.as_u64()).unwrap_or(VERSION.into());
         require!(version == u64::from(VERSION), "version: this epifeed reads recipes of version {VERSION}; upgrade it");
-        require!(value.is_object(), "a recipe is a table of keys such as `fields`");
+        hints::refuse_common_slips(&value)?;
         serde_path_to_error::deserialize(value)
             .map_err(|error| Error::Recipe(format!("{}: {}", error.path(), reword(&error.inner().to_string()))))
     }

@@ -198,8 +198,11 @@ fn refuse_idle_keys(recipe: &FieldRecipe, stored: &Joined) -> Result<()> {
     let (picture, numeric, text) = (first.kind == FieldKind::Picture, stored.is_numeric(), first.dtype == Dtype::Text);
     let (resizes, normalizes) = (recipe.resize.is_some(), recipe.normalize.is_some());
     let is = format!("{:?} is {} of shape {:?}", first.name, first.dtype, first.shape);
-    let (pictures, vectors, numbers) =
-        (format!("pictures, and {is}"), format!("vectors, and {is}"), format!("numbers, and {is}"));
+    let (pictures, vectors, numbers) = (
+        format!("pictures, of shape [height, width, 1, 3 or 4], and {is}"),
+        format!("vectors, and {is}"),
+        format!("numbers, and {is}"),
+    );
     let rules: [(&str, bool, bool, &str); 12] = [
         ("resize", resizes, picture, &pictures),
         ("layout", recipe.layout.is_some(), picture, &pictures),
@@ -274,6 +277,15 @@ fn subtraction(
         None => {
             let (ours, theirs) = (own.width(), other.width());
             require!(ours == theirs, "this field has {ours} values and `to` has {theirs}; pair them up with `columns`");
+            let [ours, theirs] = [own, &other].map(Joined::dimension_names);
+            let is_elsewhere =
+                |&at: &usize| ours[at] != theirs[at] && !ours[at].is_empty() && theirs.contains(&ours[at]);
+            if let Some(at) = moved.iter().copied().find(is_elsewhere) {
+                let name = &ours[at];
+                return Err(Error::Recipe(format!(
+                    "{name:?} lies at another position in `to`; pair them up with `columns`"
+                )));
+            }
             moved.clone()
         }
     };
@@ -301,7 +313,14 @@ fn normalizer(
         (Some(_), _) => Err(Error::Recipe("stats: the host must give the statistics as literal values".into())),
         (None, _) if recipe.mean.is_none() && recipe.std.is_none() => Ok(None),
         (None, _) => {
-            require!(recipe.mean.is_some() && recipe.std.is_some(), "give both `mean` and `std`");
+            let (Some(mean), Some(std)) = (&recipe.mean, &recipe.std) else {
+                return Err(Error::Recipe("give both `mean` and `std`".into()));
+            };
+            require!(!std.0.contains(&0.0), "std: it must be above 0");
+            require!(
+                entering != Dtype::Uint8 || mean.0.iter().all(|mean| mean.abs() <= 1.0 || mean.is_nan()),
+                "mean: levels run from 0 to 1 here; divide `mean` and `std` by 255"
+            );
             new(Normalize::MeanStd, &Stats { mean: recipe.mean.clone(), std: recipe.std.clone(), ..Stats::default() })
         }
     }

@@ -115,6 +115,11 @@ impl Sampler {
         &self.anchors.episodes
     }
 
+    /// The index of the first sample of one of [`Self::episodes`].
+    pub fn first_sample(&self, episode: u32) -> u64 {
+        self.anchors.first_of(episode)
+    }
+
     pub fn inputs(&self) -> &[Input] {
         &self.inputs
     }

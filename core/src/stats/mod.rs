@@ -4,12 +4,14 @@
 //! any order. It merges each part's [`Survey`] in the order of the parts. If [`Survey::finish`] asks
 //! for a second pass, it feeds the same rows to any number of [`Histogram`]s and merges those.
 
+mod affine;
 mod histogram;
 mod levels;
 mod survey;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::affine::AffineFit;
 pub use self::histogram::{Brackets, Histogram};
 pub use self::levels::Levels;
 pub use self::survey::{Outcome, Survey};

@@ -23,6 +23,15 @@ def whole(name: str, value: SupportsIndex, least: int = 0, bits: int = 64) -> in
     return number
 
 
+def resources(threads: int | None, cache_bytes: Any) -> tuple[int | None, int | None]:
+    # Sizes are often written as 4e9.
+    size = int(cache_bytes) if isinstance(cache_bytes, float) and cache_bytes.is_integer() else cache_bytes
+    return (
+        None if threads is None else whole("threads", threads, least=1, bits=32),
+        None if size is None else whole("cache_bytes", size),
+    )
+
+
 def absolute(path: PathLike) -> str:
     """Anchored now, so that a worker with another working directory opens the same files."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):

@@ -34,6 +34,13 @@ class RangeError(Error, IndexError):
     """An index lies outside the dataset."""
 
 
+class MissingKeyError(Error, KeyError):
+    """A name is not in the dataset."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class DataWarning(UserWarning):
     """Something in the data is odd, but the samples are right."""
 

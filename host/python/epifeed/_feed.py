@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import PathLike, RecipeLike, absolute, recipe_json, whole
+from ._arguments import PathLike, RecipeLike, absolute, recipe_json, resources
 
 
 class Opened:
@@ -19,11 +19,7 @@ class Opened:
         self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None
     ) -> None:
         self.path = absolute(path)
-        self._settings = (
-            str(engine),
-            None if threads is None else whole("threads", threads, least=1, bits=32),
-            None if cache_bytes is None else whole("cache_bytes", _exact(cache_bytes)),
-        )
+        self._settings = (str(engine), *resources(threads, cache_bytes))
         self._open(recipe_json(recipe))
 
     def _open(self, recipe: str) -> None:
@@ -33,11 +29,10 @@ class Opened:
     @property
     def native(self) -> _native.Dataset:
         """In a DataLoader worker, it takes only that worker's share of the cores and memory."""
-        data = sys.modules.get("torch.utils.data")
-        worker = data.get_worker_info() if data else None
-        if worker is not None and self._sharer != (os.getpid(), worker.num_workers):
-            self._share = self._whole.for_worker(worker.num_workers)
-            self._sharer = (os.getpid(), worker.num_workers)
+        workers = loader_workers()
+        if workers and self._sharer != (os.getpid(), workers):
+            self._share = self._whole.for_worker(workers)
+            self._sharer = (os.getpid(), workers)
         return self._share
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -48,9 +43,11 @@ class Opened:
         self._open(recipe)
 
 
-def _exact(size: Any) -> Any:
-    """Sizes are often written as 4e9."""
-    return int(size) if isinstance(size, float) and size.is_integer() else size
+def loader_workers() -> int:
+    """How many workers this process's DataLoader has, or 0 outside a worker."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if data else None
+    return 0 if worker is None else int(worker.num_workers)
 
 
 class Feed:
@@ -76,8 +73,13 @@ class Feed:
 
     def _map_values(self, field: str, values: Any, forward: bool) -> Any:
         def mapped(array: ArrayLike, dtype: type) -> NDArray[Any]:
-            return self._opened.native.map_values(field, np.asarray(array, np.float64), forward).astype(dtype)
+            # A batch's 8-bit pictures enter the normalisation as levels from 0 to 1.
+            unit = 255 if forward and is_8_bit and self._opened.native.is_picture(field) else 1
+            return self._opened.native.map_values(
+                field, np.asarray(np.asarray(array, np.float64) / unit), forward
+            ).astype(dtype)
 
+        is_8_bit = str(getattr(values, "dtype", "")).endswith("uint8")
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(values, torch.Tensor):
             dtype = np.float64 if values.dtype == torch.float64 else np.float32

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use epifeed::internal::PerProcess;
-use epifeed::{ErrorKind, Observer};
+use epifeed::internal::{PerProcess, Terminal};
+use epifeed::{Error, ErrorKind, Observer, Options};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 
@@ -30,12 +30,18 @@ thread_local! {
 pub struct Messenger {
     warnings: PerProcess<Mutex<Vec<String>>>,
     has_warnings: AtomicBool,
+    /// Draws the progress of long work.
+    terminal: Option<Terminal>,
 }
 
 impl Observer for Messenger {
     fn warning(&self, text: &str) {
         self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner).push(text.into());
         self.has_warnings.store(true, Ordering::Release);
+    }
+
+    fn progress(&self, task: &str, done: u64, total: u64) {
+        self.terminal.iter().for_each(|terminal| terminal.progress(task, done, total));
     }
 
     fn interrupted(&self) -> bool {
@@ -52,8 +58,15 @@ impl Observer for Messenger {
 }
 
 impl Messenger {
-    pub fn new() -> Arc<Self> {
-        Arc::default()
+    /// A messenger, and options that report to it.
+    pub fn with_options(threads: Option<usize>, cache_bytes: Option<u64>) -> (Arc<Self>, Options) {
+        let (messenger, mut options) = (Arc::<Self>::default(), Options::default());
+        (options.threads, options.cache_bytes, options.observer) = (threads, cache_bytes, messenger.clone());
+        (messenger, options)
+    }
+
+    pub fn showing(terminal: Terminal) -> Self {
+        Self { terminal: Some(terminal), ..Self::default() }
     }
 
     /// Runs `work` with the GIL released.
@@ -71,6 +84,11 @@ impl Messenger {
         }
         result.map_err(|error| to_python(py, &error))
     }
+}
+
+/// Reads settings that the package's own Python wrote.
+pub fn parse<T: serde::de::DeserializeOwned>(json: &str) -> epifeed::Result<T> {
+    serde_json::from_str(json).map_err(|error| Error::new(ErrorKind::Usage, error))
 }
 
 pub fn to_python(py: Python<'_>, error: &epifeed::Error) -> PyErr {

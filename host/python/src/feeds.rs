@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use epifeed::internal::Position;
-use epifeed::{Error, ErrorKind, Options, Recipe, Schedule};
+use epifeed::{Error, ErrorKind, Recipe, Schedule};
 use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -35,8 +35,7 @@ impl Dataset {
         threads: Option<usize>,
         cache_bytes: Option<u64>,
     ) -> PyResult<Self> {
-        let (messenger, mut options) = (Messenger::new(), Options::default());
-        (options.threads, options.cache_bytes, options.observer) = (threads, cache_bytes, messenger.clone());
+        let (messenger, mut options) = Messenger::with_options(threads, cache_bytes);
         let inner = messenger.call(py, || {
             options.engine = engine.parse()?;
             epifeed::Dataset::open(path, &Recipe::from_json(recipe)?, &options)
@@ -53,6 +52,10 @@ impl Dataset {
 
     fn samples(&self) -> u64 {
         self.inner.samples()
+    }
+
+    fn is_picture(&self, field: &str) -> bool {
+        self.inner.is_picture(field)
     }
 
     fn resolved_recipe(&self) -> String {

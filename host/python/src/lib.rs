@@ -1,8 +1,10 @@
 //! `epifeed._native`. It converts arguments and results, and delegates all else to the host.
 
 mod arrays;
+mod buffers;
 mod calls;
 mod feeds;
+mod stores;
 
 use std::ffi::OsString;
 
@@ -16,6 +18,8 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::buffers::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences};
     #[pymodule_export]
     use super::feeds::{Dataset, Loader, Pass, read_recipe};
     #[pymodule_export]

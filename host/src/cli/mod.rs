@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod contact_sheet;
+mod convert;
 mod inspect;
 mod npz;
 mod sample;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 
-use self::terminal::Terminal;
+pub use self::terminal::Terminal;
 use crate::parallel::Crew;
 use crate::{Dataset, Engine, ErrorKind, Options, Recipe, Result};
 
@@ -41,6 +42,7 @@ enum Command {
     Sample(sample::Sample),
     Stats(stats::Stats),
     Check(check::Check),
+    Convert(convert::Convert),
     Bench(bench::Bench),
 }
 
@@ -88,7 +90,7 @@ impl Sampling {
 }
 
 fn recipe_or_default(path: Option<&PathBuf>) -> Result<Recipe> {
-    path.map_or_else(|| Ok(Recipe::default()), crate::read_recipe)
+    path.map_or_else(|| Ok(Recipe::default()), crate::read_recipe).map_err(crate::Error::usage)
 }
 
 /// Runs the command with these arguments, the program's name first, and returns its exit status.
@@ -107,6 +109,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Sample(command) => command.run(&terminal).map(succeeded),
         Command::Stats(command) => command.run(&terminal).map(succeeded),
         Command::Check(command) => command.run(&terminal).map(|sound| if sound { 0 } else { BAD_DATA }),
+        Command::Convert(command) => command.run(&terminal).map(succeeded),
         Command::Bench(command) => command.run(&terminal).map(succeeded),
     };
     match status {

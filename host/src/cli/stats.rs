@@ -21,6 +21,9 @@ pub(super) struct Stats {
     /// Take this recipe's fields, with the values that enter their `normalize`
     #[arg(long, value_name = "FILE")]
     recipe: Option<PathBuf>,
+    /// Only these episodes, such as the sound ones that `check` lists
+    #[arg(long, value_name = "0,2,5", value_delimiter = ',')]
+    episodes: Option<Vec<i64>>,
     /// Include pictures, which means decoding all of them
     #[arg(long)]
     cameras: bool,
@@ -50,12 +53,17 @@ impl Stats {
             })
         });
         recipe.fields = Some(fields.clone());
-        let catalog = measured_catalog(&*source, &recipe, source.episodes().occupied().first().copied(), &crew)?;
+        recipe.episodes = self.episodes.clone();
+        let is_listed = |&episode: &u32| {
+            self.episodes.as_ref().is_none_or(|listed| listed.contains(&source.episodes().number(episode as usize)))
+        };
+        let catalog =
+            measured_catalog(&*source, &recipe, source.episodes().occupied().into_iter().find(is_listed), &crew)?;
 
         let mut entries = Map::new();
         let mut rows = vec![["field", "min", "max", "mean", "std", "q01", "q50", "q99"].map(String::from)];
         for (name, field) in &fields {
-            let subject = Subject::new(&*source, &catalog, recipe.fps, name, field)?;
+            let subject = Subject::new(&*source, &catalog, &recipe, name, field)?;
             if !subject.is_tractable() && field.normalize.is_none() {
                 terminal.message(&format!(
                     "leaving out {name:?}, which has no values or too many; a recipe can set stats_per = \"channel\""

@@ -28,7 +28,7 @@ impl Drop for Task {
 }
 
 #[derive(Default)]
-pub(super) struct Terminal {
+pub struct Terminal {
     task: Mutex<Option<Task>>,
 }
 

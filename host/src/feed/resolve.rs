@@ -39,9 +39,11 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
     }
     Sampler::new(&catalog, &trial)?;
 
+    let mut scope = Recipe::default();
+    scope.fps = given.fps;
     let default = recipe.stats.take().unwrap_or(StatsSource::Computed);
     for (name, field) in recipe.fields.iter_mut().flatten().filter(|(_, field)| field.normalize.is_some()) {
-        let subject = stats::Subject::new(source, &catalog, given.fps, name, field)?;
+        let subject = stats::Subject::new(source, &catalog, &scope, name, field)?;
         let values = subject.obtain(field.stats.as_ref().unwrap_or(&default), crew)?;
         field.stats = Some(StatsSource::Literal(Box::new(values)));
     }

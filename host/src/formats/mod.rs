@@ -2,7 +2,7 @@
 
 mod lerobot;
 mod raw_recording;
-mod replay_buffer;
+pub(crate) mod replay_buffer;
 mod videos;
 pub(crate) mod zarr;
 

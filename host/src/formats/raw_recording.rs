@@ -179,6 +179,10 @@ impl Source for RawRecording {
         self.camera(field).is_some()
     }
 
+    fn zarr_store(&self) -> Option<&Arc<dyn zarr::Store>> {
+        self.buffer.zarr_store()
+    }
+
     fn audit(&self, episode: usize, watch: &Watch) -> Result<()> {
         self.buffer.audit(episode, watch)
     }

@@ -15,7 +15,7 @@ use crate::watch::{Severity, Watch};
 use crate::{Error, ErrorKind, Result, files};
 
 pub(crate) const EPISODE_ENDS: &str = "meta/episode_ends";
-/// The key in the root's attributes under which `convert` keeps what the original format has no place for.
+/// The key in the attributes of `meta` under which `convert` keeps what the original format has no place for.
 pub(crate) const NOTES: &str = "epifeed";
 
 /// The version of [`Notes`].
@@ -39,6 +39,7 @@ pub(crate) struct ReplayBuffer {
     pub episodes: Episodes,
     /// One for each field.
     pub arrays: Vec<Array>,
+    store: Arc<dyn Store>,
 }
 
 pub(super) fn recognises(path: &Path) -> bool {
@@ -82,10 +83,18 @@ impl ReplayBuffer {
                 "cut the arrays and episode_ends to the last whole episode",
             ));
         }
-        if let Some(notes) = zarr::attributes(store)?.get(NOTES) {
-            Notes::parse(notes, &store.locate(".zattrs"))?.apply(&mut catalog);
+        if let Some(notes) = zarr::meta_attributes(store)?.get(NOTES) {
+            Notes::parse(notes, &store.locate("meta/.zattrs"))?.apply(&mut catalog);
         }
-        Ok(Self { episodes: Episodes::new(&catalog.episodes), catalog, arrays })
+        Ok(Self { episodes: Episodes::new(&catalog.episodes), catalog, arrays, store: store.clone() })
+    }
+
+    fn absent_chunk(&self, field: usize, rows: Range<u64>) -> Result<Option<Error>> {
+        Ok(self.arrays[field].first_absent_chunk(rows)?.map(|chunk| {
+            let cause =
+                format!("a chunk of {:?} is absent, and reads as the fill value", self.catalog.fields[field].name);
+            Error::data(&chunk, cause, "unless those rows really are all that value, copy the dataset again")
+        }))
     }
 }
 
@@ -194,6 +203,13 @@ impl Source for ReplayBuffer {
         };
         let bytes = array.read(first..last + 1, watch)?;
         let row_bytes = bytes.len() / (last + 1 - first) as usize;
+        // Only a picture of one value can come of an absent chunk, so others cost no look at the store.
+        let is_flat = |picture: &[u8]| picture[array.dtype.size()..] == picture[..row_bytes - array.dtype.size()];
+        if (bytes.chunks_exact(row_bytes).any(is_flat) || array.chunk[1..] != array.shape[1..])
+            && let Some(absent) = self.absent_chunk(field, first..last + 1)?
+        {
+            watch.warn(Severity::Note, "absent chunk", absent);
+        }
         rows.iter().try_for_each(|&row| {
             let picture = &bytes[(row - first) as usize * row_bytes..][..row_bytes];
             deliver(
@@ -207,16 +223,19 @@ impl Source for ReplayBuffer {
         false
     }
 
+    fn zarr_store(&self) -> Option<&Arc<dyn Store>> {
+        Some(&self.store)
+    }
+
     /// Zarr reads an absent chunk as its fill value. That is right for a column of zeros, which
     /// writers leave out, but a picture of one colour more likely comes of an incomplete copy.
     fn audit(&self, episode: usize, watch: &Watch) -> Result<()> {
-        for (array, field) in self.arrays.iter().zip(&self.catalog.fields) {
-            if let Some(chunk) = array.first_absent_chunk(self.episodes.rows(episode))? {
-                let severity = if field.kind == FieldKind::Picture { Severity::Fault } else { Severity::Note };
-                let cause = format!("a chunk of {:?} is absent, and reads as the fill value", field.name);
-                let oddity =
-                    Error::data(&chunk, cause, "unless those rows really are all that value, copy the dataset again");
-                watch.warn(severity, "absent chunk", oddity.in_episode(self.episodes.number(episode)));
+        for (position, field) in self.catalog.fields.iter().enumerate() {
+            if let Some(oddity) = self.absent_chunk(position, self.episodes.rows(episode))? {
+                if field.kind == FieldKind::Picture {
+                    return Err(oddity);
+                }
+                watch.warn(Severity::Note, "absent chunk", oddity.in_episode(self.episodes.number(episode)));
             }
         }
         Ok(())

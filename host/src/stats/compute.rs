@@ -120,8 +120,9 @@ fn scan<T: Send>(
 /// The values of the samples anchored at `rows`, without their padded steps.
 fn values(subject: &Subject, segment: &Segment, columns: &[Vec<u8>], rows: Range<u64>) -> Result<Vec<u8>> {
     let sampler: &Sampler = &subject.sampler;
-    // Every step is an anchor, so a row's number is its sample's.
-    let plan = sampler.plan(0, 0, &sampler.order(0, 0, false, rows.start, (rows.end - rows.start) as u32))?;
+    let episode = subject.source.episodes().of_row(rows.start);
+    let first = sampler.first_sample(episode as u32) + rows.start - subject.source.episodes().rows(episode).start;
+    let plan = sampler.plan(0, 0, &sampler.order(0, 0, false, first, (rows.end - rows.start) as u32))?;
     let read = plan.reads.iter().map(|read| {
         let start = subject.source.episodes().rows(read.episode as usize).start + read.start;
         segment.slice(&columns[read.input as usize], start..start + u64::from(read.count))

@@ -21,6 +21,9 @@ use crate::{Error, ErrorKind, Recipe, Result};
 /// Raise it when computed values change, so that cached ones are not used.
 const METHOD: u32 = 1;
 
+/// Columns that writers renumber when they cut or merge datasets, and that nobody normalises.
+pub(crate) const BOOKKEEPING: [&str; 5] = ["index", "episode_index", "frame_index", "task_index", "timestamp"];
+
 /// Beyond this, statistics for each element take much memory and mean little.
 const MAX_DIMENSIONS: usize = 1 << 16;
 
@@ -42,19 +45,29 @@ pub(crate) struct Subject<'a> {
 impl<'a> Subject<'a> {
     const VALUES: &'static str = "values";
 
+    /// Of `scope`, only `fps` and `episodes` count.
     pub fn new(
         source: &'a (dyn Source + 'static),
         catalog: &Catalog,
-        fps: Option<f64>,
+        scope: &Recipe,
         name: &str,
         field: &FieldRecipe,
     ) -> Result<Self> {
         let steps = field.before_normalizing(name);
         let (mut catalog, mut recipe) = (catalog.clone(), Recipe::default());
+        let fps = scope.fps;
+        recipe.episodes = scope.episodes.clone();
         (recipe.fps, recipe.fields) = (fps, Some([(Self::VALUES.into(), steps.clone())].into()));
         // Every sample would otherwise read the task too.
         catalog.fields.iter_mut().filter(|field| field.dtype == Dtype::Text).for_each(|field| field.name.clear());
-        let sampler = Sampler::new(&catalog, &recipe)?;
+        let sampler = Sampler::new(&catalog, &recipe).map_err(|error| match error {
+            epifeed_core::Error::Recipe(text) => epifeed_core::Error::Recipe(text.replacen(
+                &format!("fields.{}", Self::VALUES),
+                &format!("fields.{name}"),
+                1,
+            )),
+            other => other,
+        })?;
         let output =
             (*sampler.outputs().iter().find(|output| &*output.name == Self::VALUES).expect("the one field")).clone();
         let step = &output.shape[usize::from(steps.offsets.is_some() || steps.seconds.is_some())..];
@@ -90,7 +103,7 @@ impl<'a> Subject<'a> {
             crew.watch.warn(Severity::Note, &format!("{topic} {}", self.name), oddity);
         };
         let flat = stats.flat_dimensions(self.mode);
-        if !flat.is_empty() {
+        if !flat.is_empty() && !BOOKKEEPING.contains(&&*self.name) {
             let listed: Vec<String> =
                 flat.iter().take(12).map(usize::to_string).chain((flat.len() > 12).then(|| "...".into())).collect();
             let cause = format!("is constant or nearly so in dimension {}", listed.join(", "));
@@ -131,12 +144,16 @@ impl<'a> Subject<'a> {
         if self.steps.relative.is_some() {
             return Err(refuse("stored statistics are of absolute values, not relative ones".into()));
         }
-        self.joined(|name| {
+        let stats = self.joined(|name| {
             let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;
             stored
                 .map(|(stats, _)| stats)
                 .ok_or_else(|| refuse(format!("the dataset stores no statistics of {name:?}")))
-        })
+        })?;
+        if self.output.picture.is_some() && !stats.flat_dimensions(self.mode).is_empty() {
+            return Err(refuse("the stored statistics give this camera no spread, so they cannot be right".into()));
+        }
+        Ok(stats)
     }
 
     /// From the cache, if no file behind them has changed since they were computed.
@@ -150,12 +167,10 @@ impl<'a> Subject<'a> {
             return Err(Error::usage(cause).with_remedy("set stats_per = \"channel\""));
         }
         let whole = |error: Error| match error.kind() {
-            ErrorKind::Data | ErrorKind::Io(_) => {
-                let remedy = error.remedy().unwrap_or("mend the dataset").to_owned();
-                error.with_remedy(format!(
-                    "{remedy} (statistics are computed from every episode, unless the recipe's `stats` names others)"
-                ))
-            }
+            ErrorKind::Data | ErrorKind::Io(_) => error.with_remedy(
+                "statistics are computed from every episode, so mend it, or save those of the sound ones with \
+                     `epifeed stats --episodes` and name the file in the recipe's `stats`",
+            ),
             _ => error,
         };
         let mut locations = self.source.metadata_locations();
@@ -166,6 +181,7 @@ impl<'a> Subject<'a> {
         let identity = (
             METHOD,
             self.source.catalog(),
+            self.sampler.episodes(),
             self.steps.settings(),
             &self.output.shape,
             self.fps.map(f64::to_bits),

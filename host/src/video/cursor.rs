@@ -144,7 +144,8 @@ pub(super) fn load_packet(index: &Index, file: &File, packet: u32) -> Result<Sen
     // Where headers change, every packet carries its own, since decoding may begin anywhere.
     let changed = index.headers.iter().rfind(|(from, _)| *from <= packet).map(|(_, headers)| headers);
     let headers = changed.or((!index.headers.is_empty()).then_some(&index.codec.headers));
-    let mut sendable = Sendable::new(packet, stored.size, headers.map(Vec::as_slice))?;
+    let palette = index.palettes.iter().rfind(|(from, _)| *from <= packet).map(|(_, palette)| &palette[..]);
+    let mut sendable = Sendable::new(packet, stored.size, stored.key, headers.map(Vec::as_slice), palette)?;
     match stored.place {
         Place::File(position) => file.read_exact_at(sendable.bytes_mut(), position).at(&index.path)?,
         Place::Held(start) => {

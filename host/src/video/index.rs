@@ -26,6 +26,8 @@ pub(super) struct Packet {
     pub rank: Option<u32>,
     /// No other picture refers to this one.
     pub disposable: bool,
+    /// As the container says. Some decoders take any other packet as a difference.
+    pub key: bool,
 }
 
 /// A packet at which decoding can begin.
@@ -60,6 +62,8 @@ pub(crate) struct Index {
     pub(super) frames: Vec<Shown>,
     /// The packets from which other codec headers apply, if the file changes them.
     pub(super) headers: Vec<(u32, Vec<u8>)>,
+    /// Likewise for palettes that the container holds.
+    pub(super) palettes: Vec<(u32, Vec<u8>)>,
 }
 
 impl Index {
@@ -83,6 +87,11 @@ impl Index {
         self.frames.partition_point(|frame| (frame.ticks as f64) < ticks) as u32
     }
 
+    /// Frames a keyframe, rounded down.
+    pub fn mean_interval(&self) -> usize {
+        self.frames.len() / self.entries.len()
+    }
+
     pub fn is_keyframe(&self, frame: u32) -> bool {
         self.interval(frame).start == frame
     }
@@ -104,6 +113,6 @@ impl Index {
 
     pub(super) fn memory(&self) -> usize {
         let lists = size_of_val(&self.packets[..]) + size_of_val(&self.entries[..]) + size_of_val(&self.frames[..]);
-        500 + self.held.len() + self.codec.headers.len() + lists
+        500 + 1024 * self.palettes.len() + self.held.len() + self.codec.headers.len() + lists
     }
 }

@@ -97,11 +97,13 @@ pub(super) fn scan(path: &Path, watch: &Watch) -> Result<Index> {
         entries: Vec::new(),
         frames: Vec::new(),
         headers: Vec::new(),
+        palettes: Vec::new(),
     };
     let mut stamps = Vec::new();
     while let Some(packet) = demuxer.next_packet()? {
         watch.check()?;
         index.headers.extend(packet.new_headers.map(|headers| (stamps.len() as u32, headers.to_vec())));
+        index.palettes.extend(packet.palette.map(|palette| (stamps.len() as u32, palette.to_vec())));
         let traits = index.codec.is_h264().then(|| h264::traits(packet.bytes, &index.codec.headers));
         let place = match packet
             .position
@@ -117,7 +119,7 @@ pub(super) fn scan(path: &Path, watch: &Watch) -> Result<Index> {
             }
         };
         let disposable = traits.is_some_and(|traits| traits.disposable);
-        index.packets.push(Packet { place, size: packet.bytes.len() as u32, rank: None, disposable });
+        index.packets.push(Packet { place, size: packet.bytes.len() as u32, rank: None, disposable, key: packet.key });
         stamps.push(Stamp::of(&packet, traits));
     }
     if let Some(listed) = listed.filter(|listed| stamps.len() < listed.packets) {

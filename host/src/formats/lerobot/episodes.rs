@@ -23,7 +23,7 @@ pub(super) struct Declared {
     pub rows: Option<Range<i64>>,
     /// One for each of [`Info::video_keys`]; absent if a number is null.
     pub videos: Vec<Option<Stretch>>,
-    /// In v2, the task if it names exactly one.
+    /// The task, if it names exactly one.
     pub task: Option<String>,
 }
 
@@ -64,6 +64,11 @@ pub(super) fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>
     lines.map(parse).collect()
 }
 
+fn only_task(tasks: &serde_json::Value) -> Option<String> {
+    let task = if let Some([only]) = tasks.as_array().map(Vec::as_slice) { only } else { tasks };
+    task.as_str().map(Into::into)
+}
+
 fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
     #[derive(serde::Deserialize)]
     struct Line {
@@ -75,10 +80,7 @@ fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
     let listing = Arc::new(info.root.join("meta/episodes.jsonl"));
     let episodes = read_json_lines::<Line>(&listing)?.into_iter().map(|line| {
         let slot = Slot { episode: line.episode_index, file: None };
-        let task = match line.tasks.as_array().map(Vec::as_slice) {
-            Some([only]) => only,
-            _ => &line.tasks,
-        };
+
         Declared {
             number: line.episode_index,
             listing: listing.clone(),
@@ -86,7 +88,7 @@ fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
             table: Some(slot),
             rows: None,
             videos: info.video_keys().map(|_| Some(Stretch { slot, seconds: None })).collect(),
-            task: task.as_str().map(Into::into),
+            task: only_task(&line.tasks),
         }
     });
     Ok(episodes.collect())
@@ -106,6 +108,9 @@ fn from_parquet(info: &Info, listing: &Path, watch: &Watch) -> Result<Vec<Declar
         Ok((file_of(&format!("videos/{key}"))?, times))
     });
     let videos = videos.collect::<Result<Vec<_>>>()?;
+    // Only tables without a `task_index` need these, so a column that cannot be read does no harm.
+    let tasks = table.find("tasks", None).into_iter().flat_map(|column| table.whole(column));
+    let tasks = tasks.map(|cells| table.records(&cells)).collect::<Result<Vec<_>>>().unwrap_or_default().concat();
 
     let episodes = column("episode_index")?.into_iter().enumerate().map(|(row, number)| {
         let number = number.ok_or_else(|| Error::damaged(&listing, format!("row {row} has no episode_index")))? as i64;
@@ -123,7 +128,7 @@ fn from_parquet(info: &Info, listing: &Path, watch: &Watch) -> Result<Vec<Declar
             table: tables[row].map(slot),
             rows: bounds[row].map(|[from, to]| from as i64..to as i64),
             videos: videos.iter().map(stretch).collect(),
-            task: None,
+            task: tasks.get(row).and_then(|tasks| only_task(&serde_json::from_slice(tasks.as_ref()?).ok()?)),
         })
     });
     episodes.collect()

@@ -137,11 +137,16 @@ fn field(
     }))
 }
 
-/// Writers give `names` as a list, a list in a list, or a list under some key.
+/// Writers give `names` as a list, a list in a list, a list under some key, or each name with its position.
 fn flat_names(names: &Value) -> Vec<String> {
     match names {
         Value::String(name) => vec![name.clone()],
         Value::Array(parts) => parts.iter().flat_map(flat_names).collect(),
+        Value::Object(parts) if parts.values().all(Value::is_u64) => {
+            let mut numbered: Vec<_> = parts.iter().map(|(name, position)| (position.as_u64(), name.clone())).collect();
+            numbered.sort();
+            numbered.into_iter().map(|(_, name)| name).collect()
+        }
         Value::Object(parts) => parts.values().flat_map(flat_names).collect(),
         _ => Vec::new(),
     }

@@ -48,7 +48,9 @@ struct LeRobot {
 }
 
 pub(super) fn recognises(path: &Path) -> bool {
-    path.join(info::FILE).symlink_metadata().is_ok()
+    // Without its info file, a partial download would pass for a folder of videos.
+    let marks = [info::FILE, "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/tasks.parquet", "data/chunk-000"];
+    marks.iter().any(|mark| path.join(mark).symlink_metadata().is_ok())
 }
 
 pub(super) fn open(root: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
@@ -86,6 +88,29 @@ impl LeRobot {
         Ok(Some(values))
     }
 
+    /// Fails if `index` says that the rows are another episode's, since either one's video may then be theirs.
+    fn require_own_rows(&self, episode: usize, watch: &Watch) -> Result<()> {
+        let Some(bounds) = &self.declared[episode].rows else { return Ok(()) };
+        let Some(indices) = self.scalars("index", episode, watch)? else { return Ok(()) };
+        let stored = indices[0] as i64..indices[indices.len() - 1] as i64 + 1;
+        let claims_them = |other: &Declared| other.rows.as_ref() == Some(&stored);
+        let Some(other) = (stored != *bounds).then(|| self.declared.iter().position(claims_them)).flatten() else {
+            return Ok(());
+        };
+        // Some writers count `index` afresh in each episode or file, and the other episode then has these too.
+        if self.scalars("index", other, watch).is_ok_and(|theirs| theirs.as_ref() == Some(&indices)) {
+            return Ok(());
+        }
+        let other = &self.declared[other];
+        let cause =
+            format!("its rows have the indices {stored:?}, which the metadata gives to episode {}", other.number);
+        Err(Error::data(
+            self.tables.location(episode)?,
+            cause,
+            "mend `episode_index` or `index`, or leave both episodes out",
+        ))
+    }
+
     /// A picture is normally inside the table. Some writers leave only its path there.
     fn image_file(&self, column: &str, row: u64, watch: &Watch) -> Result<Vec<u8>> {
         let named = self.tables.read_binary(column, Some("path"), row..row + 1, watch)?.pop().flatten();
@@ -113,6 +138,17 @@ impl LeRobot {
                 };
                 let file = cell.clone().map_or_else(|| self.image_file(name, row, watch).map(Into::into), Ok)?;
                 let image = Image::decode(&file)
+                    .inspect(|image| {
+                        if depth.is_none() && image.dtype == Dtype::Uint16 {
+                            let cause = format!("{name:?} has 16-bit pictures, which are read as 8-bit colour");
+                            let oddity = Error::data(
+                                table,
+                                cause,
+                                "if they are depth, set is_depth_map in the feature's `info`",
+                            );
+                            watch.warn(Severity::Note, "16 bits", oddity);
+                        }
+                    })
                     .and_then(|image| if let Some(unit) = depth { unit.apply(&image) } else { image.into_rgb() });
                 let step = row - self.episodes.rows(episode).start;
                 let image = image.map_err(|cause| {
@@ -189,6 +225,15 @@ impl Source for LeRobot {
     fn audit(&self, episode: usize, watch: &Watch) -> Result<()> {
         let (table, declared) = (self.tables.location(episode)?, &self.declared[episode]);
         let fault = |cause: String, remedy| Error::data(table, cause, remedy).in_episode(declared.number);
+        self.require_own_rows(episode, watch)?;
+        let numbers = self.scalars(Field::EPISODE_INDEX, episode, watch)?.unwrap_or_default();
+        if let Some(other) = numbers.iter().find(|&&number| number != declared.number as f64) {
+            let cause = format!("its table has rows whose episode_index is {other}");
+            watch.record(
+                Severity::Fault,
+                fault(cause, "epifeed goes by the file's name, so check that it is the right table"),
+            );
+        }
         if let Some(steps) = self.scalars(Field::FRAME_INDEX, episode, watch)?
             && let Some(row) = (1..steps.len()).find(|&row| steps[row] != steps[row - 1] + 1.0)
         {

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// How far a row's time may lie from its frame's, as in LeRobot.
 const TOLERANCE_SECONDS: f64 = 1e-4;
+/// With fewer frames a keyframe, too many shifts land on one by chance.
+const LEAST_TELLING_INTERVAL: usize = 5;
 const MEND: &str = "mend the episode's entry in the metadata or restore the video, or leave the episode out";
 
 pub(super) struct Camera {
@@ -77,7 +79,7 @@ impl LeRobot {
     }
 
     /// The frames that belong to an episode and to no other.
-    fn owned(&self, field: usize, episode: usize, index: &Index) -> Result<Range<u32>> {
+    fn owned(&self, field: usize, episode: usize, index: &Index, watch: &Watch) -> Result<Range<u32>> {
         let Some(file) = self.stretch(field, episode)?.slot.file else { return Ok(0..index.frame_count()) };
         let (camera, fps) = (self.camera(field), self.info.fps);
         let claims = camera.claims[&file]
@@ -106,18 +108,24 @@ impl LeRobot {
             let cause = format!("episode {} claims some of its frames, {owned:?}, too", self.episodes.number(*other));
             return Err(Error::data(&index.path, cause, MEND));
         }
-        // A file with too few frames, or a late start, has moved some episodes. Each was encoded
-        // alone and so began with a keyframe, which shows how far the claims still hold.
+        // Frames too few or too many, or a late start, may have moved episodes. Each was encoded alone and
+        // so began with a keyframe, which shows how far the claims hold if keyframes are otherwise rare.
         let (end, claimed) = (index.seconds(index.frame_count() - 1) + 1.0 / fps, claims[claims.len() - 1].1[1]);
         let is_seam = |frame: u32| frame == index.frame_count() || index.is_keyframe(frame);
         let holds = |&(_, seconds): &(usize, [f64; 2])| is_seam(frames(seconds).start) && is_seam(frames(seconds).end);
-        let suspect = claimed - end > 0.5 / fps || index.seconds(0) > 0.5 / fps;
-        if suspect && !claims[..=ours].iter().all(holds) {
+        let (short, long) = (claimed - end > 0.5 / fps, end - claimed > 0.5 / fps);
+        let moved = (short || long || index.seconds(0) > 0.5 / fps) && !claims[..=ours].iter().all(holds);
+        if moved || (short && index.mean_interval() < LEAST_TELLING_INTERVAL) {
             let cause = format!(
                 "the video runs from {:.3} to {end:.3} s where its episodes claim up to {claimed:.3} s, so their frames cannot be told apart",
                 index.seconds(0)
             );
             return Err(Error::data(&index.path, cause, MEND));
+        }
+        if long {
+            let cause = format!("the video runs to {end:.3} s, but its episodes claim only up to {claimed:.3} s");
+            let oddity = Error::data(&index.path, cause, "unless later episodes were deleted, look at the frames");
+            watch.record(Severity::Note, oddity);
         }
         Ok(owned)
     }
@@ -150,7 +158,8 @@ impl Timeline for LeRobot {
 
     fn frames(&self, field: usize, episode: usize, index: &Index, watch: &Watch) -> Result<Vec<u32>> {
         self.compare_codec(field, index, watch);
-        let (owned, steps) = (self.owned(field, episode, index)?, self.catalog.episodes[episode].steps);
+        self.require_own_rows(episode, watch)?;
+        let (owned, steps) = (self.owned(field, episode, index, watch)?, self.catalog.episodes[episode].steps);
         let origin = self.stretch(field, episode)?.seconds.map_or(0.0, |[from, _]| from);
         let (times, table) = (self.scalars("timestamp", episode, watch)?, self.tables.location(episode)?);
         if self.scalars(Field::FRAME_INDEX, episode, watch)?.is_some_and(|steps| !steps.is_sorted_by(|a, b| a < b)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use epifeed_core::Dtype;
 use serde_json::Value;
-use zarrs::array::{ArrayBytes, ArrayShardedExt, ArrayShardedReadableExt, ArrayShardedReadableExtCache, CodecOptions};
+use zarrs::array::{ArrayBytes, ArrayShardedExt, ArrayShardedReadableExt, ArrayShardedReadableExtCache};
 use zarrs::plugin::ExtensionName;
 use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
 use zarrs::storage::{MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
@@ -40,7 +40,7 @@ impl Array {
         decoding(&store.locate(&key), || Self::with_metadata(store, path, &key, metadata))
     }
 
-    pub fn with_metadata(store: &Arc<dyn Store>, path: &str, key: &str, metadata: Value) -> Result<Result<Self>> {
+    fn with_metadata(store: &Arc<dyn Store>, path: &str, key: &str, metadata: Value) -> Result<Result<Self>> {
         let location = store.locate(key);
         let unsupported = |cause: String| {
             Ok(Err(Error::data(&location, cause, "store it as numbers, compressed with Blosc, zstd or gzip")))
@@ -153,8 +153,7 @@ impl Array {
         let damaged = |cause: String| {
             crate::files::unreadable(&self.store.on_disk(&self.key(indices)), &cause).relocated(&location)
         };
-        // More than one would start rayon's global pool, whose threads do not survive a fork.
-        let options = CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1);
+        let options = super::encoder::one_thread();
         let mut bytes = decoding(&location, || {
             let chunk: std::result::Result<ArrayBytes, _> = if self.inner.is_exclusively_sharded() {
                 self.inner.retrieve_subchunk_opt(shards, indices, &options)
@@ -185,28 +184,6 @@ impl Array {
             }
         }
         Ok(None)
-    }
-
-    /// Compresses a whole chunk as the metadata says.
-    pub fn encode(&self, chunk: &[u8]) -> Result<Vec<u8>> {
-        let failed = |cause: String| {
-            Error::usage(format!("{} cannot be compressed: {cause}", self.path))
-                .with_remedy("choose another compressor")
-        };
-        if let Some(codec) = PictureCodec::from_config(&self.metadata["compressor"]) {
-            return codec.encode(chunk, &self.chunk, self.dtype).map_err(failed);
-        }
-        let shape = self.inner.chunk_shape(&vec![0; self.shape.len()]).map_err(|error| failed(error.to_string()))?;
-        let (codecs, options) = (self.inner.codecs(), CodecOptions::default().with_concurrent_target(1));
-        let encoded = zarrs::array::ArrayToBytesCodecTraits::encode(
-            &*codecs,
-            chunk.into(),
-            &shape,
-            self.inner.data_type(),
-            self.inner.fill_value(),
-            &options,
-        );
-        Ok(encoded.map_err(|error| failed(error.to_string()))?.into_owned())
     }
 }
 

@@ -1,16 +1,23 @@
 //! Zarr v2 and v3 arrays, in a folder, a zip or any other store of keys.
 
 mod array;
+mod encoder;
+mod group;
 mod picture_codec;
+mod staged;
 mod store;
+mod writer;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 pub(crate) use self::array::Array;
-pub use self::store::Store;
-pub(crate) use self::store::open_store;
+pub use self::encoder::{Encoder, compressor};
+pub use self::group::Group;
+pub use self::staged::Staged;
+pub use self::store::{Store, folders_among, open_store};
+pub use self::writer::{Sink, Writer};
 use crate::{Result, files};
 
 /// Deeper groups than this are taken for a loop of links.
@@ -53,11 +60,16 @@ pub(crate) fn array_names(store: &Arc<dyn Store>, group: &str) -> Result<Vec<Str
     Ok(names)
 }
 
-/// The root group's attributes, or null.
-pub(crate) fn attributes(store: &Arc<dyn Store>) -> Result<Value> {
-    Ok(match read_json(store, "zarr.json")? {
+fn is_group(store: &Arc<dyn Store>) -> Result<bool> {
+    Ok(store.size(".zgroup")?.is_some()
+        || read_json(store, "zarr.json")?.is_some_and(|node| node["node_type"] == "group"))
+}
+
+/// The attributes of the group `meta`, or null.
+pub(crate) fn meta_attributes(store: &Arc<dyn Store>) -> Result<Value> {
+    Ok(match read_json(store, "meta/zarr.json")? {
         Some(group) => group["attributes"].clone(),
-        None => read_json(store, ".zattrs")?.unwrap_or_default(),
+        None => read_json(store, "meta/.zattrs")?.unwrap_or_default(),
     })
 }
 

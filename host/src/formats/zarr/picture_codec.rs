@@ -35,13 +35,22 @@ impl PictureCodec {
         }
     }
 
-    pub fn encode(self, chunk: &[u8], shape: &[u64], dtype: Dtype) -> Result<Vec<u8>, String> {
+    pub fn is_lossy(self) -> bool {
+        matches!(self, Self::Jpeg2000(Some(_)))
+    }
+
+    /// The height, width and channels of the picture that a chunk is.
+    pub fn size_of(shape: &[u64], dtype: Dtype) -> Result<[u32; 3], String> {
         let size = match (shape, dtype) {
             (&[1, height, width, channels @ 1..=4], Dtype::Uint8 | Dtype::Uint16) => [height, width, channels],
             (&[1, height, width], Dtype::Uint8 | Dtype::Uint16) => [height, width, 1],
             _ => return Err(format!("a chunk must be one picture of uint8 or uint16, not {shape:?} of {dtype}")),
         };
-        let image = Image { bytes: chunk.into(), dtype, size: size.map(|side| side as u32) };
+        Ok(size.map(|side| side as u32))
+    }
+
+    pub fn encode(self, chunk: &[u8], shape: &[u64], dtype: Dtype) -> Result<Vec<u8>, String> {
+        let image = Image { bytes: chunk.into(), dtype, size: Self::size_of(shape, dtype)? };
         match self {
             Self::Jpeg2000(psnr) => jpeg2000::encode(&image, psnr),
             Self::JpegXl => jpeg_xl::encode(&image),

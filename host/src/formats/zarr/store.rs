@@ -17,6 +17,9 @@ use crate::{Error, Result, files};
 pub trait Store: Send + Sync {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;
 
+    /// The keys at any depth below `folder`.
+    fn keys(&self, folder: &str) -> Result<Vec<String>>;
+
     /// The names directly below `group` that have keys below them.
     fn folders(&self, group: &str) -> Result<Vec<String>>;
 
@@ -39,7 +42,7 @@ pub trait Store: Send + Sync {
     }
 }
 
-pub(crate) fn open_store(path: &Path) -> Result<Arc<dyn Store>> {
+pub fn open_store(path: &Path) -> Result<Arc<dyn Store>> {
     if fs::metadata(path).at(path)?.is_dir() {
         Ok(Arc::new(Folder(path.into())))
     } else {
@@ -68,6 +71,16 @@ impl Folder {
 impl Store for Folder {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
         self.if_present(key, |path| fs::read(path))
+    }
+
+    fn keys(&self, folder: &str) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for entry in walkdir::WalkDir::new(self.locate(folder)).follow_links(true).sort_by_file_name() {
+            let entry = entry.map_err(io::Error::from).at(&self.locate(folder))?;
+            let key = entry.path().strip_prefix(&self.0).ok().and_then(Path::to_str);
+            keys.extend(key.filter(|_| entry.file_type().is_file()).map(str::to_owned));
+        }
+        Ok(keys)
     }
 
     fn folders(&self, group: &str) -> Result<Vec<String>> {
@@ -165,6 +178,12 @@ impl Store for Zip {
             entry.take(limit).read_to_end(&mut bytes)?;
             Ok(bytes)
         })
+    }
+
+    fn keys(&self, folder: &str) -> Result<Vec<String>> {
+        let (start, names) =
+            (format!("{folder}/"), self.archive.file_names().filter_map(|name| name.strip_prefix(&self.top)));
+        Ok(names.filter(|key| key.starts_with(&start) && !key.ends_with('/')).map(str::to_owned).collect())
     }
 
     fn folders(&self, group: &str) -> Result<Vec<String>> {

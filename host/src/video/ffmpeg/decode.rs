@@ -66,17 +66,22 @@ impl Codec {
 pub struct Sendable(Packet);
 
 impl Sendable {
-    pub fn new(number: u32, size: u32, headers: Option<&[u8]>) -> Result<Self> {
+    pub fn new(number: u32, size: u32, key: bool, headers: Option<&[u8]>, palette: Option<&[u8]>) -> Result<Self> {
         let mut packet = Packet::new(size as usize);
         packet.set_pts(Some(number.into()));
-        // SAFETY: the side data is written only if it was allocated, at the size asked for.
-        let complete = headers.is_none_or(|headers| unsafe {
-            let data = ffi::av_packet_new_side_data(
-                packet.as_mut_ptr(),
-                ffi::AVPacketSideDataType::AV_PKT_DATA_NEW_EXTRADATA,
-                headers.len(),
-            );
-            (!data.is_null()).then(|| ptr::copy_nonoverlapping(headers.as_ptr(), data, headers.len())).is_some()
+        if key {
+            packet.set_flags(ffmpeg_next::packet::Flags::KEY);
+        }
+        let side_data = [
+            (ffi::AVPacketSideDataType::AV_PKT_DATA_NEW_EXTRADATA, headers),
+            (ffi::AVPacketSideDataType::AV_PKT_DATA_PALETTE, palette),
+        ];
+        let complete = side_data.into_iter().all(|(kind, bytes)| {
+            // SAFETY: the side data is written only if it was allocated, at the size asked for.
+            bytes.is_none_or(|bytes| unsafe {
+                let data = ffi::av_packet_new_side_data(packet.as_mut_ptr(), kind, bytes.len());
+                (!data.is_null()).then(|| ptr::copy_nonoverlapping(bytes.as_ptr(), data, bytes.len())).is_some()
+            })
         });
         if complete && packet.size() == size as usize { Ok(Self(packet)) } else { Err(out_of_memory()) }
     }
@@ -140,9 +145,16 @@ impl Decoder {
     /// With no packet, asks for the pictures that are still held back.
     pub fn send(&mut self, packet: Option<&Sendable>) -> std::result::Result<(), String> {
         let packet = packet.map_or(ptr::null(), |packet| packet.0.as_ptr());
+        // SAFETY: the pointer is used only while the context is open.
+        let context = unsafe { self.0.as_mut_ptr() };
         // SAFETY: the context is open, and the packet is null or alive.
-        let code = log::quietly(|| unsafe { ffi::avcodec_send_packet(self.0.as_mut_ptr(), packet) });
-        if code < 0 { Err(describe(code)) } else { Ok(()) }
+        let (code, erred) = log::listen(context.cast(), || unsafe { ffi::avcodec_send_packet(context, packet) });
+        match code {
+            ..0 => Err(describe(code)),
+            // FFV1 only logs a failed checksum, and paints over the slice. Other decoders log harmless errors.
+            _ if erred && self.0.id() == Id::FFV1 => Err("a slice fails its checksum".into()),
+            _ => Ok(()),
+        }
     }
 
     pub fn receive(&mut self) -> std::result::Result<Option<Picture>, String> {

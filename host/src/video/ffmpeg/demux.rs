@@ -37,6 +37,7 @@ pub struct Demuxed<'a> {
     pub key: bool,
     pub discard: bool,
     pub new_headers: Option<&'a [u8]>,
+    pub palette: Option<&'a [u8]>,
 }
 
 /// What an MP4's header lists.
@@ -150,14 +151,15 @@ impl Demuxer {
                 }
             }
         }
-        let (packet, mut size) = (&self.packet, 0);
-        // SAFETY: the side data, if any, has the size reported and lives as long as the packet.
-        let (flags, headers) = unsafe {
-            let raw = ffmpeg_next::packet::Ref::as_ptr(packet);
-            let data =
-                ffi::av_packet_get_side_data(raw, ffi::AVPacketSideDataType::AV_PKT_DATA_NEW_EXTRADATA, &mut size);
-            ((*raw).flags, bytes(data, size))
+        let (packet, raw) = (&self.packet, ffmpeg_next::packet::Ref::as_ptr(&self.packet));
+        let side_data = |kind| {
+            let mut size = 0;
+            // SAFETY: the side data, if any, has the size reported and lives as long as the packet.
+            let data = unsafe { bytes(ffi::av_packet_get_side_data(raw, kind, &mut size), size) };
+            Some(data).filter(|data| !data.is_empty())
         };
+        // SAFETY: the packet is alive.
+        let flags = unsafe { (*raw).flags };
         Ok(Some(Demuxed {
             bytes: packet.data().unwrap_or_default(),
             position: packet.position().try_into().ok(),
@@ -165,7 +167,8 @@ impl Demuxer {
             dts: packet.dts(),
             key: packet.is_key(),
             discard: flags & ffi::AV_PKT_FLAG_DISCARD != 0,
-            new_headers: Some(headers).filter(|headers| !headers.is_empty()),
+            new_headers: side_data(ffi::AVPacketSideDataType::AV_PKT_DATA_NEW_EXTRADATA),
+            palette: side_data(ffi::AVPacketSideDataType::AV_PKT_DATA_PALETTE),
         }))
     }
 }

@@ -1,0 +1,78 @@
+//! Common slips in a recipe, explained better than serde can.
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::error::require;
+
+/// Serde would take a list for any of these tables, by the order of our struct's fields.
+const TABLES: [(&str, &str); 6] = [
+    ("fields", "{ action = {}, state = {} }"),
+    ("split", "{ validation = 0.1, part = \"train\" }"),
+    ("anchors", "{ drop_last = 7 }"),
+    ("filter", "{ min_length = 16 }"),
+    ("crop", "{ mode = \"random\", size = [84, 84] }"),
+    ("relative", "{ to = \"state\" }"),
+];
+
+/// The keys of a field whose values may be tables.
+const NESTING: [&str; 5] = ["offsets", "seconds", "crop", "relative", "stats"];
+
+pub(super) fn refuse_common_slips(recipe: &Value) -> Result<()> {
+    require!(recipe.is_object(), "a recipe is a table of keys such as `fields`");
+    require!(recipe["delta_timestamps"].is_null(), "delta_timestamps: give each field its times as `seconds`");
+    require_tables("", recipe, &TABLES[..4])?;
+    for (name, field) in recipe["fields"].as_object().into_iter().flatten() {
+        let at = format!("fields.{name}");
+        require!(!field.is_array(), "{at}: give a table such as {{ offsets = [-1, 0] }}");
+        require_tables(&format!("{at}."), field, &TABLES[4..])?;
+        let is_near_a_key = |key: &str| NESTING.iter().any(|known| strsim::damerau_levenshtein(key, known) <= 1);
+        for (key, value) in field.as_object().into_iter().flatten() {
+            // `state` is one letter from `stats`, and far likelier to be part of a name.
+            require!(
+                !value.is_object() || (is_near_a_key(key) && key != "state"),
+                "{at}: unknown key {key:?}; a name with a dot needs quotes, as in [fields.\"{name}.{key}\"]"
+            );
+        }
+        let (offsets, resize) = (&field["offsets"], &field["resize"]);
+        require!(offsets["step"].is_null(), "{at}.offsets: a range has no `step`; list the offsets, as in [0, 2, 4]");
+        require!(
+            !offsets.as_array().is_some_and(|offsets| offsets.iter().any(Value::is_f64)),
+            "{at}.offsets: each is a whole number of steps; give times as `seconds`"
+        );
+        require!(
+            resize.is_null() || resize.as_array().is_some_and(|sides| sides.len() == 2),
+            "{at}.resize: give [height, width]"
+        );
+    }
+    Ok(())
+}
+
+fn require_tables(at: &str, parent: &Value, tables: &[(&str, &str)]) -> Result<()> {
+    for (key, example) in tables {
+        require!(parent[key].is_null() || parent[key].is_object(), "{at}{key}: give a table such as {example}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Recipe;
+
+    #[test]
+    fn each_slip_gets_its_own_remedy() {
+        for (recipe, remedy) in [
+            (r#"{"fields": {"observation": {"state": {}}}}"#, r#"[fields."observation.state"]"#),
+            (r#"{"fields": {"a": {"ofsets": {"start": 0, "stop": 2}}}}"#, r#"did you mean "offsets""#),
+            (r#"{"fields": {"a": {"offsets": {"start": 0, "stop": 8, "step": 2}}}}"#, "list the offsets"),
+            (r#"{"fields": {"a": {"offsets": [-0.1, 0]}}}"#, "`seconds`"),
+            (r#"{"fields": {"a": {"crop": [84, 84]}}}"#, "fields.a.crop: give a table"),
+            (r#"{"fields": {"a": {"resize": 64}}}"#, "[height, width]"),
+            (r#"{"fields": ["action"]}"#, "fields: give a table"),
+            (r#"{"split": [0.1, "train"]}"#, "split: give a table"),
+        ] {
+            let message = Recipe::from_json(recipe).unwrap_err().to_string();
+            assert!(message.contains(remedy), "{message}");
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""Drop-in replacements for the loaders of other projects. Each is a module of its own."""

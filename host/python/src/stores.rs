@@ -1,0 +1,81 @@
+//! A zarr store that lives in Python, behind the methods of `_stores.Keys`.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use epifeed::internal::{Sink, Staged, Store, folders_among, open_store};
+use epifeed::{Error, ErrorKind, Result};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+#[derive(FromPyObject)]
+pub enum Place {
+    Path(PathBuf),
+    Keys(Py<PyAny>),
+}
+
+impl Place {
+    pub fn into_store(self) -> Result<Arc<dyn Store>> {
+        match self {
+            Self::Path(path) => open_store(&path),
+            Self::Keys(keys) => Ok(Arc::new(Keys::new(keys))),
+        }
+    }
+
+    pub fn into_sink(self, overwrite: bool) -> Result<Box<dyn Sink>> {
+        Ok(match self {
+            Self::Path(path) => Box::new(Staged::new(&path, overwrite)?),
+            Self::Keys(keys) => Box::new(Keys::new(keys)),
+        })
+    }
+}
+
+struct Keys {
+    object: Py<PyAny>,
+    /// Not every store can be written from two threads at once.
+    writing: Mutex<()>,
+}
+
+impl Keys {
+    fn new(object: Py<PyAny>) -> Self {
+        Self { object, writing: Mutex::default() }
+    }
+
+    fn with<T>(&self, key: &str, work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T> {
+        Python::attach(|py| {
+            work(self.object.bind(py)).map_err(|error| {
+                let stopped = error.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py);
+                let kind = if stopped { ErrorKind::Interrupted } else { ErrorKind::Io(std::io::ErrorKind::Other) };
+                Error::new(kind, format!("the store failed at {key:?}: {error}"))
+            })
+        })
+    }
+}
+
+impl Store for Keys {
+    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.with(key, |keys| {
+            let found: Option<Bound<PyBytes>> = keys.call_method1("get", (key,))?.extract()?;
+            Ok(found.map(|bytes| bytes.as_bytes().to_vec()))
+        })
+    }
+
+    fn keys(&self, folder: &str) -> Result<Vec<String>> {
+        self.with(folder, |keys| keys.call_method1("below", (folder,))?.extract())
+    }
+
+    fn folders(&self, group: &str) -> Result<Vec<String>> {
+        Ok(folders_among(self.keys(group)?.iter().map(String::as_str), group))
+    }
+
+    fn locate(&self, key: &str) -> PathBuf {
+        PathBuf::from("<store>").join(key)
+    }
+}
+
+impl Sink for Keys {
+    fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        self.with(key, |keys| keys.call_method1("put", (key, PyBytes::new(keys.py(), bytes))).map(drop))
+    }
+}

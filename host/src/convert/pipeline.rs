@@ -1,0 +1,117 @@
+//! Decoding threads feed encoding threads through a bounded queue, so memory does not grow with the dataset.
+
+use std::ops::Range;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+
+use super::Conversion;
+use super::columns::{Column, Rows};
+use crate::error::catch_panic;
+use crate::formats::zarr::Writer;
+use crate::parallel::{Crew, spawn_failed, worker};
+use crate::source::Item;
+use crate::sync::lock;
+use crate::watch::Watch;
+use crate::{Error, ErrorKind, Result};
+
+/// The rows of one block of an output array.
+struct Block<'a> {
+    column: &'a Column,
+    number: u64,
+    bytes: Vec<u8>,
+}
+
+impl Conversion {
+    pub(super) fn pump(&self, writer: &Writer) -> Result<()> {
+        let jobs = self.jobs()?;
+        let inflight = self.settings.max_inflight.unwrap_or(5 * self.encode_threads).clamp(1, 1 << 16);
+        let (sender, receiver) = mpsc::sync_channel::<Block>(inflight - 1);
+        let (receiver, failure) = (Mutex::new(receiver), OnceLock::new());
+        let crew = Crew { watch: self.crew.watch.child(), ..self.crew.clone() };
+        // After a failure the queue is still emptied, so that no decoder waits for room for ever.
+        let encode = || {
+            let next = || lock(&receiver).recv().ok();
+            for Block { column, number, bytes } in std::iter::from_fn(next).filter(|_| crew.watch.check().is_ok()) {
+                let verify = self.settings.verify;
+                if let Err(error) = catch_panic(|| writer.write_block(&column.array, number, &bytes, verify)) {
+                    failure.set(error).ok();
+                    crew.watch.stop();
+                }
+            }
+        };
+        let decoded = thread::scope(|scope| {
+            let sender = sender;
+            (0..self.encode_threads)
+                .try_for_each(|_| worker().spawn_scoped(scope, encode).map(drop))
+                .map_err(spawn_failed)?;
+
+            crew.ordered(
+                "Converting",
+                &jobs,
+                |(column, rows), watch| self.decode(column, rows.clone(), &sender, watch),
+                Ok,
+            )
+            .inspect_err(|_| crew.watch.stop())
+        });
+        // An interruption makes the encoders drop blocks, even if every decoder had finished by then.
+        failure.into_inner().map_or(decoded, Err).and_then(|()| self.crew.watch.check())
+    }
+
+    /// For a camera, each keyframe interval or chunk of the source. For other columns, each block of the result.
+    fn jobs(&self) -> Result<Vec<(&Column, Range<u64>)>> {
+        let (mut jobs, mut clips) = (Vec::new(), Vec::new());
+        for column in &self.columns {
+            if let Rows::Pictures(_) = column.rows {
+                clips.extend(self.source.episodes().occupied().into_iter().map(|episode| (column, episode)));
+            } else {
+                let (steps, rows) = (self.steps(), column.array.block_rows());
+                jobs.extend((0..steps).step_by(rows as usize).map(|start| (column, start..steps.min(start + rows))));
+            }
+        }
+        // This reads every video's index, so a short one is refused before the long work starts.
+        let of_clips = self.crew.map("Indexing", &clips, |&(column, episode), watch| {
+            let (mut rows, mut blocks) = (self.source.episodes().rows(episode as usize), Vec::new());
+            while !rows.is_empty() {
+                let end = self.source.block(column.position, rows.start, watch)?.end.min(rows.end);
+                blocks.push((column, std::mem::replace(&mut rows.start, end)..end));
+            }
+            Ok(blocks)
+        })?;
+        jobs.extend(of_clips.into_iter().flatten());
+        Ok(jobs)
+    }
+
+    fn decode<'a>(
+        &'a self,
+        column: &'a Column,
+        rows: Range<u64>,
+        queue: &SyncSender<Block<'a>>,
+        watch: &Watch,
+    ) -> Result<()> {
+        let send = |row: u64, bytes| {
+            let block = Block { column, number: row / column.array.block_rows(), bytes };
+            queue.send(block).map_err(|_| Error::new(ErrorKind::Engine, "the encoders have stopped"))
+        };
+        match &column.rows {
+            Rows::Stored if column.field.dtype.size() > 0 && column.field.elements() == 0 => Ok(()),
+            Rows::Stored => send(rows.start, self.source.read_rows(column.position, rows, watch)?),
+            Rows::Labels(labels) => {
+                send(rows.start, bytemuck::cast_slice(&labels[rows.start as usize..rows.end as usize]).into())
+            }
+            Rows::Pictures(sampler) => {
+                let mut prepare = |row, item: Item| {
+                    let Item::Frame(frame) = item else { unreachable!("a camera gives frames") };
+                    let picture = sampler.prepare(0, frame).map_err(|error| match Error::from(error) {
+                        error if error.remedy().is_some_and(|remedy| remedy.contains("`resize`")) => {
+                            error.with_remedy(format!("give {:?} a resolution", column.field.name))
+                        }
+                        error => error,
+                    });
+                    send(row, picture?)
+                };
+                self.source.read_items(column.position, &Vec::from_iter(rows), &mut prepare, watch)
+            }
+        }
+    }
+}

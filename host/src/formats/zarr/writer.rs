@@ -1,0 +1,101 @@
+//! Writing a replay buffer, which opens only once it is whole.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use epifeed_core::Dtype;
+use serde_json::Value;
+
+use super::{Array, Encoder, Store};
+use crate::formats::replay_buffer::EPISODE_ENDS;
+use crate::parallel::Crew;
+use crate::sync::lock;
+use crate::{Error, Options, Result};
+
+/// Takes keys from any thread, each once.
+pub trait Sink: Send + Sync {
+    fn put(&self, key: &str, bytes: &[u8]) -> Result<()>;
+
+    /// Called once, after the last key.
+    fn commit(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Writer {
+    sink: Box<dyn Sink>,
+    groups: Mutex<BTreeSet<String>>,
+    crew: Crew,
+}
+
+impl Writer {
+    pub fn new(sink: Box<dyn Sink>, options: &Options) -> Result<Self> {
+        Ok(Self { sink, groups: Mutex::default(), crew: options.crew()? })
+    }
+
+    /// Writes the groups above `path`. Names come from datasets, and must not lead out of the destination.
+    fn make_groups(&self, path: &str) -> Result<()> {
+        if path.split('/').any(|part| part.is_empty() || part.starts_with('.') || part.contains(['\\', '\0'])) {
+            return Err(Error::usage(format!("{path:?} cannot be a name in a zarr")).with_remedy("leave the key out"));
+        }
+        for group in [""].into_iter().chain(path.match_indices('/').map(|(at, _)| &path[..=at])) {
+            if lock(&self.groups).insert(group.into()) {
+                self.sink.put(&format!("{group}.zgroup"), br#"{"zarr_format": 2}"#)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes an array's metadata.
+    pub fn declare(&self, array: &Encoder) -> Result<()> {
+        self.make_groups(&array.path)?;
+        self.sink.put(&format!("{}/.zarray", array.path), format!("{:#}", array.metadata).as_bytes())
+    }
+
+    pub(crate) fn write_block(&self, array: &Encoder, block: u64, rows: &[u8], verify: bool) -> Result<()> {
+        array.encode_block(block, rows, verify, |key, bytes| self.sink.put(key, bytes))
+    }
+
+    /// `rows` begin at row `start`, which begins a block, and end with a block or with the array.
+    pub fn write_rows(&self, array: &Encoder, start: u64, rows: &[u8]) -> Result<()> {
+        let block_bytes = array.block_rows().saturating_mul(array.row_bytes()).max(1) as usize;
+        let blocks: Vec<_> = (start / array.block_rows()..).zip(rows.chunks(block_bytes)).collect();
+        self.crew.map("", &blocks, |&(block, rows), _| self.write_block(array, block, rows, false)).map(drop)
+    }
+
+    /// Copies an array under its own path. One of zarr v2 keeps its bytes, whatever its type.
+    pub fn copy(&self, store: &Arc<dyn Store>, path: &str) -> Result<()> {
+        if store.size(&format!("{path}/.zarray"))?.is_some() {
+            self.make_groups(path)?;
+            return store.keys(path)?.iter().try_for_each(|key| {
+                self.crew.watch.check()?;
+                // A zip's entries are named by whoever made it.
+                if key.split('/').any(|part| part == "..") {
+                    return Err(Error::damaged(&store.locate(key), "the name leads out of its array"));
+                }
+                store.get(key)?.map_or(Ok(()), |bytes| self.sink.put(key, &bytes))
+            });
+        }
+        let source = Array::open(store, path)??;
+        let array = Encoder::new(path, source.dtype, &source.shape, None, &super::compressor("zstd")?)?;
+        self.declare(&array)?;
+        let Some(&rows) = source.shape.first() else { return self.write_rows(&array, 0, &source.read_scalar()?) };
+        (0..rows).step_by(array.block_rows() as usize).try_for_each(|start| {
+            self.write_rows(&array, start, &source.read(start..rows.min(start + array.block_rows()), &self.crew.watch)?)
+        })
+    }
+
+    /// Writes the attributes of `meta`, and last of all the key without which no reader opens the group.
+    pub fn finish(&self, episode_ends: &[u64], attributes: &Value) -> Result<()> {
+        self.make_groups("data/any")?;
+        self.make_groups(EPISODE_ENDS)?;
+        if attributes.as_object().is_some_and(|attributes| !attributes.is_empty()) {
+            self.sink.put("meta/.zattrs", attributes.to_string().as_bytes())?;
+        }
+        let shape = [episode_ends.len() as u64];
+        let ends = Encoder::new(EPISODE_ENDS, Dtype::Int64, &shape, Some(&shape), &Value::Null)?;
+        self.write_rows(&ends, 0, bytemuck::cast_slice(episode_ends))?;
+        self.declare(&ends)?;
+        self.sink.commit()
+    }
+}
