@@ -54,6 +54,9 @@ class ReplayBuffer:
         where = f"{place}: " if isinstance(place, str) else ""
         if "data" not in root or "episode_ends" not in root.get("meta", ()):
             raise DataError("a replay buffer needs `data` and `meta/episode_ends`")
+        ends = np.asarray(self.meta["episode_ends"])
+        if ends.ndim != 1 or (ends % 1).any():
+            raise DataError("episode_ends must have one axis, with a whole number for each episode")
         if (self.episode_lengths < 0).any():
             raise DataError(f"{where}episode_ends decreases; store each episode's end row, in ascending order")
         for path, values in _leaves("data", self.data):
@@ -152,7 +155,7 @@ class ReplayBuffer:
         if if_exists not in ("replace", "raise"):
             raise UsageError(f"if_exists must be 'replace' or 'raise', not {if_exists!r}")
         if isinstance(place, _stores.Keys):
-            if stored and store is self.root.store:
+            if stored and _stores.unwrapped(store) is _stores.unwrapped(self.root.store):
                 raise UsageError("a buffer cannot be saved into the store that it is read from; give another")
             if if_exists == "raise" and place.below(_ENDS):
                 raise UsageError("the store holds a replay buffer already; give another, or if_exists='replace'")

@@ -1,6 +1,8 @@
 """Where a buffer lives: a path, which the host handles alone, or any mapping that zarr 2 takes as a store."""
 
 import os
+import struct
+import zipfile
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -8,6 +10,8 @@ from ..._arguments import absolute, to_json
 from ..._errors import UsageError
 
 _ENDS = "meta/episode_ends/"
+# What precedes a zip entry's bytes ends in the lengths of two more parts.
+_ZIP_HEADER = struct.Struct("<26xHH")
 
 
 class Keys:
@@ -23,6 +27,8 @@ class Keys:
 
     def get(self, key: str) -> bytes | None:
         try:
+            if _is_zarr(self.mapping, "ZipStore"):
+                return _read_entry(self.mapping, self._prefix + key)
             return bytes(self.mapping[self._prefix + key])
         except KeyError:
             return None
@@ -37,9 +43,7 @@ class Keys:
 
     def remove(self, folder: str) -> None:
         """`episode_ends` goes first, so that what an interruption leaves does not open."""
-        doomed = [key for key in self.below(folder) if self.can_replace or not key.endswith(".zgroup")]
-        if doomed and not self.can_replace:
-            raise UsageError(f"the zip already holds {doomed[0]}, and cannot replace it; open it with mode='w'")
+        doomed = self.below(folder)
         for key in sorted(doomed, key=lambda key: not key.startswith(_ENDS)):
             del self.mapping[self._prefix + key]
         # zarr's MemoryStore keeps folders that have no keys left.
@@ -53,7 +57,7 @@ class Replacing(Keys):
     _cleared = False
 
     def put(self, key: str, value: bytes) -> None:
-        if not self._cleared:
+        if self.can_replace and not self._cleared:
             self.remove("meta")
             self.remove("data")
             self._cleared = True
@@ -62,6 +66,23 @@ class Replacing(Keys):
 
 def _is_zarr(store: object, name: str) -> bool:
     return type(store).__name__ == name and type(store).__module__.startswith("zarr.")
+
+
+def _read_entry(store: Any, name: str) -> bytes:
+    """Through a file of its own, since forked workers share the store's position, and its owner may close it."""
+    entry = store.zf.getinfo(name)
+    with store.mutex:
+        if store.zf.fp is not None and store.mode != "r":
+            store.zf.fp.flush()
+    with open(store.path, "rb") as file:
+        file.seek(entry.header_offset)
+        file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), os.SEEK_CUR)
+        return zipfile.ZipExtFile(file, "r", entry).read()
+
+
+def unwrapped(store: Any) -> Any:
+    """zarr wraps a plain mapping anew each time that it is given one."""
+    return unwrapped(store._mutable_mapping) if _is_zarr(store, "KVStore") else store
 
 
 def source(store: Any, group: str = "") -> str | Keys:
@@ -80,8 +101,16 @@ def source(store: Any, group: str = "") -> str | Keys:
 def destination(store: Any) -> str | Keys:
     if _is_zarr(store, "ZipStore") and (store.mode == "r" or store.zf.fp is None):
         raise UsageError(f"{store.path} is closed or read-only; open it with mode='w', or give its path")
+    if getattr(store, "_dimension_separator", None) == "/":
+        raise UsageError("zarr would find no chunks through a store with dimension_separator='/'; give one without")
     place = source(store)
-    return place if isinstance(place, str) else Replacing(place.mapping)
+    if isinstance(place, str):
+        return place
+    if not place.can_replace:
+        for key in place.below("meta") + place.below("data"):
+            if not key.endswith(".zgroup"):
+                raise UsageError(f"the zip already holds {key}, and cannot replace it; open it with mode='w'")
+    return Replacing(place.mapping)
 
 
 def compressor_name(compressor: Any) -> str:
