@@ -162,6 +162,13 @@ def test_wrong_stored_statistics_are_a_fault_of_their_file(tmp_path, version):
     assert report["sound_episodes"] == [0, 1, 2, 3]
 
 
+def test_stored_statistics_of_the_wrong_width_are_a_fault(tmp_path):
+    data = write_lerobot(tmp_path, cameras={})
+    with data.editing("stats.json") as stored:
+        stored["action"] = {name: values[:3] for name, values in stored["action"].items()}
+    assert_faults(check(data), (None, tmp_path / "meta/stats.json", '"action" has 3 values for 4 dimensions'))
+
+
 def test_harmless_oddities_are_notes_and_do_not_fail(tmp_path):
     data = write_lerobot(tmp_path, cameras={FRONT: Camera(info={"video.codec": "av1"})})
     with data.editing("stats.json") as stored, data.editing() as info:

@@ -38,6 +38,7 @@ def test_help_lists_the_commands_and_exit_statuses():
     [
         ("inspect", "json"),
         ("sample", "recipe seed epoch start count engine threads out sheet"),
+        ("convert", "resolution cameras keys image-compressor compressor encode-threads max-inflight overwrite"),
         ("bench", "recipe engine threads batch-size seconds cache-bytes"),
     ],
 )
@@ -171,6 +172,8 @@ def test_damaged_data_exits_with_1_and_saves_nothing(tmp_path):
         ("sample DATA --threads 0", "threads"),
         ("sample DATA --engine gpu", "wasm"),
         ("sample DATA --recipe RECIPE", 'did you mean "action"'),
+        ("sample DATA --recipe absent.toml", "absent.toml"),
+        ("stats DATA --recipe absent.toml", "absent.toml"),
         ("bench DATA --seconds 0", "--seconds"),
         ("bench DATA --batch-size 0", "batch"),
     ],

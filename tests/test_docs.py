@@ -12,7 +12,9 @@ import pytest
 from PIL import Image
 
 import epifeed
-from support import command, read_all
+from epifeed.compat.diffusion_policy import ReplayBuffer, SequenceSampler
+from support import command, fingerprint, fingerprints, read_all
+from writers.zarrs import pattern, write_buffer
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +24,7 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 DEMO_PAGES = [
     "README.md",
     "docs/command-line.md",
+    "docs/diffusion-policy.md",
     "docs/python.md",
     "docs/recipes.md",
     "docs/reproducibility.md",
@@ -109,6 +112,20 @@ def test_a_pages_examples_run_in_order(page):
 def test_the_commands_that_compare_engines_print_the_same():
     native, wasm = run_commands(blocks("docs/reproducibility.md", "sh")[0])
     assert native == wasm
+
+
+@pytest.mark.parametrize("shape", ["16, 1, 7", "4, 0, 0", "5, 2, 2", "1, 0, 0"])
+def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_path, monkeypatch, shape):
+    monkeypatch.chdir(tmp_path)
+    Path("demo").mkdir()
+    arrays = {"action": pattern((44, 2)), "camera_0": pattern((44, 6, 8, 3), np.uint8)}
+    path, names = write_buffer(Path("demo/buffer.zarr.zip"), [21, 1, 0, 7, 8, 7], arrays), {}
+    example = blocks("docs/diffusion-policy.md", "python")[1]
+    exec(example.replace("16, 1, 7", shape).replace("batch_size=64", "shuffle=False"), names)
+
+    sampler = SequenceSampler(ReplayBuffer.create_from_path(path), *map(int, shape.split(",")))
+    got = [tuple(entry for entry in sample if entry[0] in arrays) for sample in fingerprints(names["loader"])]
+    assert got == [fingerprint(sampler.sample_sequence(number)) for number in range(len(sampler))]
 
 
 def test_the_recipes_page_names_every_key():

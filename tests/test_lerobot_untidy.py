@@ -11,7 +11,7 @@ from PIL import Image
 
 import epifeed
 from support import read_all, read_field
-from writers.lerobot import FRONT, JOINTS, STATE, TASKS, Camera, write_clips, write_lerobot
+from writers.lerobot import FRONT, JOINTS, STATE, TASKS, Camera, picture_column, write_clips, write_lerobot
 from writers.videos import numbered_frames, numbers_shown
 from writers.zarrs import pattern
 
@@ -154,7 +154,7 @@ def test_the_video_wins_over_a_wrong_declaration(data, declared, warning):
     assert_array_equal(numbers_shown(frames), data.numbers)
 
 
-@pytest.mark.parametrize("names", [[JOINTS], {"motors": JOINTS}])
+@pytest.mark.parametrize("names", [[JOINTS], {"motors": JOINTS}, dict(sorted(zip(JOINTS, range(4), strict=True)))])
 def test_names_of_dimensions_may_be_nested_and_the_rate_a_float(data, names):
     with data.editing() as info:
         info["features"]["action"]["names"], info["fps"] = names, 10.0
@@ -182,6 +182,23 @@ def test_a_picture_may_lie_beside_the_table_that_names_it(tmp_path):
     columns = {"top": pa.array(cells, pa.struct({"bytes": pa.binary(), "path": pa.string()}))}
     data = write_lerobot(tmp_path, "v2.1", {0: 3}, {}, columns, {"top": {"dtype": "image", "shape": [10, 14, 3]}})
     assert_array_equal(read_field(data, "top"), pictures)
+
+
+def test_relative_refuses_names_in_another_order_until_columns_pair_them(data):
+    with data.editing() as info:
+        info["features"][STATE]["names"] = JOINTS[::-1]
+    with pytest.raises(ValueError, match='"shoulder" lies at another position'):
+        read_field(data, "action", relative={"to": STATE})
+    got = read_field(data, "action", relative={"to": STATE, "columns": JOINTS})
+    assert_array_equal(got, data.columns["action"] - data.columns[STATE][:, ::-1])
+
+
+def test_a_16_bit_picture_that_is_not_declared_as_depth_is_read_with_a_warning(tmp_path):
+    levels = pattern((3, 10, 14), np.uint8)
+    columns, features = {"top": picture_column(levels * np.uint16(257))}, {"dtype": "image", "shape": [10, 14, 3]}
+    data = write_lerobot(tmp_path, "v2.1", {0: 3}, {}, columns, {"top": features})
+    with pytest.warns(epifeed.DataWarning, match="16-bit.*is_depth_map"):
+        assert_array_equal(read_field(data, "top"), levels[..., None].repeat(3, -1), strict=True)
 
 
 def test_wrong_totals_are_only_a_warning(data):
@@ -255,10 +272,17 @@ def test_episodes_that_lost_or_added_frames_have_moved_are_refused(tmp_path, fir
     assert_reads_rightly(data, 3)
 
 
+def test_episodes_before_the_frames_that_a_shared_video_lost_are_read_if_keyframes_are_rare(tmp_path):
+    data = write_lerobot(tmp_path, "v3.0", dict.fromkeys(range(3), 5))
+    write_clips(data.videos[FRONT, 0], map(numbered_frames, [range(5), range(100, 105)]))
+    assert_reads_rightly(data, 0, 1)
+    assert_refused(data, 2, "")
+
+
 def test_rows_whose_episode_index_and_index_name_different_episodes_are_refused(tmp_path):
     data = write_lerobot(tmp_path, "v3.0", {0: 6, 1: 6})
     data.edit_column("episode_index", lambda episodes: 1 - episodes)
-    assert_refused(data, 0, "")
+    assert_refused(data, 0, "which the metadata gives to episode 1")
 
 
 def test_times_that_are_a_little_off_pick_the_same_frames(v3):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+import epifeed
 from support import read_all, read_field
 from writers.videos import LOSSLESS, write_video
 from writers.zarrs import pattern, write_buffer
@@ -131,6 +132,12 @@ def test_zero_padding_is_zero_after_mean_and_std(noise):
     assert not got[0, 0].any()
     assert_array_equal(got[1:, 0], got[:-1, 1])
     assert_allclose(got[:, 1], (NOISE / 255 - MEAN) / STD, atol=1e-6)
+
+
+def test_normalize_takes_a_picture_as_bytes_or_as_levels(noise):
+    data = epifeed.Dataset(noise, {"fields": {"image": {"mean": MEAN, "std": STD}}})
+    for picture in [NOISE[1], NOISE[1] / 255]:
+        assert_allclose(data.normalize("image", picture), (NOISE[1] / 255 - MEAN) / STD, atol=1e-6)
 
 
 def test_one_camera_can_fill_fields_of_two_sizes(clips):

@@ -291,6 +291,8 @@ def test_an_error_in_a_transform_reaches_the_loop_as_it_is(data):
         ("action", {"width": 3}, "cannot hold the field's 4 values"),
         ("action", {"crop": {"mode": "center", "size": [2, 2]}}, "applies only to pictures"),
         ("both", {"from": ["action", "map"]}, "cannot be joined"),
+        ("map", {"mean": 0.5, "std": [0.2, 0, 0.2]}, "std: it must be above 0"),
+        ("map", {"mean": [124, 116, 104], "std": 58}, "divide `mean` and `std` by 255"),
         ("frame_index", {"from": "jaw"}, "already has this name"),
         ("map", {"crop": {"mode": "random", "size": [25, 8]}}, r"exceeds the picture's \[24, 32\]"),
         ("map", {"crop": {"mode": "random-resized", "size": [8, 8], "scale": [0.5, 2]}}, "at most 1"),

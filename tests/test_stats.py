@@ -222,3 +222,20 @@ def test_a_misspelt_field_is_bad_usage_and_a_damaged_table_bad_data(data, tmp_pa
     assert '"action"' in command("stats", data, "--recipe", recipe, status=2).stderr
     data.tables[3].write_bytes(b"no table")
     assert data.tables[3].name in command("stats", data, status=1).stderr
+
+
+def test_episodes_narrow_the_statistics_and_pass_over_a_damaged_table(tmp_path):
+    data = write_lerobot(tmp_path, "v2.1", {1: 5, 4: 7, 6: 3, 17: 4}, cameras={})
+    assert_describes(stats(data)["action"], data.columns["action"])
+    assert_describes(stats(data, "--episodes", "4")["action"], data.columns["action"][data.rows(4)])
+    data.tables[1].write_bytes(b"no table")
+    assert_describes(stats(data, "--episodes", "17,4")["action"], data.columns["action"][data.rows(4, 17)])
+    assert "no episode 2" in command("stats", data, "--episodes", "2", status=2).stderr
+
+
+def test_stored_statistics_that_give_a_camera_no_spread_are_refused(tmp_path):
+    data = write_lerobot(tmp_path)
+    with data.editing("stats.json") as stored:
+        stored[FRONT] = {"mean": [[[0.5]]] * 3, "std": [[[0.0]]] * 3}
+    with pytest.raises(epifeed.Error, match="no spread"):
+        read_field(data, FRONT, normalize="mean-std", stats="stored")

@@ -148,3 +148,11 @@ def test_reading_leaves_the_dataset_as_it_was(tmp_path):
     before = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
     read_field(path, "small", normalize="quantile")
     assert {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")} == before
+
+
+def test_an_absent_chunk_of_pictures_is_read_with_a_warning(tmp_path):
+    path, want = write_buffer(tmp_path / "b.zarr", LENGTHS, ARRAYS), ARRAYS["image"].copy()
+    (path / "data/image/1.0.0.0").unlink()
+    want[7:14] = 0
+    with pytest.warns(epifeed.DataWarning, match=r"data/image/1\.0\.0\.0.*absent"):
+        assert_array_equal(read_field(path, "image"), want)
