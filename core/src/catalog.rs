@@ -10,13 +10,17 @@ use crate::{Dtype, Error, Result};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Catalog {
-    /// In stored order.
+    /// In stored order. Neighbours with one number are variants of one episode, and every episode has as many.
     pub episodes: Vec<Episode>,
     pub fields: Vec<Field>,
     /// Steps a second, where the data states one rate.
     pub fps: Option<f64>,
     /// Fields that the dataset declares but cannot deliver, each with the reason.
     pub unavailable: BTreeMap<String, String>,
+    /// Each episode's name, such as its file or its key, where the format has names.
+    pub names: Vec<String>,
+    /// Each episode's runs of steps that `clips.valid` marks, as [`crate::recipe::marked_runs`] finds them.
+    pub valid_steps: Vec<Vec<[u64; 2]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +42,12 @@ pub struct Field {
     /// The names of a vector's dimensions, where the data has them.
     #[serde(default)]
     pub names: Vec<String>,
+    /// The rows that it has in each episode, if some lack their last or all. Empty: one a step.
+    #[serde(default)]
+    pub lengths: Vec<u64>,
+    /// It has one value an episode, which every row repeats.
+    #[serde(default)]
+    pub per_episode: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +69,15 @@ impl Field {
     pub const FRAME_INDEX: &str = "frame_index";
 
     pub fn new(name: &str, dtype: Dtype, shape: &[u64], kind: FieldKind) -> Self {
-        Self { name: name.into(), dtype, shape: shape.into(), kind, names: Vec::new() }
+        Self {
+            name: name.into(),
+            dtype,
+            shape: shape.into(),
+            kind,
+            names: Vec::new(),
+            lengths: Vec::new(),
+            per_episode: false,
+        }
     }
 
     /// A stored array, which counts as a picture if it is shaped like one.
@@ -83,6 +101,26 @@ pub(crate) fn elements(shape: &[u64]) -> u64 {
 impl Catalog {
     pub fn steps(&self) -> u64 {
         self.episodes.iter().fold(0, |sum, episode| sum.saturating_add(episode.steps))
+    }
+
+    /// How many variants each episode has.
+    pub fn variants(&self) -> u64 {
+        self.episodes.chunk_by(|a, b| a.number == b.number).next().map_or(1, |variants| variants.len() as u64)
+    }
+
+    pub(crate) fn is_consistent(&self) -> bool {
+        let lists =
+            self.fields.iter().map(|field| field.lengths.len()).chain([self.names.len(), self.valid_steps.len()]);
+        lists.into_iter().all(|entries| entries == 0 || entries == self.episodes.len())
+    }
+
+    /// An episode, for a message.
+    pub(crate) fn describe(&self, position: u32) -> String {
+        let number = self.episodes[position as usize].number;
+        match self.names.get(position as usize) {
+            Some(name) => format!("episode {number} ({name})"),
+            None => format!("episode {number}"),
+        }
     }
 
     /// The position of a field in `fields`.

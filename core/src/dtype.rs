@@ -64,6 +64,30 @@ impl Dtype {
         matches!(self, Self::Float16 | Self::Float32 | Self::Float64)
     }
 
+    pub(crate) fn fits_int64(self) -> bool {
+        !self.is_float() && !matches!(self, Self::Uint64 | Self::Text)
+    }
+
+    /// Stores the elements in `bytes` as int64, which they fit.
+    pub(crate) fn widen(self, bytes: &[u8], out: &mut [u8]) {
+        macro_rules! widen {
+            ($type:ty) => {
+                for (slot, &element) in out.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0) {
+                    *slot = i64::from(<$type>::from_le_bytes(element)).to_le_bytes();
+                }
+            };
+        }
+        match self {
+            Self::Bool | Self::Uint8 => widen!(u8),
+            Self::Uint16 => widen!(u16),
+            Self::Uint32 => widen!(u32),
+            Self::Int8 => widen!(i8),
+            Self::Int16 => widen!(i16),
+            Self::Int32 => widen!(i32),
+            _ => out.copy_from_slice(bytes),
+        }
+    }
+
     /// Appends the elements in `bytes` to `values`. Text has none.
     pub fn decode(self, bytes: &[u8], values: &mut Vec<f64>) {
         macro_rules! widen {

@@ -7,6 +7,7 @@
 //! The same calls are exported through `wit/epifeed.wit` when the crate is built for WebAssembly.
 
 mod catalog;
+mod clip;
 #[cfg(target_arch = "wasm32")]
 mod component;
 mod digest;
@@ -29,7 +30,7 @@ pub use digest::{digest, hex};
 pub use dtype::Dtype;
 pub use error::{Error, Result};
 pub use normalize::Normalizer;
-pub use order::{Pick, Shard, Span};
+pub use order::{Pick, Shard, Shuffle, Span};
 pub use recipe::Recipe;
 pub use sampler::{Input, Output, Plan, Read, Sampler};
 pub use tensor::Tensor;

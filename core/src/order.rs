@@ -15,7 +15,7 @@ pub struct Pick {
 ///
 /// It is a Feistel network on a grid of `rows` by `2^column_bits` cells that barely covers `len`.
 /// A result outside `0..len` is fed back in until one lands inside.
-pub(crate) struct Shuffle {
+pub struct Shuffle {
     len: u64,
     rows: u64,
     column_bits: u32,

@@ -4,7 +4,6 @@
 
 use crate::Result;
 use crate::error::require;
-use crate::recipe::Pad;
 use crate::window::Run;
 
 /// The first and end row that a window holds, then the first and end position that they take in it.
@@ -18,7 +17,7 @@ pub fn sequences(episodes: &[[u64; 2]], length: u32, pads: [i64; 2]) -> Result<V
     for &[first, end] in episodes.iter().filter(|[first, end]| first < end) {
         let steps = end - first;
         windows.extend((-before..=steps as i64 - i64::from(length) + after).map(|offset| {
-            let clipped = Run { offset, len: length }.clip(0, steps, Pad::Edge);
+            let clipped = Run { offset, len: length }.clip(0, steps, true);
             let (row, position) = ((first + clipped.start) as i64, i64::from(clipped.before));
             [row, row + i64::from(clipped.inside), position, position + i64::from(clipped.inside)]
         }));

@@ -1,7 +1,5 @@
 //! Steps around an anchor, and what stands in for those outside the episode.
 
-use crate::recipe::Pad;
-
 /// Consecutive offsets, which one read can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Run {
@@ -33,24 +31,38 @@ pub(crate) fn runs(offsets: &[i64], longest: u32) -> Vec<Run> {
     runs
 }
 
+/// Fills `out` with copies of `pattern`, doubling what is there.
+pub(crate) fn repeat_into(pattern: &[u8], out: &mut [u8]) {
+    if pattern.iter().all(|&byte| byte == pattern[0]) {
+        return out.fill(pattern.first().copied().unwrap_or(0));
+    }
+    let mut filled = pattern.len().min(out.len());
+    out[..filled].copy_from_slice(&pattern[..filled]);
+    while filled < out.len() {
+        let count = filled.min(out.len() - filled);
+        out.copy_within(..count, filled);
+        filled += count;
+    }
+}
+
 impl Run {
-    /// `anchor` is below `steps`.
-    pub fn clip(self, anchor: u64, steps: u64, pad: Pad) -> Clipped {
+    pub fn clip(self, anchor: u64, steps: u64, repeats_edge: bool) -> Clipped {
         let (first, len, steps) = (anchor as i64 + self.offset, i64::from(self.len), steps as i64);
         let before = (-first).clamp(0, len);
         let inside = (len - before - (first + len - steps).clamp(0, len)) as u32;
-        let count = if pad == Pad::Edge { inside.max(1) } else { inside };
-        Clipped { before: before as u32, inside, start: first.clamp(0, steps - 1) as u64, count }
+        let count = if repeats_edge && steps > 0 { inside.max(1) } else { inside };
+        Clipped { before: before as u32, inside, start: first.min(steps - 1).max(0) as u64, count }
     }
 }
 
 impl Clipped {
-    /// Fills the run's part of a tensor. `write` stores the steps that were read.
+    /// Fills the run's part of a tensor. `write` stores the steps that were read. Without a `filler` to repeat,
+    /// padding repeats the nearest of them.
     pub fn fill<E>(
         self,
         out: &mut [u8],
         step_bytes: usize,
-        pad: Pad,
+        filler: Option<&[u8]>,
         write: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let start = if self.inside == 0 { 0 } else { self.before as usize * step_bytes };
@@ -62,9 +74,8 @@ impl Clipped {
         if head.is_empty() && tail.is_empty() {
             return Ok(());
         }
-        if pad == Pad::Zero {
-            head.fill(0);
-            tail.fill(0);
+        if let Some(filler) = filler.or(read.is_empty().then_some(&[0][..])) {
+            [head, tail].into_iter().for_each(|padding| repeat_into(filler, padding));
         } else {
             let (first, last) = (&read[..step_bytes], &read[read.len() - step_bytes..]);
             head.chunks_exact_mut(step_bytes).for_each(|step| step.copy_from_slice(first));

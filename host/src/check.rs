@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use epifeed_core::recipe::{FieldRecipe, ResizeFilter};
+use epifeed_core::recipe::{FieldRecipe, Pad, ResizeFilter, Sequence};
 use epifeed_core::stats::{Levels, Stats};
 use epifeed_core::{Dtype, Field, FieldKind, Sampler};
 
@@ -41,6 +41,7 @@ pub(crate) fn check(path: &Path, crew: &Crew) -> Result<Report> {
     }
     crew.watch.check()?;
 
+    numbers.dedup();
     let spoilt: BTreeSet<i64> = failures.iter().filter_map(Error::episode).collect();
     let mut findings = lock(&oddities).clone();
     findings.extend(failures.into_iter().map(|error| (Severity::Fault, error)));
@@ -177,6 +178,7 @@ impl FieldCheck<'_> {
     /// Its first input is this field, cut down to a grid of pixels.
     fn thumbnail_sampler(&self) -> Result<Sampler> {
         let (mut field, mut recipe) = (FieldRecipe::default().before_normalizing(&self.field.name), Recipe::default());
+        (field.offsets, field.pad) = (Some(Sequence::List(vec![0])), Pad::Value(0.0));
         (field.resize, field.filter) = (Some([48, 48]), Some(ResizeFilter::Nearest));
         recipe.fields = Some([(String::new(), field)].into());
         Ok(Sampler::new(self.source.catalog(), &recipe)?)

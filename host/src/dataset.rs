@@ -29,7 +29,7 @@ impl Dataset {
         Ok(Self::over(Arc::new(Feed::open(path.as_ref(), recipe, options, &crew)?), options.clone(), crew))
     }
 
-    fn over(feed: Arc<Feed>, options: Options, crew: Crew) -> Self {
+    pub(crate) fn over(feed: Arc<Feed>, options: Options, crew: Crew) -> Self {
         Self { feed, options, crew, cache: PerProcess::default(), pool: Pool::new(4) }
     }
 
@@ -55,10 +55,22 @@ impl Dataset {
         if let Some(index) = indices.iter().find(|&&index| index >= self.samples()) {
             return Err(Error::usage(format!("there is no sample {index} among {}", self.samples())));
         }
-        self.feed.batch_bytes(indices.len() as u64)?;
-        let picks: Vec<Pick> = indices.iter().map(|&sample| Pick { sample, occurrence: 0 }).collect();
-        let cache = self.cache.get().get_or_init(|| self.feed.new_cache(self.options.cache_budget()));
-        self.feed.batch(&self.feed.core.plan(seed, epoch, &picks)?, cache, &self.pool, &self.crew)
+        self.get_picks(&indices.iter().map(|&sample| Pick { sample, occurrence: 0 }).collect::<Vec<_>>(), seed, epoch)
+    }
+
+    #[doc(hidden)]
+    pub fn get_picks(&self, picks: &[Pick], seed: u64, epoch: u64) -> Result<Batch> {
+        self.feed.batch_bytes(picks.len() as u64)?;
+        self.feed.batch(&self.feed.core.plan(seed, epoch, picks)?, self.cache(), &self.pool, &self.crew)
+    }
+
+    #[doc(hidden)]
+    pub fn preload(&self) -> Result<()> {
+        self.feed.preload(self.cache(), &self.crew)
+    }
+
+    fn cache(&self) -> &Cache {
+        self.cache.get().get_or_init(|| self.feed.new_cache(self.options.cache_budget()))
     }
 
     #[doc(hidden)]

@@ -8,6 +8,8 @@ pub enum ErrorKind {
     Usage,
     /// The dataset is damaged, inconsistent or of an unknown kind.
     Data,
+    /// A record that other variants have is not there.
+    MissingKey,
     /// A file is missing, or the system refused.
     Io(io::ErrorKind),
     /// The sandbox stopped the core, or a library failed in a way that it should not.

@@ -24,10 +24,14 @@ mod error;
 mod feed;
 mod files;
 mod formats;
+mod grid;
 mod image;
 mod loader;
+mod npz;
 mod options;
 mod parallel;
+mod positioned;
+mod recording;
 mod source;
 mod stats;
 mod sync;
@@ -49,6 +53,7 @@ pub use self::watch::Observer;
 pub mod internal {
     pub use epifeed_core::sequence::{sequence_rows, sequences};
     pub use epifeed_core::stats::AffineFit;
+    pub use epifeed_core::{Pick, Shuffle};
 
     pub use crate::cli::{Terminal, run as run_command};
     pub use crate::convert::Conversion;
@@ -56,5 +61,6 @@ pub mod internal {
         Encoder, Group, Sink, Staged, Store, Writer, compressor, folders_among, open_store,
     };
     pub use crate::loader::Position;
+    pub use crate::recording::Recording;
     pub use crate::sync::PerProcess;
 }

@@ -223,6 +223,11 @@ impl Loader {
             field.stats = None;
             (name, field.settings())
         });
+        let mut fields = serde_json::Value::from_iter(fields);
+        if let Some(clips) = &recipe.clips {
+            // No field can have this name, as every sample has it.
+            fields[epifeed_core::Field::FRAME_INDEX] = clips.settings();
+        }
         let short_digest = |bytes: &[u8]| sha256(bytes)[..16].to_owned();
         State {
             version: STATE_VERSION,
@@ -232,7 +237,7 @@ impl Loader {
             shuffle: self.schedule.shuffle,
             samples: sampler.samples(),
             episodes: short_digest(&words.flat_map(u64::to_le_bytes).collect::<Vec<_>>()),
-            fields: short_digest(serde_json::Value::from_iter(fields).to_string().as_bytes()),
+            fields: short_digest(fields.to_string().as_bytes()),
         }
     }
 
@@ -249,7 +254,7 @@ impl Loader {
             (saved.shuffle != ours.shuffle, format!("its shuffle is {}, not {}", saved.shuffle, ours.shuffle)),
             (saved.samples != ours.samples, format!("it has {} samples, not {}", saved.samples, ours.samples)),
             (saved.episodes != ours.episodes, "its episodes or anchors differ".into()),
-            (saved.fields != ours.fields, "its recipe's fields differ".into()),
+            (saved.fields != ours.fields, "its recipe's fields or clips differ".into()),
             (saved.position > saved.samples, format!("its position {} lies past the epoch's end", saved.position)),
         ];
         let differences: Vec<String> =

@@ -1,5 +1,7 @@
 //! What every format provides. A format knows nothing of sampling.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -43,6 +45,11 @@ pub(crate) trait Source: Send + Sync {
         true
     }
 
+    /// Whether reading a few rows costs no more than a look in the cache, so that none need be kept.
+    fn is_direct(&self, _field: usize) -> bool {
+        false
+    }
+
     /// The statistics that the dataset's writer left for a field, and the file that holds them.
     fn stored_stats(&self, _field: usize) -> Result<Option<(Stats, PathBuf)>> {
         Ok(None)
@@ -67,6 +74,47 @@ pub(crate) trait Source: Send + Sync {
 /// Whether a field is read by [`Source::read_items`] rather than [`Source::read_rows`].
 pub(crate) fn has_items(field: &Field) -> bool {
     field.kind == FieldKind::Picture || (field.kind == FieldKind::Array && field.dtype == Dtype::Text)
+}
+
+/// A type for a field that different episodes store differently.
+pub(crate) fn wider(a: Dtype, b: Dtype) -> Dtype {
+    match (a, b) {
+        _ if a == b => a,
+        _ if a.is_float() || b.is_float() => Dtype::Float64,
+        (Dtype::Int16, Dtype::Int32) | (Dtype::Int32, Dtype::Int16) => Dtype::Int32,
+        _ => Dtype::Int64,
+    }
+}
+
+pub(crate) fn cast(bytes: Vec<u8>, stored: Dtype, wanted: Dtype) -> Vec<u8> {
+    if stored == wanted {
+        return bytes;
+    }
+    let mut values = Vec::new();
+    stored.decode(&bytes, &mut values);
+    let mut out = vec![0; values.len() * wanted.size()];
+    wanted.encode(&values, &mut out);
+    out
+}
+
+/// [`Source::read_items`] for pictures that [`Source::read_rows`] gives as they are.
+pub(crate) fn deliver_stored(
+    source: &dyn Source,
+    field: usize,
+    rows: &[u64],
+    deliver: &mut Deliver,
+    watch: &Watch,
+) -> Result<()> {
+    let (stored, Some((&first, &last))) = (&source.catalog().fields[field], rows.first().zip(rows.last())) else {
+        return Ok(());
+    };
+    let bytes = source.read_rows(field, first..last + 1, watch)?;
+    let (row_bytes, size) =
+        (bytes.len() / (last + 1 - first) as usize, [0, 1, 2].map(|axis| stored.shape[axis] as u32));
+    rows.iter().try_for_each(|&row| {
+        let picture = &bytes[(row - first) as usize * row_bytes..][..row_bytes];
+        deliver(row, Item::Frame(&Frame::packed(picture, stored.dtype, size)))
+    })
 }
 
 pub(crate) enum Item<'a> {
@@ -105,6 +153,16 @@ impl Episodes {
         self.starts.partition_point(|&start| start <= row) - 1
     }
 
+    /// Each episode that has some of `rows`, and those steps of it.
+    pub fn split(&self, mut rows: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        std::iter::from_fn(move || {
+            let episode = (!rows.is_empty()).then(|| self.of_row(rows.start))?;
+            let own = self.rows(episode);
+            let start = std::mem::replace(&mut rows.start, own.end.min(rows.end));
+            Some((episode, start - own.start..rows.start - own.start))
+        })
+    }
+
     pub fn number(&self, episode: usize) -> i64 {
         self.numbers[episode]
     }
@@ -132,6 +190,12 @@ pub(crate) struct Segment {
 }
 
 impl dyn Source {
+    /// Those of an episode's rows that a field has.
+    pub fn rows_of(&self, field: usize, episode: usize) -> Range<u64> {
+        let rows = self.episodes().rows(episode);
+        self.catalog().fields[field].lengths.get(episode).map_or(rows.clone(), |length| rows.start..rows.start + length)
+    }
+
     /// Groups ascending, non-empty episodes so that few blocks of a field of numbers are decoded twice.
     pub fn segments(&self, field: usize, episodes: &[u32], watch: &Watch) -> Result<Vec<Segment>> {
         /// Past this size, decoding one block twice is a small share of the work.
@@ -157,11 +221,11 @@ impl dyn Source {
 
     /// Fails if a file that holds the field's rows of these episodes is not there.
     pub fn require_files(&self, field: usize, episodes: &[u32]) -> Result<Vec<PathBuf>> {
-        let mut found: Vec<PathBuf> = Vec::new();
+        let (mut found, mut seen) = (Vec::new(), HashSet::from([OsString::new()]));
         for &episode in episodes {
             let blame = self.episodes().blame(episode as usize);
             let location = self.location(field, episode as usize).map_err(blame)?;
-            if found.last() != Some(&location) {
+            if seen.insert(location.as_os_str().to_owned()) {
                 std::fs::metadata(&location).at(&location).map_err(blame)?;
                 found.push(location);
             }
@@ -171,6 +235,8 @@ impl dyn Source {
 
     /// The height and width of an episode's first picture, found by decoding it.
     pub fn measure(&self, field: usize, episode: usize, watch: &Watch) -> Result<[u64; 2]> {
+        let has_some = |episode: &usize| !self.rows_of(field, *episode).is_empty();
+        let episode = [episode].into_iter().chain(0..self.catalog().episodes.len()).find(has_some).unwrap_or(episode);
         let mut size = [0; 2];
         let mut note = |_, item: Item| {
             if let Item::Frame(frame) = item {

@@ -13,6 +13,8 @@ use crate::{Dtype, Error, Field, FieldKind, Result};
 pub struct Filter {
     pub min_length: Option<u64>,
     pub max_length: Option<u64>,
+    /// The episode has one of these names.
+    pub names: Option<Names>,
     /// Some step has one of these tasks.
     pub task: Option<Names>,
     /// Some step's task contains one of these, in any case.
@@ -59,8 +61,8 @@ impl Filter {
     }
 
     /// The tests that are left once a host has applied those that read data.
-    pub fn lengths_only(&self) -> Self {
-        Self { min_length: self.min_length, max_length: self.max_length, ..Self::default() }
+    pub fn without_data(&self) -> Self {
+        Self { task: None, task_contains: None, conditions: Vec::new(), ..self.clone() }
     }
 
     /// For each label of the task field, whether it passes the task tests.
@@ -120,6 +122,22 @@ impl Condition {
             }
         })
     }
+}
+
+/// The runs of steps at which an episode's rows of a column of single numbers are not zero.
+pub fn marked_runs(field: &Field, rows: &[u8]) -> Result<Vec<[u64; 2]>> {
+    require!(
+        field.kind == FieldKind::Array && field.dtype != Dtype::Text && field.elements() == 1,
+        "clips.valid: {:?} does not hold one number a step",
+        field.name
+    );
+    let (mut values, mut runs, mut start) = (Vec::new(), Vec::new(), 0);
+    field.dtype.decode(rows, &mut values);
+    for run in values.chunk_by(|a, b| (*a != 0.0) == (*b != 0.0)) {
+        runs.extend((run[0] != 0.0).then_some([start, start + run.len() as u64]));
+        start += run.len() as u64;
+    }
+    Ok(runs)
 }
 
 impl Dimension {

@@ -93,6 +93,44 @@ impl<'de> Deserialize<'de> for Numbers {
     }
 }
 
+/// What stands at the steps of a window that its episode lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Pad {
+    /// The nearest step: `"edge"`.
+    #[default]
+    Edge,
+    /// A number, as the sample is to hold it. `"zero"` is 0.
+    Value(f64),
+}
+
+impl Serialize for Pad {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Edge => serializer.serialize_str("edge"),
+            Self::Value(0.0) => serializer.serialize_str("zero"),
+            Self::Value(value) => serializer.serialize_f64(value),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Pad {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected \"edge\", \"zero\" or a number")]
+        enum Form {
+            Word(String),
+            Value(f64),
+        }
+        match Form::deserialize(deserializer)? {
+            Form::Word(word) if word == "edge" => Ok(Self::Edge),
+            Form::Word(word) if word == "zero" => Ok(Self::Value(0.0)),
+            Form::Word(word) => Err(de::Error::unknown_variant(&word, &["edge", "zero"])),
+            Form::Value(value) => Ok(Self::Value(value + 0.0)),
+        }
+    }
+}
+
 /// Where the statistics for `normalize` come from. A host turns the first three into the last.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

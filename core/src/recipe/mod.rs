@@ -1,5 +1,6 @@
 //! The recipe: which fields a sample holds and what is done to them. See `docs/recipes.md`.
 
+mod clips;
 mod filter;
 mod forms;
 mod hints;
@@ -8,8 +9,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::filter::{Condition, Filter, Steps};
-pub use self::forms::{Dimension, Names, Numbers, Sequence, StatsSource};
+pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsample, Variants};
+pub use self::filter::{Condition, Filter, Steps, marked_runs};
+pub use self::forms::{Dimension, Names, Numbers, Pad, Sequence, StatsSource};
 use crate::error::{require, suggest};
 use crate::{Catalog, Dtype, Error, Field, Result};
 
@@ -24,7 +26,14 @@ pub struct Recipe {
     pub episodes: Option<Vec<i64>>,
     pub filter: Filter,
     pub split: Option<Split>,
+    /// By the start of their names, the share that each group of episodes is cut down to.
+    pub mix: Option<BTreeMap<String, f64>>,
+    /// Only this many episodes, the first that are left.
+    pub limit: Option<u64>,
+    /// How often each sample comes up in an epoch, each time with fresh draws.
+    pub repeat: Option<u32>,
     pub anchors: AnchorRule,
+    pub clips: Option<Clips>,
     /// Steps a second, for data that states none.
     pub fps: Option<f64>,
     /// Where fields that name no statistics of their own get them.
@@ -39,6 +48,9 @@ pub struct Recipe {
 pub struct Split {
     /// The share of episodes held out.
     pub validation: f64,
+    /// The share of a second part that is held out.
+    #[serde(default)]
+    pub test: f64,
     pub part: Part,
     /// Apart from the loader's seed, so that a new run keeps its validation set.
     #[serde(default)]
@@ -50,6 +62,7 @@ pub struct Split {
 pub enum Part {
     Train,
     Validation,
+    Test,
 }
 
 /// Steps at an episode's ends that are no anchors. They still appear inside windows.
@@ -84,15 +97,7 @@ pub struct FieldRecipe {
     pub dtype: Option<Dtype>,
     pub width: Option<u32>,
     pub pad: Pad,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Pad {
-    #[default]
-    Edge,
-    Zero,
+    pub mask_tokens: Option<MaskTokens>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,10 +202,11 @@ impl Recipe {
         serde_json::to_string(self).expect("a recipe has only string keys")
     }
 
-    /// The listed fields, or every stored one, leaving aside the names that each sample has anyway.
+    /// The listed fields, or every stored one that has a row a step, leaving aside the names that each sample has anyway.
     pub fn fields_of(&self, catalog: &Catalog) -> BTreeMap<String, FieldRecipe> {
         self.fields.clone().unwrap_or_else(|| {
-            let names = catalog.fields.iter().map(|field| field.name.clone());
+            let whole = catalog.fields.iter().filter(|field| field.lengths.is_empty());
+            let names = whole.map(|field| field.name.clone());
             names
                 .filter(|name| name != Field::EPISODE_INDEX && name != Field::FRAME_INDEX)
                 .map(|name| (name, FieldRecipe::default()))
@@ -217,13 +223,6 @@ impl FieldRecipe {
 
     /// The keys that are set, as JSON. Keys added by later releases leave it as it is.
     pub fn settings(&self) -> serde_json::Value {
-        fn without_nulls(value: &mut serde_json::Value) {
-            if let Some(table) = value.as_object_mut() {
-                table.retain(|_, entry| !entry.is_null());
-                table.sort_keys();
-                table.values_mut().for_each(without_nulls);
-            }
-        }
         let mut settings = serde_json::json!(self);
         if self.pad == Pad::default() {
             settings["pad"].take();
@@ -247,6 +246,23 @@ impl FieldRecipe {
             stats_per: self.stats_per,
             ..Self::default()
         }
+    }
+}
+
+impl Clips {
+    /// As [`FieldRecipe::settings`].
+    pub fn settings(&self) -> serde_json::Value {
+        let mut settings = serde_json::json!(self);
+        without_nulls(&mut settings);
+        settings
+    }
+}
+
+fn without_nulls(value: &mut serde_json::Value) {
+    if let Some(table) = value.as_object_mut() {
+        table.retain(|_, entry| !entry.is_null());
+        table.sort_keys();
+        table.values_mut().for_each(without_nulls);
     }
 }
 

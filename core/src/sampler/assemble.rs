@@ -2,6 +2,7 @@
 
 use super::compile::{Pipeline, Source};
 use super::convert::{Convert, decode_row};
+use super::mask::Masker;
 use super::plan::{Anchor, Planned};
 use super::{Output, Sampler};
 use crate::catalog::elements;
@@ -20,53 +21,53 @@ impl Sampler {
     ) -> Result<Vec<Tensor<B>>> {
         let planned = self.open_token(token)?;
         let (anchors, mut rows) = (&planned.anchors[..], Rows(rows));
-        let mut batch = Vec::with_capacity(2 + 3 * self.pipelines.len());
-        let mut add = |output: &Output, bytes: Option<usize>, write: &mut dyn FnMut(&mut [u8]) -> Result<()>| {
-            let fixed = usize::try_from(output.bytes().saturating_mul(anchors.len() as u64));
+        let samples = (anchors.len() / self.anchors_a_sample()) as u64;
+        let mut batch = Vec::with_capacity(3 + 3 * self.pipelines.len());
+        let mut new = |output: &Output, bytes: Option<usize>| {
+            let fixed = usize::try_from(output.bytes().saturating_mul(samples));
             let length = bytes.or(fixed.ok()).ok_or_else(|| Error::Data("the batch is too large".into()))?;
-            let mut bytes = allocate(length);
-            write(bytes.as_mut())?;
-            let shape = [&[anchors.len() as u64][..], &output.shape].concat();
-            batch.push(Tensor { name: output.name.clone(), dtype: output.dtype, shape, bytes });
-            Ok(())
+            let shape = [&[samples][..], &output.shape].concat();
+            Ok::<_, Error>(Tensor { name: output.name.clone(), dtype: output.dtype, shape, bytes: allocate(length) })
         };
 
         for pipeline in &self.pipelines {
+            let mut values;
             if let Convert::Text(labels) = &pipeline.convert {
                 let texts = pipeline.texts(labels.as_deref(), anchors, &mut rows)?;
-                add(&pipeline.values, Some(texts.len()), &mut |out| {
-                    out.copy_from_slice(&texts);
-                    Ok(())
-                })?;
+                values = new(&pipeline.values, Some(texts.len()))?;
+                values.bytes.as_mut().copy_from_slice(&texts);
             } else {
-                add(&pipeline.values, None, &mut |out| pipeline.write_values(&planned, &mut rows, out))?;
+                values = new(&pipeline.values, None)?;
+                pipeline.write_values(&planned, &mut rows, values.bytes.as_mut())?;
             }
+            if let Some((masker, output)) = &pipeline.masker {
+                let mut labels = new(output, None)?;
+                pipeline.mask_tokens(masker, &planned, values.bytes.as_mut(), labels.bytes.as_mut());
+                batch.push(labels);
+            }
+            batch.push(values);
             if let Some(output) = &pipeline.is_pad {
-                add(output, None, &mut |out| {
-                    pipeline.write_padding_flags(anchors, out);
-                    Ok(())
-                })?;
+                let mut flags = new(output, None)?;
+                let windows = flags.bytes.as_mut().chunks_exact_mut(pipeline.window.len());
+                windows.zip(anchors).for_each(|(flags, anchor)| pipeline.window.mark_padding(anchor, flags));
+                batch.push(flags);
             }
             if let Some(output) = &pipeline.mask {
-                let real = elements(&pipeline.unpadded_shape);
-                add(output, None, &mut |out| {
-                    out.iter_mut()
-                        .zip((0..output.shape[0]).cycle())
-                        .for_each(|(flag, slot)| *flag = u8::from(slot < real));
-                    Ok(())
-                })?;
+                let (mut flags, real) = (new(output, None)?, elements(&pipeline.unpadded_shape));
+                let slots = flags.bytes.as_mut().iter_mut().zip((0..output.shape[0]).cycle());
+                slots.for_each(|(flag, slot)| *flag = u8::from(slot < real));
+                batch.push(flags);
             }
         }
-        let indices: [fn(&Anchor) -> i64; 2] = [|anchor| anchor.episode_number, |anchor| anchor.step as i64];
+        let indices: [&dyn Fn(&Anchor) -> i64; 3] =
+            [&|anchor| anchor.episode_number, &|anchor| anchor.step as i64, &|anchor| {
+                (anchor.episode % self.variants).into()
+            }];
         for (output, index) in self.indices.iter().zip(indices) {
-            add(output, None, &mut |out| {
-                out.as_chunks_mut()
-                    .0
-                    .iter_mut()
-                    .zip(anchors)
-                    .for_each(|(out, anchor)| *out = index(anchor).to_le_bytes());
-                Ok(())
-            })?;
+            let (mut tensor, every) = (new(output, None)?, self.anchors_a_sample() / elements(&output.shape) as usize);
+            let slots = tensor.bytes.as_mut().as_chunks_mut().0.iter_mut().zip(anchors.iter().step_by(every));
+            slots.for_each(|(slot, anchor)| *slot = index(anchor).to_le_bytes());
+            batch.push(tensor);
         }
         if !rows.0.is_empty() {
             return Err(Rows::mismatch());
@@ -103,16 +104,16 @@ impl Pipeline {
         let crop = self.cropper.as_ref().map(|cropper| (cropper, format!("crop:{}", self.values.name)));
         let cropped_bytes = elements(&self.unpadded_shape) as usize * self.sources[0].dtype.size();
         let mut cropped = vec![0; if crop.is_some() { cropped_bytes } else { 0 }];
-        for anchor in &planned.anchors {
+        for anchor in self.window.anchors(&planned.anchors) {
             if !self.references.is_empty() {
                 decode_row(&self.references, rows.take(&self.references, 1)?, 0, &mut scratch.reference);
             }
             // One box serves the whole window, so that the crop adds no motion.
             let crop = crop.as_ref().map(|(cropper, label)| (cropper, cropper.draw(|| planned.draws(label, anchor))));
-            for run in &self.runs {
-                let clipped = run.clip(anchor.step, anchor.episode_steps, self.pad);
+            for &run in &self.window.runs {
+                let clipped = self.window.clip(run, anchor);
                 let out = out.split_off_mut(..run.len as usize * self.step_bytes).expect("sized from the runs");
-                clipped.fill(out, self.step_bytes, self.pad, |out| {
+                clipped.fill(out, self.step_bytes, self.filler.as_deref(), |out| {
                     let rows = rows.take(&self.sources, clipped.count)?;
                     match crop {
                         None => self.write_steps(&self.sources, rows, &mut scratch, out),
@@ -136,6 +137,9 @@ impl Pipeline {
     fn write_steps(&self, sources: &[Source], rows: &[&[u8]], scratch: &mut Scratch, out: &mut [u8]) {
         match &self.convert {
             Convert::Copy if rows.len() == 1 && rows[0].len() == out.len() => out.copy_from_slice(rows[0]),
+            Convert::Widen if rows.len() == 1 && rows[0].len() / sources[0].dtype.size() == out.len() / 8 => {
+                sources[0].dtype.widen(rows[0], out)
+            }
             Convert::Lookup(lookup) => lookup.write(rows[0], out),
             _ if out.is_empty() => {}
             convert => {
@@ -147,8 +151,11 @@ impl Pipeline {
                         arithmetic.write(self, &mut scratch.values, &scratch.reference, out);
                     } else {
                         for (source, rows) in sources.iter().zip(rows) {
-                            next(source.row_bytes)
-                                .copy_from_slice(&rows[index * source.row_bytes..][..source.row_bytes]);
+                            let row = &rows[index * source.row_bytes..][..source.row_bytes];
+                            match convert {
+                                Convert::Widen => source.dtype.widen(row, next(row.len() / source.dtype.size() * 8)),
+                                _ => next(row.len()).copy_from_slice(row),
+                            }
                         }
                     }
                     out.fill(0);
@@ -159,9 +166,9 @@ impl Pipeline {
 
     fn texts(&self, labels: Option<&[String]>, anchors: &[Anchor], rows: &mut Rows) -> Result<Vec<u8>> {
         let mut texts = Vec::new();
-        for anchor in anchors {
-            for run in &self.runs {
-                if run.clip(anchor.step, anchor.episode_steps, self.pad).count == 0 {
+        for anchor in self.window.anchors(anchors) {
+            for &run in &self.window.runs {
+                if self.window.clip(run, anchor).count == 0 {
                     push_text(&mut texts, b"");
                     continue;
                 }
@@ -185,12 +192,13 @@ impl Pipeline {
         Ok(texts)
     }
 
-    fn write_padding_flags(&self, anchors: &[Anchor], mut out: &mut [u8]) {
-        for anchor in anchors {
-            for run in &self.runs {
-                let flags = out.split_off_mut(..run.len as usize).expect("sized from the runs");
-                run.clip(anchor.step, anchor.episode_steps, self.pad).mark_padding(flags);
-            }
+    fn mask_tokens(&self, masker: &Masker, planned: &Planned, tokens: &mut [u8], labels: &mut [u8]) {
+        let (label, mut padded) = (format!("mask:{}", self.values.name), vec![0; self.window.len()]);
+        let clip_bytes = self.window.len() * self.step_bytes;
+        let clips = tokens.chunks_exact_mut(clip_bytes).zip(labels.chunks_exact_mut(clip_bytes));
+        for ((tokens, labels), anchor) in clips.zip(self.window.anchors(&planned.anchors)) {
+            self.window.mark_padding(anchor, &mut padded);
+            masker.apply(tokens.as_chunks_mut().0, labels.as_chunks_mut().0, &padded, planned.draws(&label, anchor));
         }
     }
 }

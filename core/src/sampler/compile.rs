@@ -1,15 +1,15 @@
 //! Checks one field of a recipe against the catalog, and settles all that is the same for every sample.
 
 use super::convert::{Arithmetic, Convert, Lookup, Subtraction};
-use super::offsets::offsets;
+use super::mask::Masker;
+use super::window::{Timing, Window};
 use super::{Input, MAX_SAMPLE_BYTES, Output};
 use crate::catalog::elements;
 use crate::error::require;
 use crate::pixel::{Cropper, MAX_SIDE, Preparation};
 use crate::recipe::{Dimension, FieldRecipe, Layout, Normalize, Pad, Relative, StatsPer, StatsSource};
 use crate::stats::Stats;
-use crate::window::{Run, runs};
-use crate::{Catalog, Dtype, Error, Field, FieldKind, Normalizer, Result};
+use crate::{Catalog, Dtype, Error, Field, FieldKind, Normalizer, Recipe, Result};
 
 /// An input as one pipeline reads it.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +24,9 @@ pub(super) struct Source {
 #[derive(Debug)]
 pub(super) struct Pipeline {
     pub sources: Vec<Source>,
-    pub runs: Vec<Run>,
-    pub pad: Pad,
+    pub window: Window,
+    /// The element that padding repeats, unless it repeats the edge.
+    pub filler: Option<Vec<u8>>,
     pub cropper: Option<Cropper>,
     /// The inputs whose anchor step `relative` subtracts.
     pub references: Vec<Source>,
@@ -38,6 +39,7 @@ pub(super) struct Pipeline {
     pub values: Output,
     pub is_pad: Option<Output>,
     pub mask: Option<Output>,
+    pub masker: Option<(Masker, Output)>,
 }
 
 impl Pipeline {
@@ -45,10 +47,9 @@ impl Pipeline {
         name: &str,
         recipe: &FieldRecipe,
         catalog: &Catalog,
-        fps: Option<f64>,
+        timing: Timing,
         inputs: &mut Vec<Input>,
     ) -> Result<Self> {
-        let offsets = offsets(recipe, fps)?;
         let stored = Joined::new(&recipe.sources(name), catalog)?;
         let first = stored.fields[0].1;
         refuse_idle_keys(recipe, &stored)?;
@@ -64,14 +65,20 @@ impl Pipeline {
         let width = elements(&unpadded_shape) as usize;
         let sources = stored.register(preparation, inputs)?;
 
+        require!(
+            recipe.relative.is_none() || recipe.normalize.is_none() || timing.clipper.is_none(),
+            "relative: statistics of relative values need `anchors`, not `clips`; leave out `normalize`"
+        );
         let relative = recipe.relative.as_ref().map(|relative| subtraction(relative, &stored, catalog, inputs));
         let (subtraction, references) = relative.transpose().map_err(|error| error.under("relative"))?.unzip();
         let entering = stored.common_dtype(subtraction.is_some());
         let normalizer = normalizer(recipe, &unpadded_shape, preparation, entering)?;
-        let dtype = recipe.dtype.unwrap_or(if normalizer.is_some() { Dtype::Float32 } else { entering });
+        let usual = if recipe.mask_tokens.is_some() { Dtype::Int64 } else { entering };
+        let dtype = recipe.dtype.unwrap_or(if normalizer.is_some() { Dtype::Float32 } else { usual });
+        let widens = dtype == Dtype::Int64 && stored.is_numeric() && entering.fits_int64() && normalizer.is_none();
         require!(
-            dtype.is_float() || (dtype == entering && normalizer.is_none()),
-            "dtype: values can be cast to \"float16\", \"float32\" or \"float64\" only"
+            dtype.is_float() || widens || (dtype == entering && normalizer.is_none()),
+            "dtype: values can be cast to \"float16\", \"float32\" or \"float64\", and whole numbers to \"int64\""
         );
 
         let unchanged =
@@ -80,6 +87,7 @@ impl Pipeline {
             (FieldKind::Labels(labels), _) => Convert::Text(Some(labels.clone())),
             _ if dtype == Dtype::Text => Convert::Text(None),
             _ if unchanged => Convert::Copy,
+            _ if widens => Convert::Widen,
             (_, Some(picture)) if picture.dtype == Dtype::Uint8 => {
                 Convert::Lookup(Lookup::new(&picture, normalizer.as_ref(), dtype))
             }
@@ -93,20 +101,27 @@ impl Pipeline {
         }
         let output =
             |suffix: &str, dtype, shape| Output { name: format!("{name}{suffix}").into(), dtype, shape, picture: None };
-        let time_axis: Vec<u64> = offsets.iter().map(|offsets| offsets.len() as u64).collect();
+        // Pictures and text are read a row at a time: hosts hold them apart, not side by side.
+        let fields: Vec<&Field> = stored.fields.iter().map(|(_, field)| *field).collect();
+        let window = Window::new(recipe, &fields, timing, preparation.is_some() || dtype == Dtype::Text)?;
         let picture = preparation.map(|picture| picture.layout);
-        let values = Output { picture, ..output("", dtype, [&time_axis[..], &step_shape].concat()) };
+        let values = Output { picture, ..output("", dtype, [&window.axes[..], &step_shape].concat()) };
         let bytes = values.bytes();
         require!(
             bytes <= MAX_SAMPLE_BYTES,
             "it would take {bytes} bytes a sample; ask for fewer `offsets`, or a smaller `resize` or `width`"
         );
-        // Pictures and text are read a row at a time: hosts hold them apart, not side by side.
-        let longest_run = if preparation.is_some() || dtype == Dtype::Text { 1 } else { u32::MAX };
+        let masker = recipe.mask_tokens.as_ref().map(|rule| {
+            require!(dtype == Dtype::Int64 && stored.is_numeric(), "this applies only to whole numbers, as int64");
+            let padding = if let Pad::Value(value) = recipe.pad { Some(value as i64) } else { None };
+            // Zero is a token like any other.
+            let masker = Masker::new(rule, window.len(), &step_shape, padding.filter(|&token| token != 0))?;
+            Ok((masker, output("_labels", dtype, values.shape.clone())))
+        });
         Ok(Self {
             sources,
-            runs: runs(offsets.as_deref().unwrap_or(&[0]), longest_run),
-            pad: recipe.pad,
+            filler: filler(recipe.pad, dtype)?,
+            masker: masker.transpose().map_err(|error| error.under("mask_tokens"))?,
             cropper,
             references: references.unwrap_or_default(),
             convert,
@@ -114,14 +129,47 @@ impl Pipeline {
             unpadded_shape,
             step_bytes: elements(&step_shape) as usize * dtype.size(),
             values,
-            is_pad: offsets.map(|_| output("_is_pad", Dtype::Bool, time_axis)),
+            is_pad: window.has_time_axis.then(|| output("_is_pad", Dtype::Bool, window.axes.clone())),
+            window,
             mask: recipe.width.map(|_| output("_mask", Dtype::Bool, step_shape)),
         })
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &Output> {
-        [&self.values].into_iter().chain(&self.is_pad).chain(&self.mask)
+        [&self.values]
+            .into_iter()
+            .chain(&self.is_pad)
+            .chain(&self.mask)
+            .chain(self.masker.iter().map(|(_, labels)| labels))
     }
+
+    /// A row that an episode lacks may only become padding that is marked as such.
+    pub fn require_rows(&self, catalog: &Catalog, episodes: &[u32], recipe: &Recipe) -> Result<()> {
+        for &episode in episodes {
+            let Some(rows) = self.window.rows(episode) else { break };
+            let steps = catalog.episodes[episode as usize].steps;
+            require!(
+                rows > 0 || (self.window.has_time_axis && !self.window.repeats_edge),
+                "{} has none of it; leave the episode out, or give the field a window and a number as `pad`",
+                catalog.describe(episode)
+            );
+            require!(
+                self.window.has_time_axis || rows + recipe.anchors.drop_last >= steps,
+                "{} has {rows} rows of it for {steps} steps; set `anchors.drop_last`, or give the field `offsets`",
+                catalog.describe(episode)
+            );
+        }
+        Ok(())
+    }
+}
+
+fn filler(pad: Pad, dtype: Dtype) -> Result<Option<Vec<u8>>> {
+    let Pad::Value(value) = pad else { return Ok(None) };
+    let (mut element, mut stored) = (vec![0; dtype.size()], Vec::new());
+    dtype.encode(&[value], &mut element);
+    dtype.decode(&element, &mut stored);
+    require!(value == 0.0 || dtype.is_float() || stored == [value], "pad: {dtype} cannot hold {value}; set `dtype`");
+    Ok(Some(element))
 }
 
 /// Stored fields side by side, each with its position in the catalog.
@@ -266,6 +314,10 @@ fn subtraction(
 ) -> Result<(Subtraction, Vec<Source>)> {
     let other = Joined::new(&relative.to.0, catalog)?;
     require!(other.is_numeric(), "to: name a field of numbers");
+    require!(
+        other.fields.iter().all(|(_, field)| field.lengths.is_empty()),
+        "to: name a field that has a row at every step"
+    );
     let positions = |dimensions: &[Dimension], of: &Joined| {
         let names = of.dimension_names();
         dimensions.iter().map(|dimension| dimension.position(of.width(), &names)).collect::<Result<Vec<_>>>()

@@ -9,6 +9,8 @@ use crate::{Dtype, Normalizer};
 pub(super) enum Convert {
     /// The stored bytes, side by side.
     Copy,
+    /// Whole numbers as int64.
+    Widen,
     Lookup(Lookup),
     Arithmetic(Arithmetic),
     /// Rows are indices into these labels, or else the text itself.

@@ -3,8 +3,10 @@
 mod assemble;
 mod compile;
 mod convert;
+mod mask;
 mod offsets;
 mod plan;
+mod window;
 
 use std::sync::Arc;
 
@@ -12,7 +14,9 @@ use serde::Serialize;
 
 use self::compile::Pipeline;
 pub use self::plan::{Plan, Read};
+use self::window::Timing;
 use crate::catalog::elements;
+use crate::clip::Clipper;
 use crate::error::require;
 use crate::order::Shuffle;
 use crate::pixel::{Frame, Preparation};
@@ -62,10 +66,13 @@ impl Output {
 pub struct Sampler {
     episodes: Vec<Episode>,
     anchors: Anchors,
+    clipper: Option<Clipper>,
+    /// Of each episode.
+    variants: u32,
     inputs: Vec<Input>,
     pipelines: Vec<Pipeline>,
-    /// `episode_index` and `frame_index`.
-    indices: [Output; 2],
+    /// `episode_index`, `frame_index`, and where there are variants `variant_index`.
+    indices: Vec<Output>,
 }
 
 impl Sampler {
@@ -75,20 +82,40 @@ impl Sampler {
         if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
             fields.entry(Field::TASK.into()).or_insert_with(FieldRecipe::default);
         }
+        if !catalog.is_consistent() {
+            return Err(Error::Data("the catalog's lists do not have one entry an episode".into()));
+        }
+        let sources = fields.iter().flat_map(|(name, field)| field.sources(name));
+        let stored: Vec<usize> = sources.filter_map(|name| catalog.find(&name).ok()).collect();
+        let clipper = recipe.clips.as_ref().map(|clips| Clipper::new(clips, catalog, &stored));
+        let clipper = clipper.transpose().map_err(|error| error.under("clips"))?;
+        let timing = Timing { fps: recipe.fps.or(catalog.fps), clipper: clipper.as_ref() };
         let mut inputs = Vec::new();
         let pipelines = fields.iter().map(|(name, field)| {
-            let pipeline = Pipeline::new(name, field, catalog, recipe.fps.or(catalog.fps), &mut inputs);
+            let pipeline = Pipeline::new(name, field, catalog, timing, &mut inputs);
             pipeline.map_err(|error| error.under(&format!("fields.{name}")))
         });
-        let pipelines = pipelines.collect::<Result<_>>()?;
-        let indices = [Field::EPISODE_INDEX, Field::FRAME_INDEX].map(|name| Output {
+        let pipelines: Vec<Pipeline> = pipelines.collect::<Result<_>>()?;
+        let index = |name: &str, shape: Option<u64>| Output {
             name: name.into(),
             dtype: Dtype::Int64,
-            shape: Vec::new(),
+            shape: Vec::from_iter(shape),
             picture: None,
-        });
+        };
+        let (clips, variants) = (clipper.as_ref().and_then(|clipper| clipper.axis), catalog.variants() as u32);
+        let mut indices = vec![index(Field::EPISODE_INDEX, None), index(Field::FRAME_INDEX, clips)];
+        indices.extend((variants > 1).then(|| index("variant_index", clips)));
+
         let anchors = Anchors::new(catalog, recipe)?;
-        let sampler = Self { episodes: catalog.episodes.clone(), anchors, inputs, pipelines, indices };
+        if let Some(clipper) = &clipper {
+            (0..anchors.distinct).try_for_each(|sample| clipper.check(anchors.variants(sample), catalog))?;
+        }
+        for pipeline in &pipelines {
+            let checked = pipeline.require_rows(catalog, &anchors.episodes, recipe);
+            checked.map_err(|error| error.under(&format!("fields.{}", pipeline.values.name)))?;
+        }
+        let episodes = catalog.episodes.clone();
+        let sampler = Self { episodes, anchors, clipper, variants, inputs, pipelines, indices };
 
         for pair in sampler.outputs().windows(2) {
             let name = &pair[0].name;

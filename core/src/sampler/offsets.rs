@@ -22,7 +22,7 @@ pub(super) fn offsets(field: &FieldRecipe, fps: Option<f64>) -> Result<Option<Ve
     }
 }
 
-fn expand(offsets: &Sequence<i64>) -> Result<Vec<i64>> {
+pub(super) fn expand(offsets: &Sequence<i64>) -> Result<Vec<i64>> {
     let offsets = match *offsets {
         Sequence::List(ref list) => list.clone(),
         Sequence::Range { start, stop } => {

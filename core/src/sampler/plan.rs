@@ -2,7 +2,8 @@
 
 use super::Sampler;
 use super::compile::Source;
-use crate::draw::Draws;
+use crate::clip::Clip;
+use crate::draw::{Draws, mix};
 use crate::{Error, Pick, Result};
 
 /// Consecutive rows of one input, all inside one episode.
@@ -25,16 +26,19 @@ pub struct Plan {
     pub token: Vec<u8>,
 }
 
-/// A sample's place in the data.
+/// The place in the data of a sample, or of one of its clips.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Anchor {
+    /// A position in the catalog.
+    pub episode: u32,
     pub episode_number: i64,
-    pub episode_steps: u64,
     pub step: u64,
+    /// Steps from here on are padding.
+    pub end: u64,
     occurrence: u64,
 }
 
-/// A token, opened. It is the seed and the epoch, then three words a sample.
+/// A token, opened. It is the seed and the epoch, then four words an anchor.
 pub(super) struct Planned {
     seed: u64,
     epoch: u64,
@@ -46,6 +50,15 @@ impl Planned {
     pub fn draws(&self, label: &str, anchor: &Anchor) -> Draws {
         Draws::new(label, &[self.seed, self.epoch, anchor.episode_number as u64, anchor.step, anchor.occurrence])
     }
+
+    fn token(&self) -> Vec<u8> {
+        let mut words = Vec::with_capacity(2 + 4 * self.anchors.len());
+        words.extend([self.seed, self.epoch].map(u64::to_le_bytes));
+        for anchor in &self.anchors {
+            words.extend([anchor.episode.into(), anchor.step, anchor.end, anchor.occurrence].map(u64::to_le_bytes));
+        }
+        words.into_flattened()
+    }
 }
 
 impl Sampler {
@@ -54,43 +67,67 @@ impl Sampler {
         if let Some(Pick { sample, .. }) = picks.iter().find(|pick| pick.sample >= self.samples()) {
             return Err(Error::Data(format!("there is no sample {sample} among {}", self.samples())));
         }
-        let places: Vec<(u32, u64)> = picks.iter().map(|pick| self.anchors.locate(pick.sample)).collect();
-        let mut words = Vec::with_capacity(2 + 3 * picks.len());
-        words.extend([seed, epoch].map(u64::to_le_bytes));
-        for (&(episode, step), pick) in places.iter().zip(picks) {
-            words.extend([episode.into(), step, pick.occurrence].map(u64::to_le_bytes));
-        }
-
-        let reads_a_sample =
-            self.pipelines.iter().map(|field| field.references.len() + field.runs.len() * field.sources.len());
-        let mut reads = Vec::with_capacity(picks.len() * reads_a_sample.sum::<usize>());
+        let planned = Planned { seed, epoch, anchors: self.anchors_of(seed, epoch, picks) };
+        let reads_an_anchor =
+            self.pipelines.iter().map(|field| field.references.len() + field.window.runs.len() * field.sources.len());
+        let mut reads = Vec::with_capacity(planned.anchors.len() * reads_an_anchor.sum::<usize>());
         for pipeline in &self.pipelines {
-            for &(episode, step) in &places {
+            for anchor in pipeline.window.anchors(&planned.anchors) {
                 let mut read = |sources: &[Source], start, count| {
+                    let episode = anchor.episode;
                     reads.extend(sources.iter().map(|source| Read { input: source.input, episode, start, count }));
                 };
-                read(&pipeline.references, step, 1);
-                for run in &pipeline.runs {
-                    let clipped = run.clip(step, self.episodes[episode as usize].steps, pipeline.pad);
+                read(&pipeline.references, anchor.step, 1);
+                for &run in &pipeline.window.runs {
+                    let clipped = pipeline.window.clip(run, anchor);
                     if clipped.count > 0 {
                         read(&pipeline.sources, clipped.start, clipped.count);
                     }
                 }
             }
         }
-        Ok(Plan { reads, token: words.into_flattened() })
+        Ok(Plan { reads, token: planned.token() })
+    }
+
+    fn anchors_of(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Vec<Anchor> {
+        let mut anchors = Vec::with_capacity(picks.len() * self.anchors_a_sample());
+        for pick in picks {
+            let (sample, occurrence) = self.anchors.unrepeated(*pick);
+            let Some(clipper) = &self.clipper else {
+                let (episode, step) = self.anchors.locate(sample);
+                let stored = self.episodes[episode as usize];
+                anchors.push(Anchor { episode, episode_number: stored.number, step, end: stored.steps, occurrence });
+                continue;
+            };
+            let variants = self.anchors.variants(sample);
+            let (episode_number, first) = (self.episodes[variants[0] as usize].number, anchors.len());
+            let draws = |label: &str| Draws::new(label, &[seed, epoch, episode_number as u64, occurrence]);
+            clipper.draw(variants, draws, |Clip { episode, start, end }| {
+                // Two clips with one start still draw apart.
+                let occurrence = occurrence ^ mix((anchors.len() - first) as u64);
+                anchors.push(Anchor { episode, episode_number, step: start, end, occurrence });
+            });
+        }
+        anchors
+    }
+
+    pub(super) fn anchors_a_sample(&self) -> usize {
+        self.clipper.as_ref().and_then(|clipper| clipper.axis).unwrap_or(1) as usize
     }
 
     pub(super) fn open_token(&self, token: &[u8]) -> Result<Planned> {
         let foreign = || Error::Data("the plan was not made by a sampler of this catalog".into());
         let ([seed, epoch, rest @ ..], []) = token.as_chunks::<8>() else { return Err(foreign()) };
-        let (samples, []) = rest.as_chunks::<3>() else { return Err(foreign()) };
-        let mut anchors = Vec::with_capacity(samples.len());
-        for sample in samples {
-            let [episode, step, occurrence] = sample.map(u64::from_le_bytes);
-            let episode = usize::try_from(episode).ok().and_then(|position| self.episodes.get(position));
-            let episode = episode.filter(|episode| step < episode.steps).ok_or_else(foreign)?;
-            anchors.push(Anchor { episode_number: episode.number, episode_steps: episode.steps, step, occurrence });
+        let (places, []) = rest.as_chunks::<4>() else { return Err(foreign()) };
+        let mut anchors = Vec::with_capacity(places.len());
+        for place in places {
+            let [episode, step, end, occurrence] = place.map(u64::from_le_bytes);
+            let stored = usize::try_from(episode).ok().and_then(|position| self.episodes.get(position));
+            let stored = stored.filter(|stored| step < stored.steps && end <= stored.steps).ok_or_else(foreign)?;
+            anchors.push(Anchor { episode: episode as u32, episode_number: stored.number, step, end, occurrence });
+        }
+        if anchors.len() % self.anchors_a_sample() != 0 {
+            return Err(foreign());
         }
         Ok(Planned { seed: u64::from_le_bytes(*seed), epoch: u64::from_le_bytes(*epoch), anchors })
     }

@@ -30,6 +30,10 @@ class EngineError(Error, RuntimeError):
     """The sandbox stopped the core, or a library failed."""
 
 
+class EmptyError(Error, RuntimeError):
+    """There is nothing to read where a drop-in was told to look."""
+
+
 class RangeError(Error, IndexError):
     """An index lies outside the dataset."""
 

@@ -62,7 +62,7 @@ class Loader(Feed):
             whole("seed", seed),
             bool(shuffle),
             bool(drop_last),
-            *_place_in_world(rank, world_size),
+            *place_in_world(rank, world_size),
         )
         self._opened = Opened(path, recipe, engine, threads, cache_bytes)
         self._native = _native.Loader(self._opened.native, self._schedule)
@@ -103,7 +103,7 @@ class Loader(Feed):
         return f"epifeed.Loader({self._opened.path!r}, {len(self)} batches of {self._schedule[0]})"
 
 
-def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         found = distributed.get_rank(), distributed.get_world_size()

@@ -41,6 +41,10 @@ fn to_object(py: Python<'_>, tensor: Tensor<Buffer>) -> PyResult<Bound<'_, PyAny
             let texts = tensor.texts().map_err(|error| PyValueError::new_err(error.to_string()))?;
             let list = match tensor.shape[..] {
                 [_, steps] => PyList::new(py, texts.chunks(steps as usize)),
+                [_, clips, steps] => {
+                    let clips_of = |sample: &[&str]| PyList::new(py, sample.chunks(steps as usize));
+                    PyList::new(py, texts.chunks((clips * steps) as usize).map(clips_of).collect::<PyResult<Vec<_>>>()?)
+                }
                 _ => PyList::new(py, texts),
             };
             Ok(list?.into_any())

@@ -96,6 +96,7 @@ pub fn to_python(py: Python<'_>, error: &epifeed::Error) -> PyErr {
         ErrorKind::Interrupted => return PyKeyboardInterrupt::new_err(()),
         ErrorKind::Usage => "UsageError",
         ErrorKind::Data => "DataError",
+        ErrorKind::MissingKey => "MissingKeyError",
         ErrorKind::Io(io::ErrorKind::NotFound) => "MissingFileError",
         ErrorKind::Io(_) => "FileError",
         _ => "EngineError",

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use epifeed::internal::Position;
+use epifeed::internal::{Pick, Position};
 use epifeed::{Error, ErrorKind, Recipe, Schedule};
-use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArrayDyn};
+use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArray2, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -20,8 +20,8 @@ pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
 
 #[pyclass(frozen)]
 pub struct Dataset {
-    inner: epifeed::Dataset,
-    messenger: Arc<Messenger>,
+    pub inner: epifeed::Dataset,
+    pub messenger: Arc<Messenger>,
 }
 
 #[pymethods]
@@ -64,6 +64,23 @@ impl Dataset {
 
     fn get<'py>(&self, py: Python<'py>, indices: Vec<u64>, seed: u64, epoch: u64) -> PyResult<Bound<'py, PyDict>> {
         to_dict(py, self.messenger.call(py, || self.inner.get(&indices, seed, epoch))?)
+    }
+
+    /// Each pick is a sample and the occurrence that keys its draws.
+    fn get_picks<'py>(
+        &self,
+        py: Python<'py>,
+        picks: PyReadonlyArray2<u64>,
+        seed: u64,
+        epoch: u64,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let picks: Vec<Pick> =
+            picks.as_slice()?.as_chunks().0.iter().map(|&[sample, occurrence]| Pick { sample, occurrence }).collect();
+        to_dict(py, self.messenger.call(py, || self.inner.get_picks(&picks, seed, epoch))?)
+    }
+
+    fn preload(&self, py: Python<'_>) -> PyResult<()> {
+        self.messenger.call(py, || self.inner.preload())
     }
 
     fn map_values<'py>(

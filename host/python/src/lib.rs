@@ -4,6 +4,7 @@ mod arrays;
 mod buffers;
 mod calls;
 mod feeds;
+mod recordings;
 mod stores;
 
 use std::ffi::OsString;
@@ -22,6 +23,8 @@ mod _native {
     use super::buffers::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences};
     #[pymodule_export]
     use super::feeds::{Dataset, Loader, Pass, read_recipe};
+    #[pymodule_export]
+    use super::recordings::{Recording, shuffled};
     #[pymodule_export]
     use super::run_command;
 

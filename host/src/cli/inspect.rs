@@ -38,12 +38,13 @@ impl Inspect {
             _ => None,
         });
 
+        let episode_count = catalog.episodes.len() as u64 / catalog.variants();
         if self.json {
             let fields = catalog.fields.iter().map(|field| {
                 let picture = field.kind == FieldKind::Picture;
                 (
                     field.name.clone(),
-                    json!({"dtype": field.dtype, "shape": field.shape, "picture": picture, "names": field.names}),
+                    json!({"dtype": field.dtype, "shape": field.shape, "picture": picture, "names": field.names, "lacks_rows": !field.lengths.is_empty()}),
                 )
             });
             let episodes = catalog.episodes.iter().enumerate().map(|(position, episode)| {
@@ -51,11 +52,12 @@ impl Inspect {
                     cameras.iter().filter_map(|&field| source.location(field, position).ok()).collect();
                 locations.dedup();
                 let locations: Vec<_> = locations.iter().map(|path| path.to_string_lossy()).collect();
-                json!({"episode_index": episode.number, "steps": episode.steps, "camera_files": locations})
+                json!({"episode_index": episode.number, "name": catalog.names.get(position), "steps": episode.steps, "camera_files": locations})
             });
             let report = json!({
                 "format": source.format(),
-                "episodes": catalog.episodes.len(),
+                "episodes": episode_count,
+            "variants": catalog.variants(),
                 "steps": catalog.steps(),
                 "fps": catalog.fps,
                 "fields": fields.collect::<Map<_, _>>(),
@@ -70,7 +72,7 @@ impl Inspect {
         let spread = lengths().min().zip(lengths().max()).filter(|_| catalog.episodes.len() > 1);
         let mut summary = vec![
             ["format".into(), source.format().into()],
-            ["episodes".into(), catalog.episodes.len().to_string()],
+            ["episodes".into(), episode_count.to_string()],
             [
                 "steps".into(),
                 format!(
@@ -80,6 +82,7 @@ impl Inspect {
                 ),
             ],
         ];
+        summary.extend((catalog.variants() > 1).then(|| ["variants".into(), catalog.variants().to_string()]));
         summary.extend(catalog.fps.map(|fps| ["fps".into(), ((fps * 1000.0).round() / 1000.0).to_string()]));
         summary.extend(
             tasks.and_then(|tasks| Some(["tasks".into(), format!("{}, such as {:?}", tasks.len(), tasks.first()?)])),
@@ -87,8 +90,13 @@ impl Inspect {
         terminal.table(&summary)?;
         terminal.print("")?;
         let fields = catalog.fields.iter().map(|field| {
-            let kind = if field.kind == FieldKind::Picture { "picture" } else { "" };
-            [field.name.clone(), field.dtype.to_string(), format!("{:?}", field.shape), kind.into()]
+            let notes = [
+                (field.kind == FieldKind::Picture, "picture"),
+                (field.per_episode, "one an episode"),
+                (!field.lengths.is_empty(), "lacks some rows"),
+            ];
+            let notes: Vec<&str> = notes.iter().filter_map(|&(holds, note)| holds.then_some(note)).collect();
+            [field.name.clone(), field.dtype.to_string(), format!("{:?}", field.shape), notes.join(", ")]
         });
         terminal.table(
             &[["field", "dtype", "shape", ""].map(String::from)].into_iter().chain(fields).collect::<Vec<_>>(),

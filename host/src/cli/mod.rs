@@ -49,7 +49,7 @@ enum Command {
 /// The arguments of every command.
 #[derive(Args)]
 struct Input {
-    /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, a video or a folder of videos
+    /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos
     dataset: PathBuf,
     /// Threads for reading and decoding [default: one a core]
     #[arg(long, value_name = "T")]

@@ -36,6 +36,10 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, crew:
     };
     let find = |name: &String, camera: bool| {
         let position = catalog.find(name)?;
+        if !catalog.fields[position].lengths.is_empty() {
+            return Err(Error::usage(format!("{name:?} lacks some rows, and a replay buffer cannot"))
+                .with_remedy("leave it out"));
+        }
         if is_camera(&position) != camera {
             let (is, among) = if camera { ("not a", "other keys") } else { ("a", "cameras") };
             return Err(
@@ -48,7 +52,10 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, crew:
     for (names, camera) in [(&settings.keys, false), (&settings.cameras, true)] {
         match names {
             Some(names) => chosen.extend(names.iter().map(|name| find(name, camera)).collect::<Result<Vec<_>>>()?),
-            None => chosen.extend((0..catalog.fields.len()).filter(|position| is_camera(position) == camera)),
+            None => {
+                let whole = (0..catalog.fields.len()).filter(|&position| catalog.fields[position].lengths.is_empty());
+                chosen.extend(whole.filter(|position| is_camera(position) == camera));
+            }
         }
     }
     if !settings.as_original {
@@ -57,8 +64,8 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, crew:
     }
     chosen.sort_unstable();
     chosen.dedup();
-    for (name, reason) in catalog.unavailable.iter().filter(|_| settings.keys.is_none()) {
-        crew.watch.warn(Severity::Note, name, Error::new(ErrorKind::Data, format!("leaving out {name:?}: {reason}")));
+    for (name, reason) in crate::feed::left_out(catalog).filter(|_| settings.keys.is_none()) {
+        crew.watch.warn(Severity::Note, &name, Error::new(ErrorKind::Data, format!("leaving out {name:?}: {reason}")));
     }
 
     let episodes = source.episodes().occupied();

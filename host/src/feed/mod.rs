@@ -9,17 +9,17 @@ mod tables;
 use std::path::Path;
 use std::sync::Arc;
 
-use epifeed_core::{Catalog, Plan, Sampler};
+use epifeed_core::{Catalog, Input, Plan, Read, Sampler};
 
 pub(crate) use self::cache::Cache;
 use self::cache::{Key, Lease};
-pub(crate) use self::resolve::measured_catalog;
+pub(crate) use self::resolve::{left_out, measured_catalog};
 pub(crate) use self::stream::{Job, Stream};
 use self::tables::Tables;
 use crate::batch::{Batch, Pool};
 use crate::engine::Core;
 use crate::parallel::Crew;
-use crate::source::Source;
+use crate::source::{Source, has_items};
 use crate::watch::Watch;
 use crate::{Error, Options, Recipe, Result, files, formats};
 
@@ -33,23 +33,46 @@ pub(crate) struct Feed {
     pub sampler: Arc<Sampler>,
     pub core: Arc<dyn Core>,
     tables: Tables,
+    /// For each input, whether its rows are read afresh for every sample.
+    direct: Vec<bool>,
 }
 
 impl Feed {
     pub fn open(path: &Path, recipe: &Recipe, options: &Options, crew: &Crew) -> Result<Self> {
         let path = files::absolute(path)?;
-        let source = formats::open(&path, crew)?;
-        let bind = || {
-            let (catalog, recipe) = resolve::resolve(&*source, recipe, crew)?;
-            let sampler = Arc::new(Sampler::new(&catalog, &recipe)?);
-            for input in sampler.inputs() {
-                source.require_files(input.field, sampler.episodes())?;
-            }
-            let tables = Tables::new(&*source, &sampler, options.memory_share() / 4, &crew.watch)?;
-            let core = options.engine.start(&sampler, &catalog, &recipe)?;
-            Ok(Self { source: source.clone(), catalog, recipe, sampler, core, tables })
+        let feed = Self::bind(formats::open(&path, crew)?, recipe, options, crew);
+        feed.map_err(|error| if error.kind() == crate::ErrorKind::Data { error.in_file(&path) } else { error })
+    }
+
+    pub fn bind(source: Arc<dyn Source>, recipe: &Recipe, options: &Options, crew: &Crew) -> Result<Self> {
+        let (catalog, recipe) = resolve::resolve(&*source, recipe, crew)?;
+        let sampler = Arc::new(Sampler::new(&catalog, &recipe)?);
+        for input in sampler.inputs() {
+            source.require_files(input.field, sampler.episodes())?;
+        }
+        let is_direct = |input: &Input| !has_items(&catalog.fields[input.field]) && source.is_direct(input.field);
+        let direct: Vec<bool> = sampler.inputs().iter().map(is_direct).collect();
+        let tables = Tables::new(&*source, &sampler, &direct, options.memory_share() / 4, &crew.watch)?;
+        let core = options.engine.start(&sampler, &catalog, &recipe)?;
+        Ok(Self { source, catalog, recipe, sampler, core, tables, direct })
+    }
+
+    fn is_cached(&self, input: u32) -> bool {
+        !self.tables.holds(input) && !self.direct[input as usize]
+    }
+
+    /// Reads all that any sample could need, so that a cache with room for it never misses.
+    pub fn preload(&self, cache: &Cache, crew: &Crew) -> Result<()> {
+        let load = |&episode: &u32, watch: &Watch| {
+            let reads = (0..).zip(self.sampler.inputs()).map(|(input, stored)| {
+                let rows = self.source.rows_of(stored.field, episode as usize);
+                Read { input, episode, start: 0, count: (rows.end - rows.start) as u32 }
+            });
+            let plan = Plan { reads: reads.collect(), token: Vec::new() };
+            self.tables.load(&*self.source, &plan.reads, watch)?;
+            self.gather(&cache.lease(self.keys(&plan), None), watch).map(drop)
         };
-        bind().map_err(|error: Error| if error.kind() == crate::ErrorKind::Data { error.in_file(&path) } else { error })
+        crew.ordered("Preloading", self.sampler.episodes(), load, Ok)
     }
 
     /// Refuses a batch that could not be allocated, before trying.
@@ -72,7 +95,7 @@ impl Feed {
     pub fn new_cache(&self, budget: u64) -> Cache {
         let steps: u64 =
             self.sampler.episodes().iter().map(|&episode| self.catalog.episodes[episode as usize].steps).sum();
-        let cached = (0..).zip(self.sampler.inputs()).filter(|(input, _)| !self.tables.holds(*input));
+        let cached = (0..).zip(self.sampler.inputs()).filter(|(input, _)| self.is_cached(*input));
         let sizes: Vec<u64> = cached.map(|(_, input)| cache::weight(input.row_bytes.unwrap_or(256))).collect();
         Cache::new(budget, steps.saturating_mul(sizes.iter().sum()), sizes.into_iter().min().unwrap_or(1))
     }
@@ -84,7 +107,7 @@ impl Feed {
 
     /// The cache entries that a plan needs, in the order of its reads.
     fn keys(&self, plan: &Plan) -> Vec<Key> {
-        let cached = plan.reads.iter().filter(|read| !self.tables.holds(read.input));
+        let cached = plan.reads.iter().filter(|read| self.is_cached(read.input));
         let keys = cached.flat_map(|read| {
             let start = self.source.episodes().rows(read.episode as usize).start + read.start;
             (start..start + u64::from(read.count)).map(|row| Key { input: read.input, row })
@@ -110,12 +133,17 @@ impl Feed {
         // The cache holds rows apart, and the core wants those of one read side by side.
         let mut rest = &cached[..];
         let of_reads = plan.reads.iter().filter(|read| !self.tables.holds(read.input)).map(|read| {
-            match rest.split_off(..read.count as usize).expect("one entry for each key") {
+            if self.direct[read.input as usize] {
+                let start = self.source.episodes().rows(read.episode as usize).start + read.start;
+                let field = self.sampler.inputs()[read.input as usize].field;
+                return self.source.read_rows(field, start..start + u64::from(read.count), watch).map(Arc::new);
+            }
+            Ok(match rest.split_off(..read.count as usize).expect("one entry for each key") {
                 [row] => row.clone(),
                 rows => Arc::new(rows.iter().map(|row| &row[..]).collect::<Vec<_>>().concat()),
-            }
+            })
         });
-        let of_reads: Vec<_> = of_reads.collect();
+        let of_reads = of_reads.collect::<Result<Vec<_>>>()?;
         let mut of_reads = of_reads.iter();
         let rows = plan
             .reads

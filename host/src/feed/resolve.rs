@@ -1,6 +1,6 @@
 //! Settles all in a recipe that takes reading data, so that the core needs none to open it.
 
-use epifeed_core::recipe::{Numbers, StatsSource};
+use epifeed_core::recipe::{Numbers, StatsSource, marked_runs};
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Field, FieldKind, Sampler};
 
@@ -12,10 +12,10 @@ use crate::{Error, ErrorKind, Recipe, Result, stats};
 /// Returns the catalog with true picture sizes, and the recipe as the core takes it.
 pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Crew) -> Result<(Catalog, Recipe)> {
     if given.fields.is_none() {
-        for (name, reason) in &source.catalog().unavailable {
+        for (name, reason) in left_out(source.catalog()) {
             crew.watch.warn(
                 Severity::Note,
-                name,
+                &name,
                 Error::new(ErrorKind::Data, format!("leaving out {name:?}: {reason}")),
             );
         }
@@ -26,9 +26,17 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
     if recipe.filter.reads_data() {
         episodes = filter(source, &recipe, episodes, crew)?;
         recipe.episodes = Some(episodes.iter().map(|&episode| source.episodes().number(episode as usize)).collect());
-        recipe.filter = recipe.filter.lengths_only();
+        recipe.filter = recipe.filter.without_data();
     }
-    let catalog = measured_catalog(source, &recipe, episodes.first().copied(), crew)?;
+    let mut catalog = measured_catalog(source, &recipe, episodes.first().copied(), crew)?;
+    if let Some(column) = recipe.clips.as_ref().and_then(|clips| clips.valid.as_ref()) {
+        let field = catalog.find(column)?;
+        catalog.valid_steps = vec![Vec::new(); catalog.episodes.len()];
+        let marked = |rows: &[u8]| Ok(marked_runs(&catalog.fields[field], rows)?);
+        for (&episode, runs) in episodes.iter().zip(of_episodes(source, field, &episodes, crew, marked)?) {
+            catalog.valid_steps[episode as usize] = runs;
+        }
+    }
 
     // Mistakes should show before statistics are computed, which can take long.
     let mut trial = recipe.clone();
@@ -48,6 +56,32 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
         field.stats = Some(StatsSource::Literal(Box::new(values)));
     }
     Ok((catalog, recipe))
+}
+
+/// The stored fields that have no place in a sample of one step of everything, each with the reason.
+pub(crate) fn left_out(catalog: &Catalog) -> impl Iterator<Item = (String, String)> {
+    let short = catalog.fields.iter().filter(|field| !field.lengths.is_empty());
+    let short = short.map(|field| (field.name.clone(), "it lacks some rows, so only a recipe can ask for it".into()));
+    catalog.unavailable.clone().into_iter().chain(short)
+}
+
+/// Reduces the rows that each of the episodes has of a field of numbers or labels.
+fn of_episodes<T: Send>(
+    source: &(dyn Source + 'static),
+    field: usize,
+    episodes: &[u32],
+    crew: &Crew,
+    reduce: impl Fn(&[u8]) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let segments = source.segments(field, episodes, &crew.watch)?;
+    let reduced =
+        crew.map(&format!("Reading {}", source.catalog().fields[field].name), &segments, |segment, watch| {
+            let bytes = source.read_rows(field, segment.rows.clone(), watch)?;
+            let own =
+                segment.episodes.iter().map(|&episode| segment.slice(&bytes, source.rows_of(field, episode as usize)));
+            own.map(&reduce).collect::<Result<Vec<_>>>()
+        })?;
+    Ok(reduced.into_iter().flatten().collect())
 }
 
 /// Decodes one picture of `episode` from each camera whose stored size the recipe keeps.
@@ -89,13 +123,8 @@ fn filter(source: &(dyn Source + 'static), recipe: &Recipe, mut episodes: Vec<u3
         tests.push((field, Box::new(condition.bind(&catalog.fields[field])?)));
     }
     for (field, test) in tests {
-        let segments = source.segments(field, &episodes, &crew.watch)?;
-        let kept = crew.map("Filtering episodes", &segments, |segment, watch| {
-            let bytes = source.read_rows(field, segment.rows.clone(), watch)?;
-            let passes = |episode: &u32| test(segment.slice(&bytes, source.episodes().rows(*episode as usize)));
-            Ok(segment.episodes.iter().copied().filter(passes).collect::<Vec<_>>())
-        })?;
-        episodes = kept.concat();
+        let mut passed = of_episodes(source, field, &episodes, crew, |rows| Ok(test(rows)))?.into_iter();
+        episodes.retain(|_| passed.next() == Some(true));
     }
     Ok(episodes)
 }

@@ -40,13 +40,19 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Takes on the small columns of the sampler's episodes for as long as they fit in `budget`.
-    pub fn new(source: &(dyn Source + 'static), sampler: &Sampler, mut budget: u64, watch: &Watch) -> Result<Self> {
+    /// Takes on the small columns of the sampler's episodes that are not `direct`, while they fit in `budget`.
+    pub fn new(
+        source: &(dyn Source + 'static),
+        sampler: &Sampler,
+        direct: &[bool],
+        mut budget: u64,
+        watch: &Watch,
+    ) -> Result<Self> {
         let (mut columns, mut parts) = (Vec::new(), Vec::new());
-        for input in sampler.inputs() {
-            let small = input
-                .row_bytes
-                .filter(|&bytes| bytes <= MAX_ROW_BYTES && !has_items(&source.catalog().fields[input.field]));
+        for (input, direct) in sampler.inputs().iter().zip(direct) {
+            let small = input.row_bytes.filter(|&bytes| {
+                bytes <= MAX_ROW_BYTES && !direct && !has_items(&source.catalog().fields[input.field])
+            });
             let segments = small.map_or(Ok(Vec::new()), |_| source.segments(input.field, sampler.episodes(), watch))?;
             let rows: u64 = segments.iter().map(|segment| segment.rows.end - segment.rows.start).sum();
             let Some(row_bytes) = small.filter(|&bytes| rows * bytes as u64 <= budget) else {

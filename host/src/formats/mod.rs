@@ -1,6 +1,9 @@
 //! The formats, and telling them apart by their files.
 
+pub(crate) mod hdf5;
 mod lerobot;
+pub(crate) mod lmdb;
+pub(crate) mod memory;
 mod raw_recording;
 pub(crate) mod replay_buffer;
 mod videos;
@@ -20,15 +23,15 @@ struct Format {
     open: fn(&Path, &Crew) -> Result<Arc<dyn Source>>,
 }
 
-/// Formats with a mark of their own. A folder without one may still be a folder of videos.
-const FORMATS: [Format; 3] = [
+/// Formats with a mark of their own. A folder without one may still be a folder of HDF5 files or of videos.
+const FORMATS: [Format; 4] = [
+    Format { recognises: lmdb::recognises, open: lmdb::open },
     Format { recognises: lerobot::recognises, open: lerobot::open },
     Format { recognises: raw_recording::recognises, open: raw_recording::open },
     Format { recognises: replay_buffer::recognises, open: replay_buffer::open },
 ];
 
-const EXPECTED: &str =
-    "give a LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, a video or a folder of videos";
+const EXPECTED: &str = "give a LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos, alone or in a folder";
 
 fn format_of(path: &Path) -> Option<&'static Format> {
     FORMATS.iter().find(|format| (format.recognises)(path))
@@ -44,6 +47,8 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
     if !is_folder {
         return if files::has_extension(path, video::EXTENSIONS) {
             videos::open(vec![path.into()], crew)
+        } else if files::has_extension(path, hdf5::EXTENSIONS) {
+            hdf5::open(&path.with_file_name(""), &[path.into()], crew)
         } else {
             Err(unknown())
         };
@@ -51,10 +56,14 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
 
     // Downloads often unpack into a folder with the dataset one level down.
     let entries = files::list(path)?;
-    let has_videos = entries.iter().any(|entry| files::has_extension(entry, video::EXTENSIONS));
-    match &entries.iter().filter(|entry| format_of(entry).is_some()).collect::<Vec<_>>()[..] {
-        [only] if !has_videos => return open(only, crew),
-        [first, ..] if !has_videos => {
+    let extensions = [video::EXTENSIONS, hdf5::EXTENSIONS].concat();
+    let has_episodes = entries.iter().any(|entry| files::has_extension(entry, &extensions));
+    match &entries.into_iter().filter(|entry| format_of(entry).is_some()).collect::<Vec<_>>()[..] {
+        [only] if !has_episodes => return open(only, crew),
+        all @ [_, ..] if all.iter().all(|entry| lmdb::recognises(entry)) => {
+            return lmdb::open_variants(all, None, crew);
+        }
+        [first, ..] if !has_episodes => {
             return Err(Error::data(
                 path,
                 "this folder holds several datasets",
@@ -63,8 +72,11 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
         }
         _ => {}
     }
-    let found = files::find(path, video::EXTENSIONS)?;
-    // Another dataset's videos are not episodes of this one.
+    // ALOHA leaves videos beside its HDF5 files, for people to look at.
+    let (tables, videos): (Vec<_>, Vec<_>) =
+        files::find(path, &extensions)?.into_iter().partition(|file| files::has_extension(file, hdf5::EXTENSIONS));
+    let found = if tables.is_empty() { &videos } else { &tables };
+    // Another dataset's files are not episodes of this one.
     let mut folders: Vec<&Path> =
         found.iter().flat_map(|video| video.ancestors().skip(1).take_while(|folder| *folder != path)).collect();
     folders.sort_unstable();
@@ -76,5 +88,9 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
             format!("name one, such as {}", inner.display()),
         ));
     }
-    if found.is_empty() { Err(unknown()) } else { videos::open(found, crew) }
+    match (tables.is_empty(), videos.is_empty()) {
+        (false, _) => hdf5::open(path, &tables, crew),
+        (true, false) => videos::open(videos, crew),
+        (true, true) => Err(unknown()),
+    }
 }

@@ -24,6 +24,10 @@ pub(crate) struct Image<'a> {
 }
 
 impl Image<'_> {
+    pub fn is_file(start: &[u8]) -> bool {
+        matches!(start, [0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, 0xff, ..])
+    }
+
     /// Tells the format from the file's first bytes.
     pub fn decode(file: &[u8]) -> Result<Image<'static>, String> {
         match file {

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use epifeed_core::recipe::{FieldRecipe, Normalize, Numbers, StatsPer, StatsSource};
+use epifeed_core::recipe::{FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource};
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Output, Sampler};
 
@@ -53,7 +53,15 @@ impl<'a> Subject<'a> {
         name: &str,
         field: &FieldRecipe,
     ) -> Result<Self> {
-        let steps = field.before_normalizing(name);
+        let mut steps = field.before_normalizing(name);
+        // With a window, the rows that a field lacks are marked as padding, and so left out.
+        let is_short = |name: &String| catalog.find(name).is_ok_and(|field| !catalog.fields[field].lengths.is_empty());
+        if steps.sources(name).iter().any(is_short) {
+            steps.pad = Pad::Value(0.0);
+            if steps.offsets.is_none() && steps.seconds.is_none() {
+                steps.offsets = Some(Sequence::List(vec![0]));
+            }
+        }
         let (mut catalog, mut recipe) = (catalog.clone(), Recipe::default());
         let fps = scope.fps;
         recipe.episodes = scope.episodes.clone();
@@ -114,7 +122,10 @@ impl<'a> Subject<'a> {
             );
         }
         let counts = stats.count.as_ref().map_or(&[][..], |counts| &counts.0);
-        let plain = self.steps.relative.is_none() && self.steps.stats_per.is_none() && self.output.picture.is_none();
+        let plain = self.steps.relative.is_none()
+            && self.steps.offsets.is_none()
+            && self.steps.stats_per.is_none()
+            && self.output.picture.is_none();
         let short = |&count: &f64| count != counts[0] || (plain && count < self.sampler.samples() as f64);
         if counts.len() == self.dimensions() && counts.iter().any(short) {
             warn(

@@ -289,10 +289,8 @@ impl Tables {
             let start = out.len();
             table.numbers(cells, field.elements() as usize, &mut out, watch)?;
             if let Some(stored) = table.dtype(cells.column).filter(|stored| *stored != field.dtype) {
-                let mut values = Vec::new();
-                stored.decode(&out[start..], &mut values);
-                out.resize(start + values.len() * field.dtype.size(), 0);
-                field.dtype.encode(&values, &mut out[start..]);
+                let narrow = out.split_off(start);
+                out.extend(crate::source::cast(narrow, stored, field.dtype));
             }
             Ok(())
         })?;
@@ -344,9 +342,7 @@ fn whole_files(named: &[Option<usize>], surveys: &[Result<Survey>]) -> Vec<Resul
 /// A type for a column that different files store differently.
 fn wider(a: Option<Dtype>, b: Option<Dtype>) -> Option<Dtype> {
     match (a, b) {
-        (Some(a), Some(b)) if a != b && a != Dtype::Text && b != Dtype::Text => {
-            Some(if a.is_float() || b.is_float() { Dtype::Float64 } else { Dtype::Int64 })
-        }
+        (Some(a), Some(b)) if a != b && a != Dtype::Text && b != Dtype::Text => Some(crate::source::wider(a, b)),
         _ => a.or(b),
     }
 }

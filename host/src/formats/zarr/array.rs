@@ -14,6 +14,7 @@ use zarrs::storage::{MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, Stor
 use super::Store;
 use super::picture_codec::PictureCodec;
 use crate::error::decoding;
+use crate::grid::{byte_count, copy_overlap};
 use crate::options::machine_memory;
 use crate::watch::Watch;
 use crate::{Error, Result};
@@ -184,33 +185,6 @@ impl Array {
             }
         }
         Ok(None)
-    }
-}
-
-pub(crate) fn byte_count(shape: &[u64], dtype: Dtype) -> u64 {
-    shape.iter().fold(dtype.size() as u64, |bytes, &side| bytes.saturating_mul(side))
-}
-
-/// Copies the part of `source` that falls within `target` when its first element is laid at `origin`.
-pub(crate) fn copy_overlap(
-    source: &[u8],
-    source_shape: &[u64],
-    origin: &[i64],
-    target: &mut [u8],
-    target_shape: &[u64],
-) {
-    if source.is_empty() || target.is_empty() {
-        return;
-    }
-    let (source_step, target_step) = (source.len() / source_shape[0] as usize, target.len() / target_shape[0] as usize);
-    let (start, end) = (origin[0].max(0), (origin[0] + source_shape[0] as i64).min(target_shape[0] as i64));
-    let source = &source[(start - origin[0]) as usize * source_step..(end - origin[0]) as usize * source_step];
-    let target = &mut target[start as usize * target_step..end as usize * target_step];
-    if source_shape[1..] == target_shape[1..] && origin[1..].iter().all(|&offset| offset == 0) {
-        return target.copy_from_slice(source);
-    }
-    for (source, target) in source.chunks_exact(source_step).zip(target.chunks_exact_mut(target_step)) {
-        copy_overlap(source, &source_shape[1..], &origin[1..], target, &target_shape[1..]);
     }
 }
 

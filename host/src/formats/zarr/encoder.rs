@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use zarrs::array::{ArrayToBytesCodecTraits, CodecOptions};
 use zarrs::storage::store::MemoryStore;
 
-use super::array::{MAX_CHUNK_BYTES, byte_count, copy_overlap};
+use super::array::MAX_CHUNK_BYTES;
 use super::picture_codec::PictureCodec;
 use crate::error::catch_panic;
+use crate::grid::{byte_count, copy_overlap};
 use crate::{Error, ErrorKind, Result};
 
 /// About what Diffusion Policy aims for.

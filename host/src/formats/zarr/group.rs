@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::array::byte_count;
 use super::{Array, Store};
 use crate::formats::replay_buffer::episode_ends;
+use crate::grid::byte_count;
 use crate::parallel::Crew;
 use crate::sync::Recent;
 use crate::{Error, Options, Result};

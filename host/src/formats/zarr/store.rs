@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use zip::ZipArchive;
 
 use crate::error::AtPath;
+use crate::positioned::Positioned;
 use crate::{Error, Result, files};
 
 /// Keys are paths with `/` between their parts and none in front.
@@ -107,31 +108,6 @@ impl Store for Folder {
     }
 }
 
-/// A file with a cursor of its own, so that clones, threads and forked workers do not disturb each other.
-#[derive(Clone)]
-struct Positioned {
-    file: Arc<File>,
-    position: u64,
-}
-
-impl Read for Positioned {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.position).inspect(|&count| self.position += count as u64)
-    }
-}
-
-impl Seek for Positioned {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::Current(step) => self.position.checked_add_signed(step),
-            SeekFrom::End(step) => self.file.metadata()?.len().checked_add_signed(step),
-        };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position)
-    }
-}
-
 struct Zip {
     path: PathBuf,
     archive: ZipArchive<Positioned>,
@@ -141,8 +117,9 @@ struct Zip {
 
 impl Zip {
     fn open(path: &Path) -> Result<Self> {
-        let file = Positioned { file: Arc::new(File::open(path).at(path)?), position: 0 };
-        let archive = ZipArchive::new(file)
+        let file = File::open(path).at(path)?;
+        let length = file.metadata().at(path)?.len();
+        let archive = ZipArchive::new(Positioned::new(Arc::new(file), 0..length))
             .map_err(|error| files::unreadable(path, format!("this is not a whole zip ({error})")))?;
         let tops = archive
             .file_names()

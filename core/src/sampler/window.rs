@@ -1,0 +1,93 @@
+//! Which steps of an episode a field holds, and what stands in for those that are not there.
+
+use super::offsets::offsets;
+use super::plan::Anchor;
+use crate::clip::Clipper;
+use crate::error::require;
+use crate::recipe::{FieldRecipe, Sequence};
+use crate::window::{Clipped, Run, runs};
+use crate::{Field, Result};
+
+/// What all fields of a sample share.
+#[derive(Clone, Copy)]
+pub(super) struct Timing<'a> {
+    pub fps: Option<f64>,
+    pub clipper: Option<&'a Clipper>,
+}
+
+#[derive(Debug)]
+pub(super) struct Window {
+    pub runs: Vec<Run>,
+    pub repeats_edge: bool,
+    /// The clip axis and the time axis, as far as the field has them.
+    pub axes: Vec<u64>,
+    pub has_time_axis: bool,
+    /// 1, or the clips of a sample for a field that takes only the first.
+    every: usize,
+    /// The rows of each episode, where the stored fields lack some.
+    lengths: Vec<u64>,
+}
+
+impl Window {
+    /// With `by_row`, each read is of one row.
+    pub fn new(recipe: &FieldRecipe, stored: &[&Field], timing: Timing, by_row: bool) -> Result<Self> {
+        let mut steps = offsets(recipe, timing.fps)?;
+        let is_constant = stored.iter().all(|field| field.per_episode || field.name == Field::TASK);
+        if let Some(clipper) = timing.clipper {
+            if steps.is_none() && !is_constant {
+                let whole = Sequence::Range { start: 0, stop: clipper.length().into() };
+                steps = Some(super::offsets::expand(&whole).map_err(|error| error.under("clips.length"))?);
+            }
+            let stride = clipper.step() as i64;
+            require!(
+                steps.iter().flatten().all(|step| step.abs() < 1 << 30),
+                "offsets: these lie too far from the clip"
+            );
+            steps.iter_mut().flatten().for_each(|step| *step *= stride);
+        }
+
+        let mut lengths: Vec<u64> = Vec::new();
+        for field in stored.iter().filter(|field| !field.lengths.is_empty()) {
+            lengths.resize(field.lengths.len(), u64::MAX);
+            lengths.iter_mut().zip(&field.lengths).for_each(|(least, &rows)| *least = rows.min(*least));
+        }
+        let clips = timing.clipper.and_then(|clipper| clipper.axis);
+        Ok(Self {
+            runs: runs(steps.as_deref().unwrap_or(&[0]), if by_row { 1 } else { u32::MAX }),
+            repeats_edge: recipe.pad == Default::default(),
+            axes: steps.iter().flat_map(|steps| clips.into_iter().chain([steps.len() as u64])).collect(),
+            has_time_axis: steps.is_some(),
+            every: if steps.is_some() { 1 } else { clips.unwrap_or(1) as usize },
+            lengths,
+        })
+    }
+
+    /// Positions a clip or window.
+    pub fn len(&self) -> usize {
+        self.axes.last().map_or(1, |&steps| steps as usize)
+    }
+
+    /// The rows that an episode's stored fields have, if not one a step.
+    pub fn rows(&self, episode: u32) -> Option<u64> {
+        self.lengths.get(episode as usize).copied()
+    }
+
+    /// Those of a batch's anchors that the field has a window at.
+    pub fn anchors<'a>(&self, all: &'a [Anchor]) -> impl Iterator<Item = &'a Anchor> + use<'a> {
+        all.iter().step_by(self.every)
+    }
+
+    #[inline]
+    pub fn clip(&self, run: Run, anchor: &Anchor) -> Clipped {
+        // A field without a window is read even for a clip that has no steps.
+        let end = if self.has_time_axis { anchor.end } else { anchor.step + 1 };
+        run.clip(anchor.step, self.rows(anchor.episode).map_or(end, |rows| rows.min(end)), self.repeats_edge)
+    }
+
+    /// Writes 1 for each padded position of one anchor, and 0 for the others.
+    pub fn mark_padding(&self, anchor: &Anchor, mut flags: &mut [u8]) {
+        for &run in &self.runs {
+            self.clip(run, anchor).mark_padding(flags.split_off_mut(..run.len as usize).expect("sized from the runs"));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+"""What the drop-ins share: episodes bound to a recipe, and the check of a subclass's methods."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from .._arguments import to_json
+from .._errors import UsageError
+from .._feed import loader_workers
+
+
+class Episodes:
+    """Opens its files when first needed, and again after being pickled or closed."""
+
+    def __init__(self, kind: str, *arguments: Any) -> None:
+        self._opening = (kind, *arguments)
+        self.close()
+
+    def close(self) -> None:
+        self._recording: _native.Recording | None = None
+        self._bound: tuple[Any, _native.Dataset] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Episodes, self._opening
+
+    @property
+    def recording(self) -> _native.Recording:
+        if self._recording is None:
+            opener: Callable[..., _native.Recording] = getattr(_native.Recording, f"of_{self._opening[0]}")
+            self._recording = opener(*self._opening[1:])
+        return self._recording
+
+    def bind(self, recipe: Mapping[str, Any]) -> _native.Dataset:
+        """In a DataLoader worker, it takes only that worker's share of the cores and memory."""
+        sharer = (os.getpid(), loader_workers())
+        if self._bound is None or self._bound[0][0] != recipe:
+            self._bound = (recipe, (os.getpid(), 0)), self.recording.bind(to_json("the settings", recipe))
+        if self._bound[0][1] != sharer and sharer[1]:
+            self._bound = (recipe, sharer), self._bound[1].for_worker(sharer[1])
+        return self._bound[1]
+
+    def read(self, field: str, episode: int) -> NDArray[Any]:
+        dtype, shape, values = self.recording.read(field, episode)
+        return values.view(dtype).reshape(shape)
+
+
+def picks(samples: Sequence[int], keys: Sequence[int]) -> NDArray[np.uint64]:
+    return np.ascontiguousarray(np.array([samples, keys], np.uint64).T)
+
+
+def of_arrays(name: str, arrays: Mapping[str, Any]) -> _native.Recording:
+    """One episode of arrays, each with a row a step."""
+    described = []
+    for key, values in arrays.items():
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise UsageError(f"{name}: {key!r} is not an array of numbers")
+        flat = np.ascontiguousarray(array, array.dtype.name).reshape(-1).view(np.uint8)
+        described.append((key, array.dtype.name, list(array.shape), flat))
+    return _native.Recording.of_arrays(name, described, 1)
+
+
+def overrides(instance: object, name: str) -> bool:
+    """Whether a class outside this package defines the method that the instance would use."""
+    owner = next((cls for cls in type(instance).__mro__ if name in vars(cls)), None)
+    return owner is not None and not owner.__module__.startswith(f"{__package__}.")
+
+
+def refuse_overrides(instance: object, names: Iterable[str]) -> None:
+    """These methods of the original have no counterpart here, and an override must not be ignored."""
+    for name in names:
+        if overrides(instance, name):
+            raise UsageError(
+                f"{type(instance).__name__} overrides {name}, which epifeed does natively and would never call; "
+                "change the item in __getitem__ instead, or keep the original's class"
+            )

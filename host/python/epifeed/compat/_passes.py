@@ -1,0 +1,93 @@
+"""Fresh draws on every pass, for training scripts that never call `set_epoch`."""
+
+import ctypes
+import operator
+from collections.abc import Iterable, Mapping
+from multiprocessing import context, sharedctypes
+from typing import Any, SupportsIndex
+
+from .._arguments import whole
+from .._errors import RangeError, UsageError
+from .._loader import place_in_world
+
+_STATE_VERSION = 1
+# The words before the items' counts.
+_IS_SET, _EPOCH, _PASSES, _COUNTS = range(4)
+
+
+class Passes:
+    """Each item's epoch, in memory that DataLoader workers share, persistent ones too.
+
+    Until `set_epoch` is called, it is the number of times that the item was fetched before.
+    """
+
+    def __init__(self, length: int, words: bytes | None = None) -> None:
+        self.length = whole("the number of items", length, bits=32)
+        self._words: Any = sharedctypes.RawArray(ctypes.c_uint32, _COUNTS + length)
+        self._rank = place_in_world(None, None)[0]
+        if words is not None:
+            ctypes.memmove(self._words, words, len(words))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Shared memory can be pickled only on its way to a new process. Any other copy is independent.
+        if context.get_spawning_popen() is not None:
+            return Passes, (0,), self.__dict__
+        return Passes, (self.length, bytes(self._words))
+
+    def items(self, indices: Iterable[SupportsIndex]) -> list[int]:
+        numbers, length = [operator.index(index) for index in indices], self.length
+        if numbers and not -length <= min(numbers) <= max(numbers) < length:
+            raise RangeError(f"there is no item {max(numbers, key=abs)} among {length}")
+        return [number % length for number in numbers]
+
+    def fetch(self, items: list[int]) -> tuple[int, list[int]]:
+        """Counts a fetch of each item. Returns what keys their draws: one word for all, and one for each."""
+        words = self._words
+        if words[_IS_SET]:
+            epoch = words[_EPOCH] << 32
+            return 0, [epoch | item for item in items]
+        keys = []
+        for item in items:
+            count = words[_COUNTS + item]
+            words[_COUNTS + item] = count + 1
+            keys.append(count << 32 | item)
+        return self._rank, keys
+
+    def set_epoch(self, epoch: int) -> None:
+        self._words[_EPOCH] = self._words[_PASSES] = whole("epoch", epoch, bits=32)
+        self._words[_IS_SET] = 1
+
+    def begin_pass(self) -> int:
+        """For a loader that advances the epoch itself. Returns what keys the pass's order."""
+        number: int = self._words[_PASSES]
+        self._words[_EPOCH], self._words[_PASSES] = number, number + 1
+        return self._rank << 32 | number
+
+    def state_dict(self) -> dict[str, Any]:
+        words = self._words[:]
+        epoch = words[_EPOCH] if words[_IS_SET] else None
+        return {"version": _STATE_VERSION, "epoch": epoch, "passes": words[_PASSES], "counts": words[_COUNTS:]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.get("version") != _STATE_VERSION or not {"epoch", "passes", "counts"} <= state.keys():
+            raise UsageError("this is not a drop-in's state, or it is a later epifeed's; upgrade epifeed")
+        if len(state["counts"]) != self.length:
+            raise UsageError(f"the state is of {len(state['counts'])} items, and this dataset has {self.length}")
+        self._words[:] = [state["epoch"] is not None, state["epoch"] or 0, state["passes"], *state["counts"]]
+
+
+class Seeded:
+    """The methods that every drop-in dataset adds to the original's."""
+
+    _passes: Passes
+
+    def set_epoch(self, epoch: int) -> None:
+        """From now on an item depends on the seed, this epoch and its index alone, in running workers too."""
+        self._passes.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The epoch, and how often each item was fetched. It is JSON-able."""
+        return self._passes.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._passes.load_state_dict(state)

@@ -1,0 +1,194 @@
+"""VIMPAC's video-token datasets. See `docs/vimpac.md`."""
+
+import os
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex
+
+import torch
+
+from .. import _native
+from .._arguments import PathLike, absolute, resources, whole
+from .._errors import DataError, UsageError
+from ._episodes import Episodes, overrides, picks, refuse_overrides
+from ._passes import Passes, Seeded
+
+__all__ = ["VideoTokenDataset", "VideoTokenRandAugDataset", "get_start_end_idx", "load_split_video_names"]
+
+_NATIVE_METHODS = ["_get_keys", "_open_lmdb_files"]
+
+
+def load_split_video_names(split_filepath: PathLike) -> set[str]:
+    """Each line's first word, without its extension."""
+    with open(absolute(split_filepath), encoding="utf-8-sig") as lines:
+        return {os.path.splitext(words[0])[0] for words in map(str.split, lines) if words}
+
+
+def get_start_end_idx(
+    video_size: int, clip_size: int, clip_idx: int, num_clips: int | None, start_idx_bound: Sequence[int] | None = None
+) -> tuple[int, int]:
+    """A clip's first and last frame, for callers that cut their own. -1 draws from Python's global generator."""
+    latest = max(video_size - clip_size, 0)
+    if clip_idx == -1:
+        low, high = (0, latest) if start_idx_bound is None else start_idx_bound
+        high = min(max(high, 0), latest)
+        start = random.randint(min(max(low, 0), high), high)
+    else:
+        start = latest * clip_idx // max((num_clips or 1) - 1, 1)
+    return int(start), int(start + clip_size - 1)
+
+
+class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
+    """Items are `(tokens, label)` for training, and `(index, tokens, label)` for testing.
+
+    Args:
+        lmdb_paths: Databases with the same keys, such as the crops and flips of one set of videos.
+        keys_to_use: Keeps the keys whose `key_preprocess` is among these. None keeps all.
+        has_label: Whether to read `label`.
+        num_frames: Frames a clip.
+        sampled_frame_rate: Stored frames from one frame of a clip to the next.
+        padding: Fill short clips with `pad_token_id`, stack the clips, and give int64.
+        pad_token_id: Any int64.
+        num_train_clips: Random clips an item, all from one database.
+        relevance_range: How far each may start from the one before.
+        num_test_clips: Evenly spaced clips from each database.
+        is_train: Which of the two kinds of item to give.
+        seed: Keys the random choices.
+        threads: For opening the databases. None is this process's share of the cores.
+        cache_bytes: For deflated records. Others are read afresh for every item.
+    """
+
+    def __init__(
+        self,
+        lmdb_paths: Sequence[PathLike],
+        keys_to_use: Iterable[str] | None = None,
+        has_label: bool = True,
+        num_frames: int = 10,
+        sampled_frame_rate: int = 1,
+        padding: bool = False,
+        pad_token_id: int = 0,
+        num_train_clips: int = 1,
+        relevance_range: int | None = None,
+        num_test_clips: int = 5,
+        is_train: bool = True,
+        *,
+        seed: int = 0,
+        threads: int | None = None,
+        cache_bytes: int | None = None,
+    ) -> None:
+        refuse_overrides(self, _NATIVE_METHODS)
+        if isinstance(lmdb_paths, str | os.PathLike) or len(lmdb_paths) == 0:
+            raise UsageError(f"lmdb_paths must be a list of one or more databases, not {lmdb_paths!r}")
+        self.lmdb_paths, self.keys_to_use, self.has_label, self.is_train = lmdb_paths, keys_to_use, has_label, is_train
+        self.num_frames, self.sampled_frame_rate, self.relevance_range = num_frames, sampled_frame_rate, relevance_range
+        self.padding, self.pad_token_id = padding, pad_token_id
+        self.num_train_clips, self.num_test_clips, self.seed = num_train_clips, num_test_clips, whole("seed", seed)
+
+        paths = [absolute(path) for path in lmdb_paths]
+        self.keys = _native.Recording.lmdb_keys(paths[0])
+        if keys_to_use is not None:
+            wanted = set(keys_to_use)
+            self.keys = [key for key in self.keys if self.key_preprocess(key) in wanted]
+        self._passes = Passes(len(self.keys))
+        self._episodes = Episodes("lmdb", paths, list(self.keys), resources(threads, cache_bytes))
+        if self.keys:
+            self._require_frames(paths)
+
+    def _require_frames(self, paths: list[str]) -> None:
+        """A video without frames has no sample, and so would move the indices of those after it."""
+        recording = self._episodes.recording
+        if (position := recording.first_empty()) is not None:
+            key, path = self.keys[position // len(paths)], paths[position % len(paths)]
+            raise DataError(f"{path}: the record {key!r} has no frames; leave it out with keys_to_use")
+        self._episodes.bind(self._recipe())
+
+    @classmethod
+    def key_preprocess(cls, key: str) -> str:
+        """The name under which `keys_to_use` lists a key."""
+        return key
+
+    def set_pad_token_id(self, pad_token_id: int) -> None:
+        self.pad_token_id = pad_token_id
+
+    def close_lmdb_files(self) -> None:
+        """The next read opens them again."""
+        self._episodes.close()
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: SupportsIndex) -> tuple[Any, ...]:
+        return self._items([index])[0]
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[tuple[Any, ...]]:
+        """Several items in one call, which a DataLoader uses."""
+        return [self[index] for index in indices] if overrides(self, "__getitem__") else self._items(indices)
+
+    def _recipe(self) -> dict[str, Any]:
+        clips: dict[str, Any] = {"length": self.num_frames, "stride": self.sampled_frame_rate}
+        if not self.is_train:
+            clips.update(start="even", variants="all", count=self.num_test_clips)
+        elif self.num_train_clips != 1:
+            if not self.padding:
+                raise UsageError("several training clips are stacked, so they need padding=True")
+            clips.update(count=self.num_train_clips, within=self.relevance_range)
+        tokens = {"dtype": "int64", "pad": self.pad_token_id} if self.padding else {"pad": "zero"}
+        return {"clips": clips, "fields": {"tokens": tokens, **({"label": {}} if self.has_label else {})}}
+
+    def _items(self, indices: Sequence[SupportsIndex]) -> list[tuple[Any, ...]]:
+        if len(self.keys) != self._passes.length:
+            raise UsageError("`keys` was changed after construction; choose the videos with keys_to_use")
+        items = self._passes.items(indices)
+        if not items:
+            return []
+        epoch, keys = self._passes.fetch(items)
+        batch = self._episodes.bind(self._recipe()).get_picks(picks(items, keys), self.seed, epoch)
+        tokens, labels = torch.from_numpy(batch["tokens"]), batch["label"].tolist() if self.has_label else None
+        if self.padding:
+            tokens = (tokens if self.is_train else tokens.squeeze(1)).unbind()
+        else:
+            lengths = (~batch["tokens_is_pad"]).sum(axis=-1).tolist()
+            tokens = [_unpadded(*pair) for pair in zip(tokens.unbind(), lengths, strict=True)]
+        columns = (tokens, labels or [None] * len(items))
+        return list(zip(*columns, strict=True) if self.is_train else zip(items, *columns, strict=True))
+
+
+def _unpadded(clips: Any, lengths: int | list[int]) -> Any:
+    return clips[:lengths] if isinstance(lengths, int) else [clip[:n] for clip, n in zip(clips, lengths, strict=True)]
+
+
+class VideoTokenRandAugDataset(VideoTokenDataset):
+    """One database of augmented copies, whose keys are `<a>_<b>_<video name>`. It always trains, with one clip."""
+
+    def __init__(
+        self,
+        lmdb_path: PathLike,
+        keys_to_use: Iterable[str] | None = None,
+        num_epochs: int = 100,
+        num_frames: int = 10,
+        padding: bool = False,
+        pad_token_id: int = 0,
+        num_test_clips: int = 5,
+        *,
+        sampled_frame_rate: int = 1,
+        seed: int = 0,
+        threads: int | None = None,
+        cache_bytes: int | None = None,
+    ) -> None:
+        self.lmdb_path, self.total_num_epochs = lmdb_path, num_epochs
+        super().__init__(
+            [lmdb_path],
+            keys_to_use,
+            num_frames=num_frames,
+            sampled_frame_rate=sampled_frame_rate,
+            padding=padding,
+            pad_token_id=pad_token_id,
+            num_test_clips=num_test_clips,
+            seed=seed,
+            threads=threads,
+            cache_bytes=cache_bytes,
+        )
+
+    @classmethod
+    def key_preprocess(cls, key: str) -> str:
+        return "".join(key.split("_", 2)[2:])

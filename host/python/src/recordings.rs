@@ -1,0 +1,113 @@
+//! Episodes that a drop-in has chosen: listed files, listed records, or arrays of its own.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use epifeed::{Dtype, Error, ErrorKind, Recipe, Tensor, internal};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use crate::calls::Messenger;
+use crate::feeds::Dataset;
+
+/// Threads, and the cache's bytes.
+type Resources = (Option<usize>, Option<u64>);
+
+#[pyclass(frozen)]
+pub struct Recording {
+    inner: internal::Recording,
+    messenger: Arc<Messenger>,
+}
+
+impl Recording {
+    fn open(
+        py: Python<'_>,
+        (threads, cache_bytes): Resources,
+        open: impl FnOnce(epifeed::Options) -> epifeed::Result<internal::Recording> + Send,
+    ) -> PyResult<Self> {
+        let (messenger, options) = Messenger::with_options(threads, cache_bytes);
+        Ok(Self { inner: messenger.call(py, || open(options))?, messenger })
+    }
+}
+
+#[pymethods]
+impl Recording {
+    #[staticmethod]
+    fn of_hdf5(py: Python<'_>, paths: Vec<PathBuf>, resources: Resources) -> PyResult<Self> {
+        Self::open(py, resources, |options| internal::Recording::of_hdf5(&paths, options))
+    }
+
+    #[staticmethod]
+    fn of_lmdb(py: Python<'_>, paths: Vec<PathBuf>, keys: Vec<String>, resources: Resources) -> PyResult<Self> {
+        Self::open(py, resources, |options| internal::Recording::of_lmdb(&paths, keys, options))
+    }
+
+    #[staticmethod]
+    fn lmdb_keys(py: Python<'_>, path: PathBuf) -> PyResult<Vec<String>> {
+        let (messenger, options) = Messenger::with_options(None, None);
+        messenger.call(py, || internal::Recording::lmdb_keys(&path, &options))
+    }
+
+    /// Each array is its name, dtype, shape and bytes.
+    #[staticmethod]
+    fn of_arrays(
+        py: Python<'_>,
+        name: &str,
+        arrays: Vec<(String, String, Vec<u64>, PyReadonlyArray1<u8>)>,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        let arrays =
+            arrays.into_iter().map(|(key, dtype, shape, bytes)| Ok((key, dtype, shape, bytes.as_slice()?.to_vec())));
+        let arrays = arrays.collect::<PyResult<Vec<_>>>()?;
+        Self::open(py, (threads, Some(0)), |options| {
+            let tensors = arrays.into_iter().map(|(key, dtype, shape, bytes)| {
+                let unknown = || Error::new(ErrorKind::Data, format!("{name}: {key:?} holds {dtype}, not numbers"));
+                Ok(Tensor { dtype: Dtype::from_name(&dtype).ok_or_else(unknown)?, name: key.into(), shape, bytes })
+            });
+            internal::Recording::of_arrays(name, tensors.collect::<epifeed::Result<_>>()?, options)
+        })
+    }
+
+    /// As JSON.
+    fn catalog(&self) -> String {
+        serde_json::json!(self.inner.catalog()).to_string()
+    }
+
+    /// The position of the first episode that has no steps.
+    fn first_empty(&self) -> Option<usize> {
+        self.inner.catalog().episodes.iter().position(|episode| episode.steps == 0)
+    }
+
+    fn require(&self, py: Python<'_>, episode: u32) -> PyResult<()> {
+        self.messenger.call(py, || self.inner.require(episode))
+    }
+
+    /// The names of the fields, readable or not.
+    fn fields(&self) -> Vec<&String> {
+        let catalog = self.inner.catalog();
+        catalog.fields.iter().map(|field| &field.name).chain(catalog.unavailable.keys()).collect()
+    }
+
+    fn bind(&self, py: Python<'_>, recipe: &str) -> PyResult<Dataset> {
+        let inner = self.messenger.call(py, || self.inner.bind(&Recipe::from_json(recipe)?))?;
+        Ok(Dataset { inner, messenger: self.messenger.clone() })
+    }
+
+    /// The dtype, shape and bytes of all that an episode has of a field.
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        field: &str,
+        episode: usize,
+    ) -> PyResult<(&'static str, Vec<u64>, Bound<'py, PyArray1<u8>>)> {
+        let Tensor { dtype, shape, bytes, .. } = self.messenger.call(py, || self.inner.read(field, episode))?;
+        Ok((dtype.name(), shape, bytes.into_pyarray(py)))
+    }
+}
+
+/// An epoch's order of `count` items.
+#[pyfunction]
+pub fn shuffled(count: u64, seed: u64, epoch: u64) -> Vec<u64> {
+    let shuffle = internal::Shuffle::new(count, seed, epoch);
+    (0..count).map(|position| shuffle.at(position)).collect()
+}

@@ -1,0 +1,119 @@
+//! From each episode's arrays to the dataset's fields.
+
+use epifeed_core::{Dtype, Field, FieldKind};
+
+use super::Episode;
+use super::array::{Array, Element};
+use super::file::Opened;
+use crate::image::Image;
+use crate::source::wider;
+use crate::watch::Watch;
+use crate::{Error, Result};
+
+/// How an array's rows become a field's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Plain,
+    /// Pictures with their channels first.
+    Planar,
+    /// Each row is a JPEG or PNG file.
+    Encoded,
+}
+
+impl Form {
+    pub fn of(name: &str, array: &Array, encoded: bool) -> Self {
+        match (array.element, &array.shape[..]) {
+            _ if encoded => Self::Encoded,
+            // SPiRL takes `images` with 3 on this axis as planar, whatever their width.
+            (Element::Number { dtype: Dtype::Uint8, .. }, &[_, 3, _, width]) if width > 4 || name == "images" => {
+                Self::Planar
+            }
+            _ => Self::Plain,
+        }
+    }
+}
+
+/// Whether a row could be a picture's file.
+fn holds_files(array: &Array) -> bool {
+    match (array.element, &array.shape[..]) {
+        (Element::Variable(_) | Element::Fixed(64..), [_]) => true,
+        (Element::Number { dtype: Dtype::Uint8, .. }, [_, 64..=u64::MAX]) => true,
+        _ => false,
+    }
+}
+
+/// The field that one array would be, or why it is none.
+fn describe(name: &str, array: &Array, steps: u64, encoded: bool) -> std::result::Result<Field, String> {
+    if array.shape.is_empty() || !(steps.saturating_sub(1)..=steps).contains(&array.rows()) {
+        return Err(format!("has the shape {:?}, not a row for each of {steps} steps", array.shape));
+    }
+    match (array.element, Form::of(name, array, encoded), &array.shape[1..]) {
+        (_, Form::Encoded, _) if holds_files(array) => {
+            Ok(Field::new(name, Dtype::Uint8, &[0, 0, 3], FieldKind::Picture))
+        }
+        (_, Form::Planar, &[channels, height, width]) => {
+            Ok(Field::stored_array(name, Dtype::Uint8, &[height, width, channels]))
+        }
+        (Element::Number { dtype, .. }, Form::Plain, shape) => Ok(Field::stored_array(name, dtype, shape)),
+        _ => Err("holds neither numbers nor pictures".into()),
+    }
+}
+
+pub(super) struct Column {
+    pub field: Field,
+    pub encoded: bool,
+    /// The episodes whose array does not fit the field, by position.
+    pub misfits: Vec<(usize, Error)>,
+}
+
+/// Fails if the array is no field in most of the episodes that have it.
+pub(super) fn column(name: &str, episodes: &[Episode], watch: &Watch) -> Result<Column> {
+    let holders = || episodes.iter().enumerate().filter_map(|(at, episode)| Some((at, episode, episode.array(name)?)));
+    // A damaged first picture should not hide what the others are.
+    let mut probes = holders().filter(|(_, _, array)| holds_files(array) && array.rows() > 0).take(3);
+    let encoded = probes.any(|(_, episode, array)| {
+        let start = Opened::new(&episode.path).and_then(|file| {
+            let row = array.read(&file, None, 0..1, watch)?;
+            if let Element::Variable(base) = array.element { file.heap_object(&array.key, base, &row) } else { Ok(row) }
+        });
+        start.is_ok_and(|start| Image::is_file(&start))
+    });
+
+    let (mut field, mut misfits) = (None::<Field>, Vec::new());
+    for (position, episode, array) in holders() {
+        let fits = describe(name, array, episode.steps, encoded).and_then(|own| {
+            let field = field.get_or_insert_with(|| own.clone());
+            let agrees = match field.kind {
+                FieldKind::Picture => {
+                    own.kind == field.kind && (own.dtype, own.shape[2]) == (field.dtype, field.shape[2])
+                }
+                _ => own.shape == field.shape,
+            };
+            if !agrees {
+                return Err(format!(
+                    "is {} {:?}, where others are {} {:?}",
+                    own.dtype, own.shape, field.dtype, field.shape
+                ));
+            }
+            field.dtype = wider(field.dtype, own.dtype);
+            Ok(())
+        });
+        if let Err(cause) = fits {
+            let remedy = "leave it or its episode out of the recipe";
+            misfits.push((position, Error::data(&episode.path, format!("{:?} {cause}", array.key), remedy)));
+        }
+    }
+    let Some(mut field) = field.filter(|_| 2 * misfits.len() <= holders().count()) else {
+        return Err(misfits.swap_remove(0).1);
+    };
+    // An episode that is refused counts as whole, so that only its own error is heard.
+    let rows = episodes.iter().enumerate().map(|(position, episode)| match episode.array(name) {
+        _ if episode.arrays.is_err() || misfits.binary_search_by_key(&position, |(at, _)| *at).is_ok() => episode.steps,
+        array => array.map_or(0, Array::rows),
+    });
+    field.lengths = rows.collect();
+    if field.lengths.iter().eq(episodes.iter().map(|episode| &episode.steps)) {
+        field.lengths = Vec::new();
+    }
+    Ok(Column { field, encoded, misfits })
+}

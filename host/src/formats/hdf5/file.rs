@@ -1,0 +1,83 @@
+//! An HDF5 file read by position. hdf5-pure parses its structure, in safe Rust and without a lock.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hdf5_pure::FormatError;
+
+use crate::error::{AtPath, decoding};
+use crate::{Error, Result, files};
+
+#[derive(Clone)]
+pub(super) struct Opened {
+    pub path: PathBuf,
+    file: Arc<File>,
+    length: u64,
+}
+
+impl Opened {
+    pub fn new(path: &Path) -> Result<Self> {
+        let file = File::open(path).at(path)?;
+        Ok(Self { path: path.into(), length: file.metadata().at(path)?.len(), file: Arc::new(file) })
+    }
+
+    /// `key` says what the bytes belong to.
+    pub fn bytes(&self, key: &str, start: u64, count: u64) -> Result<Vec<u8>> {
+        if start.checked_add(count).is_none_or(|end| end > self.length) {
+            return Err(self.damaged(key, "it reaches past the end of the file"));
+        }
+        let mut bytes = vec![0; count as usize];
+        self.file.read_exact_at(&mut bytes, start).at(&self.path)?;
+        Ok(bytes)
+    }
+
+    pub fn damaged(&self, key: &str, cause: impl std::fmt::Display) -> Error {
+        Error::damaged(&self.path, format!("{key:?} cannot be read: {cause}"))
+    }
+
+    pub fn parse<T>(&self, work: impl FnOnce(&hdf5_pure::File) -> Result<T>) -> Result<T> {
+        decoding(&self.path, || {
+            let refused = |cause| files::unreadable(&self.path, format!("this is not a whole HDF5 file ({cause})"));
+            let parsed = hdf5_pure::File::from_source(self.clone()).map_err(|error| refused(error.to_string()))?;
+            let end = parsed.superblock().eof_address;
+            if end > self.length {
+                return Err(refused(format!("it has {} of its {end} bytes", self.length)));
+            }
+            work(&parsed)
+        })
+    }
+
+    /// The bytes that a variable-length value refers to: its length, a heap's address and its number there.
+    pub fn heap_object(&self, key: &str, base: u64, reference: &[u8]) -> Result<Vec<u8>> {
+        const HEADER: u64 = 16;
+        let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let (length, number) = (word(&reference[..4]), word(&reference[12..]));
+        if length == 0 {
+            return Ok(Vec::new());
+        }
+        let heap = base.saturating_add(word(&reference[4..12]));
+        let header = self.bytes(key, heap, HEADER)?;
+        let (mut at, end) = (heap + HEADER, heap.saturating_add(word(&header[8..])));
+        while header.starts_with(b"GCOL") && at.saturating_add(HEADER) <= end {
+            let object = self.bytes(key, at, HEADER)?;
+            match (word(&object[..2]), word(&object[8..])) {
+                (found, size) if found == number && size >= length => return self.bytes(key, at + HEADER, length),
+                (0, _) => break,
+                (_, size) => at = (at + HEADER).saturating_add(size.saturating_add(7) & !7),
+            }
+        }
+        Err(self.damaged(key, "a value is missing from its heap"))
+    }
+}
+
+impl hdf5_pure::Source for Opened {
+    fn len(&self) -> u64 {
+        self.length
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> std::result::Result<(), FormatError> {
+        self.file.read_exact_at(buffer, offset).map_err(|error| FormatError::Source(error.to_string()))
+    }
+}

@@ -1,0 +1,146 @@
+//! Reading NumPy's npz archives by position. Nothing in them is ever unpickled.
+//!
+//! Errors are plain causes. The caller knows the file and the record.
+
+use std::io::{Read, Seek};
+use std::ops::Range;
+
+use epifeed_core::Dtype;
+use zip::{CompressionMethod, ZipArchive};
+
+use crate::grid::byte_count;
+
+const MAX_MEMBERS: usize = 1 << 10;
+const MAX_BYTES: u64 = 1 << 32;
+
+/// One array of an archive.
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub dtype: Dtype,
+    pub shape: Vec<u64>,
+    /// Its npy file's bytes in the archive, and the length of that file's header.
+    stored: Range<u64>,
+    header: u32,
+    checksum: u32,
+    deflated: bool,
+    big_endian: bool,
+    column_major: bool,
+}
+
+/// Each member's name without `.npy`. An inner error says why a sound member cannot be read.
+pub(crate) fn members(archive: impl Read + Seek) -> Result<Vec<(String, Result<Member, String>)>, String> {
+    let mut archive = ZipArchive::new(archive).map_err(|error| format!("it is not an npz archive ({error})"))?;
+    let count = archive.len();
+    if count > MAX_MEMBERS {
+        return Err(format!("it has over {MAX_MEMBERS} arrays"));
+    }
+    let member = |index| {
+        let mut entry = archive.by_index(index).map_err(|error| error.to_string())?;
+        let name = entry.name().trim_end_matches(".npy").to_owned();
+        let (header, text) = header(&mut entry).ok_or_else(|| format!("{name:?} is not an npy array"))?;
+        let start = entry.data_start().unwrap_or_default();
+        let member = describe(&text).and_then(|(dtype, big_endian, column_major, shape)| {
+            let bytes = byte_count(&shape, dtype);
+            if bytes > MAX_BYTES || bytes + u64::from(header) != entry.size() {
+                return Err(format!("its {} bytes do not make the shape {shape:?}", entry.size()));
+            }
+            let (stored, checksum) = (start..start.saturating_add(entry.compressed_size()), entry.crc32());
+            let deflated = entry.compression() != CompressionMethod::Stored;
+            Ok(Member { dtype, shape, stored, header, checksum, deflated, big_endian, column_major })
+        });
+        Ok((name, member))
+    };
+    (0..count).map(member).collect()
+}
+
+/// The length of an npy file's header, and the dict in it.
+fn header(file: &mut impl Read) -> Option<(u32, String)> {
+    let mut start = [0; 12];
+    file.read_exact(&mut start).ok()?;
+    let (prefix, length) = match start {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, _, _] => (10, u16::from_le_bytes([a, b])),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 2 | 3, _, a, b, 0, 0] => (12, u16::from_le_bytes([a, b])),
+        _ => return None,
+    };
+    let mut text = start[prefix..].to_vec();
+    text.resize(usize::from(length).max(2), 0);
+    file.read_exact(&mut text[12 - prefix..]).ok()?;
+    Some((prefix as u32 + u32::from(length), String::from_utf8(text).ok()?))
+}
+
+/// The type, whether it is big-endian, whether the first axis varies fastest, and the shape.
+fn describe(header: &str) -> Result<(Dtype, bool, bool, Vec<u64>), String> {
+    let value = |key: &str| Some(header.split_once(&format!("'{key}':"))?.1.trim_start());
+    let code = value("descr").and_then(|text| text.strip_prefix('\'')?.split('\'').next()).unwrap_or("a structure");
+    let name = match code.split_at_checked(2).and_then(|(kind, size)| Some((kind.get(1..)?, size.parse::<u8>().ok()?)))
+    {
+        Some(("b", 1)) => "bool".into(),
+        Some(("i", size)) => format!("int{}", 8 * u32::from(size)),
+        Some(("u", size)) => format!("uint{}", 8 * u32::from(size)),
+        Some(("f", size)) => format!("float{}", 8 * u32::from(size)),
+        _ => String::new(),
+    };
+    let dtype = Dtype::from_name(&name).ok_or_else(|| format!("its type {code} is not one of numbers"))?;
+    let sides = value("shape").and_then(|text| text.strip_prefix('(')?.split(')').next()).ok_or("it has no shape")?;
+    let shape =
+        sides.split(',').map(str::trim).filter(|side| !side.is_empty()).map(|side| side.trim_end_matches('L').parse());
+    let shape = shape.collect::<Result<_, _>>().map_err(|_| format!("its shape is ({sides})"))?;
+    Ok((dtype, code.starts_with('>'), value("fortran_order").is_some_and(|text| text.starts_with("True")), shape))
+}
+
+impl Member {
+    /// Whether some rows can be had without reading all.
+    pub fn is_plain(&self) -> bool {
+        !self.deflated && !self.column_major
+    }
+
+    /// Little-endian and row-major. An array without axes has one row. `fetch` gives bytes of the archive.
+    ///
+    /// The checksum covers the whole array, so it is verified only when all of it is read.
+    pub fn read(
+        &self,
+        rows: Range<u64>,
+        fetch: impl FnOnce(Range<u64>) -> Result<Vec<u8>, String>,
+    ) -> Result<Vec<u8>, String> {
+        let (&count, row) = self.shape.split_first().unwrap_or((&1, &[]));
+        let (header, row_bytes) = (u64::from(self.header), byte_count(row, self.dtype));
+        let wanted = rows.start * row_bytes..rows.end * row_bytes;
+        let mut bytes = if self.is_plain() && rows != (0..count) {
+            fetch(self.stored.start + header + wanted.start..self.stored.start + header + wanted.end)?
+        } else {
+            let mut whole = fetch(self.stored.clone())?;
+            let size = (header + count * row_bytes) as usize;
+            if self.deflated {
+                let mut out = vec![0; size];
+                libdeflater::Decompressor::new()
+                    .deflate_decompress(&whole, &mut out)
+                    .map_err(|error| error.to_string())?;
+                whole = out;
+            }
+            if whole.len() != size || libdeflater::crc32(&whole) != self.checksum {
+                return Err("it fails its checksum".into());
+            }
+            whole.drain(..header as usize);
+            if self.column_major {
+                whole = self.row_major(&whole)?;
+            }
+            whole.truncate(wanted.end as usize);
+            whole.drain(..wanted.start as usize);
+            whole
+        };
+        match self.dtype {
+            Dtype::Bool => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+            dtype if self.big_endian => bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse),
+            _ => {}
+        }
+        Ok(bytes)
+    }
+
+    fn row_major(&self, bytes: &[u8]) -> Result<Vec<u8>, String> {
+        let axes = self.shape.len();
+        let reversed: Vec<usize> =
+            self.shape.iter().rev().map(|&side| side as usize).chain([self.dtype.size()]).collect();
+        let view = ndarray::ArrayViewD::from_shape(reversed, bytes).map_err(|error| error.to_string())?;
+        Ok(view.permuted_axes((0..axes).rev().chain([axes]).collect::<Vec<_>>()).iter().copied().collect())
+    }
+}
