@@ -195,7 +195,13 @@ def test_the_command_overwrites_only_when_told_to(sound, taken):
     assert_converted(taken)
 
 
-def test_an_empty_destination_needs_no_leave(sound, vacant):
+def test_overwriting_keeps_a_private_destination_private(sound, taken):
+    taken.chmod(0o700)
+    command("convert", sound, taken, "--overwrite")
+    assert taken.stat().st_mode & 0o777 == 0o700
+
+
+def test_an_empty_destination_is_filled_without_overwrite(sound, vacant):
     (vacant.touch if vacant.suffix == ".zip" else vacant.mkdir)()
     command("convert", sound, vacant)
     assert_converted(vacant)
@@ -258,6 +264,13 @@ def test_a_buffer_is_not_converted_onto_itself_by_any_name(taken, tmp_path):
     for source, destination in [(taken, taken), (link, taken), (taken, link)]:
         assert "being converted" in command("convert", source, destination, "--overwrite", status=2).stderr
     assert contents(taken.parent) == before
+
+
+def test_a_buffer_is_not_converted_into_its_own_data(tmp_path):
+    source = write_buffer(tmp_path / "in.zarr", [5], {"action": pattern((5, 2))})
+    before = contents(tmp_path)
+    command("convert", source, source / "data/new", status=2)
+    assert contents(tmp_path) == before
 
 
 def spoil_a_late_keyframe(video):
