@@ -15,7 +15,18 @@ from ._passes import Passes, Seeded
 
 __all__ = ["VideoTokenDataset", "VideoTokenRandAugDataset", "get_start_end_idx", "load_split_video_names"]
 
-_NATIVE_METHODS = ["_get_keys", "_open_lmdb_files"]
+_NATIVE_METHODS = [
+    "_get_keys",
+    "_getitem_test",
+    "_getitem_train",
+    "_open_lmdb_files",
+    "concat_and_or_pad",
+    "load_keys",
+    "sample_frames",
+    "sample_lmdb_txn",
+    "temporal_random_sample",
+    "temporal_uniform_sample",
+]
 
 
 def load_split_video_names(split_filepath: PathLike) -> set[str]:
@@ -48,7 +59,7 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         num_frames: Frames a clip.
         sampled_frame_rate: Stored frames from one frame of a clip to the next.
         padding: Fill short clips with `pad_token_id`, stack the clips, and give int64.
-        pad_token_id: Any int64.
+        pad_token_id: It may be negative, or too large for the stored dtype.
         num_train_clips: Random clips an item, all from one database.
         relevance_range: How far each may start from the one before.
         num_test_clips: Evenly spaced clips from each database.
@@ -89,8 +100,8 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         if keys_to_use is not None:
             wanted = set(keys_to_use)
             self.keys = [key for key in self.keys if self.key_preprocess(key) in wanted]
-        self._passes = Passes(len(self.keys))
-        self._episodes = Episodes("lmdb", paths, list(self.keys), resources(threads, cache_bytes))
+        self._passes, self._opened_keys = Passes(len(self.keys)), list(self.keys)
+        self._episodes = Episodes("lmdb", paths, self._opened_keys, resources(threads, cache_bytes))
         if self.keys:
             self._require_frames(paths)
 
@@ -136,9 +147,9 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         return {"clips": clips, "fields": {"tokens": tokens, **({"label": {}} if self.has_label else {})}}
 
     def _items(self, indices: Sequence[SupportsIndex]) -> list[tuple[Any, ...]]:
-        if len(self.keys) != self._passes.length:
+        items, opened = self._passes.items(indices), self._opened_keys
+        if len(self.keys) != len(opened) or any(self.keys[item] != opened[item] for item in items):
             raise UsageError("`keys` was changed after construction; choose the videos with keys_to_use")
-        items = self._passes.items(indices)
         if not items:
             return []
         epoch, keys = self._passes.fetch(items)

@@ -1,5 +1,6 @@
 """Which files a dataset has, in which order. Users' splits depend on Python's own shuffle, so it is used here."""
 
+import functools
 import os
 import random
 from collections.abc import Mapping, Sequence
@@ -45,6 +46,13 @@ class Dataset(Seeded):
         seed: Keys the random choices. It moves no file between splits.
     """
 
+    # SPiRL's kitchen and maze datasets derive from this class and never call its constructor.
+    seed = 0
+
+    @functools.cached_property
+    def _passes(self) -> Passes:  # type: ignore[override]
+        return Passes(len(self))
+
     def __init__(
         self,
         data_dir: PathLike,
@@ -65,7 +73,6 @@ class Dataset(Seeded):
 
     def _open(self) -> None:
         self.samples_per_file = self._get_samples_per_file(self.filenames[0])
-        self._passes = Passes(len(self))
 
     def __len__(self) -> int:
         return len(self.filenames) * int(self.samples_per_file) if self.dataset_size == -1 else self.dataset_size

@@ -18,8 +18,13 @@ class GeneratedVideoDataset(VideoDataset):
     def _get_filenames(self) -> list[Any]:
         return [None]
 
+    def _get_samples_per_file(self, path: str) -> Any:
+        return None
+
     def _open(self) -> None:
-        self.samples_per_file, self._passes = None, Passes(len(self))
+        self.samples_per_file = self._get_samples_per_file(self.filenames[0])
+        self._read_spec()
+        self._passes = Passes(len(self))
 
     def __len__(self) -> int:
         return self.dataset_size if self.dataset_size != -1 else 10000 if self.phase == "train" else 200

@@ -43,12 +43,14 @@ class VideoDataset(Dataset):
         self.img_sz, self._resources = resolution, resources(threads, cache_bytes)
         super().__init__(*args, **kwargs)
 
-    def _open(self) -> None:
-        refuse_overrides(self, _NATIVE_METHODS)
+    def _read_spec(self) -> None:
         self.randomize_length = bool(self.spec.get("randomize_length"))
         self.crop_subseq = bool(self.spec.get("crop_rand_subseq"))
         self.subsampler = self._get_subsampler()
 
+    def _open(self) -> None:
+        refuse_overrides(self, _NATIVE_METHODS)
+        self._read_spec()
         paths = [absolute(name) for name in self.filenames]
         self._episodes = Episodes("hdf5", list(dict.fromkeys(paths)), self._resources)
         catalog = json.loads(self._episodes.recording.catalog())
@@ -64,23 +66,27 @@ class VideoDataset(Dataset):
             raise DataError(f"{self._names[empty]} has no steps; move the file out of the folder")
         self._trajectories = [position for path in paths for position in of_file[path]]
         self.samples_per_file = len(of_file[paths[0]])
-        self._passes = Passes(len(self))
+        self._passes, self._opened = Passes(len(self)), (list(self.filenames), self.samples_per_file)
 
         self._keys = [key for key in _KEYS if key in self._episodes.recording.fields()]
         lengths = {field["name"]: field["lengths"] for field in catalog["fields"] if field["name"] in self._keys}
         self._absent = {(key, at) for key, rows in lengths.items() for at, count in enumerate(rows) if count == 0}
         if any(field["name"] == "images" and field["dtype"] != "uint8" for field in catalog["fields"]):
             raise DataError(f"{self._names[0]}: `images` must be uint8")
+        # A recipe that casts a uint8 picture divides it by 255, and a grid of states only looks like one.
+        pictures = {field["name"] for field in catalog["fields"] if field["kind"] == "picture"}
+        self._has_grids = bool(pictures.intersection(self._keys) - {"images"})
         if not self._calls_back:
             self._episodes.bind(self._recipe(self._keys, subsamples=True))
 
     @property
     def _calls_back(self) -> bool:
-        """Whether whole trajectories must pass through Python: through the user's own code, or as their keys differ."""
+        """Whether whole trajectories must pass through Python: through the user's own code, or as they are odd."""
         own_subsampler = self.subsampler is not None and type(self.subsampler) is not FixedFreqSubsampler
         return (
             own_subsampler
             or bool(self._absent)
+            or self._has_grids
             or any(overrides(self, name) for name in ("_get_raw_data", "_subsample_data"))
         )
 
@@ -135,10 +141,8 @@ class VideoDataset(Dataset):
             "subsample": {"every": skipped + 1, "drop_last": 1} if skipped else None,
         }
         images = {"resize": [self.img_sz] * 2, "layout": "chw", "mean": 0.5, "std": 0.5, "pad": -1}
-        return {
-            "clips": clips,
-            "fields": {key: images if key == "images" else {"dtype": "float32", "pad": 0} for key in keys},
-        }
+        fields = {**{key: {"dtype": "float32", "pad": 0} for key in _KEYS}, "images": images}
+        return {"clips": clips, "fields": {key: fields.get(key, {"pad": 0}) for key in keys}}
 
     def _translate(self, batch: dict[str, Any], keys: Collection[str]) -> AttrDict:
         data, size = AttrDict({key: batch[key] for key in keys}), len(batch["frame_index"])
@@ -153,20 +157,23 @@ class VideoDataset(Dataset):
             data.observations = data.pop(self._observed)
         return data
 
+    def _numbers(self, indices: Sequence[SupportsIndex]) -> list[int]:
+        if (self.filenames, self.samples_per_file) != self._opened:
+            raise UsageError("the files were changed after construction; choose them in _filter_filenames")
+        return self._passes.items(indices)
+
     def _plan(self, indices: Sequence[SupportsIndex]) -> Callable[[], AttrDict]:
         """Counts the fetch now. The function makes the stacked items, on any thread."""
-        items = self._passes.items(indices)
+        items = self._numbers(indices)
         epoch, keys = self._passes.fetch(items)
         chosen = picks([self._trajectories[item % len(self._trajectories)] for item in items], keys)
         bound = self._episodes.bind(self._recipe(self._keys, subsamples=True))
         return lambda: self._translate(bound.get_picks(chosen, self.seed, epoch), self._keys)
 
     def _called_back(self, index: SupportsIndex) -> AttrDict:
-        (item,) = self._passes.items([index])
-        (epoch, keys), name = (
-            self._passes.fetch([item]),
-            self._names[self._trajectories[item % len(self._trajectories)]],
-        )
+        (item,) = self._numbers([index])
+        epoch, keys = self._passes.fetch([item])
+        name = self._names[self._trajectories[item % len(self._trajectories)]]
         data = self._get_raw_data(item)
         data = AttrDict(data if self.subsampler is None else self._subsample_data(data))
         if "images" in data and data["images"].dtype != np.uint8:
