@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::suggest;
+use crate::recipe::Names;
 use crate::{Dtype, Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub struct Catalog {
     pub unavailable: BTreeMap<String, String>,
     /// Each episode's name, such as its file or its key, where the format has names.
     pub names: Vec<String>,
-    /// Each episode's runs of steps that `clips.valid` marks, as [`crate::recipe::marked_runs`] finds them.
+    /// Each episode's runs of steps that `clips.valid` marks, or that `anchors.skip_still` leaves.
     pub valid_steps: Vec<Vec<[u64; 2]>>,
 }
 
@@ -48,6 +49,9 @@ pub struct Field {
     /// It has one value an episode, which every row repeats.
     #[serde(default)]
     pub per_episode: bool,
+    /// For each label, other wordings in groups, where the data has them.
+    #[serde(default)]
+    pub wordings: Vec<Vec<Names>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +81,7 @@ impl Field {
             names: Vec::new(),
             lengths: Vec::new(),
             per_episode: false,
+            wordings: Vec::new(),
         }
     }
 

@@ -40,6 +40,20 @@ impl Draws {
         low + (high - low) * ((self.word() >> 11) as f64 / (1u64 << 53) as f64)
     }
 
+    pub fn chance(&mut self, chance: f64) -> bool {
+        self.between(0.0, 1.0) < chance
+    }
+
+    /// A standard normal value, by Box and Muller's method.
+    pub fn normal(&mut self) -> f64 {
+        let radius = libm::sqrt(-2.0 * libm::log(1.0 - self.between(0.0, 1.0)));
+        radius * libm::cos(self.between(0.0, std::f64::consts::TAU))
+    }
+
+    pub fn fill(&mut self, bytes: &mut [u8]) {
+        self.0.fill_bytes(bytes);
+    }
+
     #[cfg(test)]
     pub fn bytes(&mut self, count: usize) -> Vec<u8> {
         let mut bytes = vec![0; count];

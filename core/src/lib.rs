@@ -33,4 +33,4 @@ pub use normalize::Normalizer;
 pub use order::{Pick, Shard, Shuffle, Span};
 pub use recipe::Recipe;
 pub use sampler::{Input, Output, Plan, Read, Sampler};
-pub use tensor::Tensor;
+pub use tensor::{Tensor, pad_ragged};

@@ -32,7 +32,8 @@ impl Recipe {
         let named: Option<BTreeSet<&String>> = self.filter.names.as_ref().map(|names| names.0.iter().collect());
         require!(named.is_none() || !catalog.names.is_empty(), "filter.names: this dataset's episodes have no names");
         let kept = (0..).zip(&catalog.episodes).filter(|&(position, episode)| {
-            lengths.contains(&episode.steps)
+            let all_variants = &catalog.episodes[position as usize / variants * variants..][..variants];
+            all_variants.iter().all(|variant| lengths.contains(&variant.steps))
                 && named
                     .as_ref()
                     .is_none_or(|named| catalog.names.get(position as usize).is_some_and(|name| named.contains(name)))
@@ -46,6 +47,7 @@ impl Recipe {
         if let Some(mix) = &self.mix {
             let sums_to_one = (mix.values().sum::<f64>() - 1.0).abs() <= 1e-9;
             require!(sums_to_one && mix.values().all(|&share| share >= 0.0), "mix: give shares that add up to 1");
+            require!(!catalog.names.is_empty(), "mix: this dataset's episodes have no names");
             // Of several matching starts, the longest comes last.
             let group_of = |variants: &[u32]| {
                 let name = catalog.names.get(variants[0] as usize)?;
@@ -76,6 +78,7 @@ impl Split {
             (0.0..1.0 - self.validation).contains(&self.test),
             "split.test: give a share that leaves some to train on"
         );
+        require!(self.part != Part::Test || self.test > 0.0, "split.test: give the share of the test part");
         let mut numbers: Vec<i64> = stored.iter().copied().collect();
         numbers.sort_by_cached_key(|&number| Draws::new("split", &[self.seed, number as u64]).word());
         let mut train = &numbers[..];
@@ -99,6 +102,8 @@ pub(crate) struct Anchors {
     pub episodes: Vec<u32>,
     /// The number of each such episode's first anchor. With `clips`, where each sample's variants begin among them.
     firsts: Vec<u64>,
+    /// For each episode of the catalog, the steps that `skip_still` skips. Empty without it.
+    starts: Vec<u64>,
     dropped_first: u64,
     /// Samples before `repeat`.
     pub distinct: u64,
@@ -116,8 +121,15 @@ impl Anchors {
             "anchors: this applies only without `clips`"
         );
         let (dropped_first, dropped_last) = (recipe.anchors.drop_first, recipe.anchors.drop_last);
+        let mut starts = Vec::new();
+        if recipe.anchors.skip_still.is_some() {
+            let given = catalog.valid_steps.len() == catalog.episodes.len();
+            require!(given, "anchors.skip_still: the host must give each episode's `valid_steps` in the catalog");
+            starts.extend(catalog.valid_steps.iter().map(|runs| runs.first().map_or(u64::MAX, |[start, _]| *start)));
+        }
         let count = |position: u32| {
-            catalog.episodes[position as usize].steps.saturating_sub(dropped_first.saturating_add(dropped_last))
+            let dropped = [starts.get(position as usize).copied().unwrap_or(0), dropped_first, dropped_last];
+            dropped.into_iter().fold(catalog.episodes[position as usize].steps, u64::saturating_sub)
         };
         let mut candidates = recipe.candidate_episodes(catalog)?;
         candidates.retain(|&position| count(position) > 0);
@@ -133,7 +145,7 @@ impl Anchors {
         let distinct = if recipe.clips.is_some() { sizes.len() as u64 } else { sizes.iter().sum() };
         let len = distinct.saturating_mul(recipe.repeat.unwrap_or(1).into());
         require!(recipe.repeat != Some(0) && len <= MAX_STEPS, "repeat: give at least 1, for at most 2^48 samples");
-        let anchors = Self { episodes: groups.concat(), firsts, dropped_first, distinct, len };
+        let anchors = Self { episodes: groups.concat(), firsts, starts, dropped_first, distinct, len };
         if catalog.steps() == 0 {
             return Err(Error::Data("the dataset has no steps; record or download an episode first".into()));
         }
@@ -164,6 +176,11 @@ impl Anchors {
         &self.episodes[self.firsts[sample as usize] as usize..end]
     }
 
+    #[inline]
+    pub fn start_of(&self, episode: u32) -> u64 {
+        self.starts.get(episode as usize).copied().unwrap_or(0)
+    }
+
     pub fn first_of(&self, episode: u32) -> u64 {
         self.firsts.get(self.episodes.partition_point(|&known| known < episode)).copied().unwrap_or(self.len)
     }
@@ -171,6 +188,6 @@ impl Anchors {
     /// The catalog position of a sample's episode, and its step. `sample` is below `len`.
     pub fn locate(&self, sample: u64) -> (u32, u64) {
         let slot = self.firsts.partition_point(|&first| first <= sample) - 1;
-        (self.episodes[slot], sample - self.firsts[slot] + self.dropped_first)
+        (self.episodes[slot], sample - self.firsts[slot] + self.start_of(self.episodes[slot]) + self.dropped_first)
     }
 }

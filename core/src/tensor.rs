@@ -48,6 +48,24 @@ impl<B: AsRef<[u8]>> Tensor<B> {
     }
 }
 
+/// Gives each part `length` rows, filling with `pad` after its own, and marks its own in `mask`. None has more.
+pub fn pad_ragged(
+    parts: impl Iterator<Item = impl AsRef<[u8]>>,
+    row_bytes: usize,
+    pad: &[u8],
+    length: usize,
+    out: &mut [u8],
+    mask: &mut [u8],
+) {
+    for ((part, out), mask) in parts.zip(out.chunks_exact_mut(length * row_bytes)).zip(mask.chunks_exact_mut(length)) {
+        let (own, padding) = out.split_at_mut(part.as_ref().len());
+        own.copy_from_slice(part.as_ref());
+        crate::window::repeat_into(pad, padding);
+        mask.fill(0);
+        mask[..own.len() / row_bytes].fill(1);
+    }
+}
+
 pub(crate) fn push_text(bytes: &mut Vec<u8>, text: &[u8]) {
     bytes.extend((text.len() as u32).to_le_bytes());
     bytes.extend(text);

@@ -1,5 +1,7 @@
 //! Steps around an anchor, and what stands in for those outside the episode.
 
+use crate::sampler::Filler;
+
 /// Consecutive offsets, which one read can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Run {
@@ -62,7 +64,7 @@ impl Clipped {
         self,
         out: &mut [u8],
         step_bytes: usize,
-        filler: Option<&[u8]>,
+        filler: Option<&Filler>,
         write: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let start = if self.inside == 0 { 0 } else { self.before as usize * step_bytes };
@@ -74,8 +76,10 @@ impl Clipped {
         if head.is_empty() && tail.is_empty() {
             return Ok(());
         }
-        if let Some(filler) = filler.or(read.is_empty().then_some(&[0][..])) {
-            [head, tail].into_iter().for_each(|padding| repeat_into(filler, padding));
+        if let Some(filler) = filler {
+            [head, tail].into_iter().for_each(|padding| filler.write(padding, step_bytes));
+        } else if read.is_empty() {
+            tail.fill(0);
         } else {
             let (first, last) = (&read[..step_bytes], &read[read.len() - step_bytes..]);
             head.chunks_exact_mut(step_bytes).for_each(|step| step.copy_from_slice(first));

@@ -4,13 +4,16 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use epifeed_core::Pick;
-use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
+use ndarray::{ArrayD, ArrayViewD, Axis, CowArray};
 
 use crate::batch::Pool;
 use crate::feed::{Cache, Feed};
 use crate::parallel::Crew;
 use crate::sync::PerProcess;
 use crate::{Batch, Error, Options, Recipe, Result};
+
+/// Enough for a batch of samples that were made one by one. No more are ever kept than were in use at once.
+const SPARE_BUFFERS: usize = 128;
 
 /// Recorded episodes bound to a recipe. It can be shared between threads and used after a fork.
 pub struct Dataset {
@@ -30,7 +33,7 @@ impl Dataset {
     }
 
     pub(crate) fn over(feed: Arc<Feed>, options: Options, crew: Crew) -> Self {
-        Self { feed, options, crew, cache: PerProcess::default(), pool: Pool::new(4) }
+        Self { feed, options, crew, cache: PerProcess::default(), pool: Pool::new(SPARE_BUFFERS) }
     }
 
     /// The same dataset for one of `workers` processes that divide this one's cores and memory.
@@ -64,6 +67,17 @@ impl Dataset {
         self.feed.batch(&self.feed.core.plan(seed, epoch, picks)?, self.cache(), &self.pool, &self.crew)
     }
 
+    /// For each key, a batch of one sample that it chooses and keys the draws of. Threads share the work.
+    #[doc(hidden)]
+    pub fn get_any(&self, keys: &[u64], seed: u64, epoch: u64) -> Result<Vec<Batch>> {
+        self.feed.batch_bytes(keys.len() as u64)?;
+        self.crew.map("", keys, |&occurrence, watch| {
+            let pick = Pick { sample: self.feed.sampler.any_sample(&[seed, epoch, occurrence]), occurrence };
+            let crew = Crew { threads: self.crew.threads / keys.len(), watch: watch.clone() };
+            self.feed.batch(&self.feed.core.plan(seed, epoch, &[pick])?, self.cache(), &self.pool, &crew)
+        })
+    }
+
     #[doc(hidden)]
     pub fn preload(&self) -> Result<()> {
         self.feed.preload(self.cache(), &self.crew)
@@ -92,16 +106,23 @@ impl Dataset {
     fn map_values(
         &self,
         field: &str,
-        mut values: ArrayViewD<f64>,
+        values: ArrayViewD<f64>,
         map: fn(&epifeed_core::Normalizer, &mut [f64]),
     ) -> Result<ArrayD<f64>> {
         let Some((normalizer, step)) = self.feed.sampler.normalizer(field) else {
             return Err(Error::usage(format!("the recipe normalises no field {field:?}")));
         };
         let step: Vec<usize> = step.iter().map(|&side| side as usize).collect();
-        let width = self.feed.recipe.fields.as_ref().and_then(|fields| fields.get(field)?.width);
-        if width.is_some_and(|width| values.shape().last() == Some(&(width as usize))) {
-            values.slice_axis_inplace(Axis(values.ndim() - 1), Slice::from(..step[0]));
+        let (mut values, recipe) =
+            (CowArray::from(values), self.feed.recipe.fields.as_ref().and_then(|fields| fields.get(field)));
+        if let Some(recipe) =
+            recipe.filter(|recipe| recipe.width.is_some_and(|width| values.shape().last() == Some(&(width as usize))))
+        {
+            let slots = recipe
+                .slots
+                .as_ref()
+                .map_or_else(|| Vec::from_iter(0..step[0]), |slots| slots.iter().map(|&slot| slot as usize).collect());
+            values = values.select(Axis(values.ndim() - 1), &slots).into();
         }
         if !values.shape().ends_with(&step) {
             return Err(Error::usage(format!(

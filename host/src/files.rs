@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use epifeed_core::recipe::StatsSource;
 use serde::de::DeserializeOwned;
 
 use crate::error::AtPath;
@@ -74,7 +75,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse_json(path, &read_text(path)?)
 }
 
-/// Reads a recipe in TOML or JSON. Statistics files that it names are looked for beside it.
+/// Reads a recipe in TOML or JSON. Files that it names are looked for beside it.
 pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
     let path = absolute(path.as_ref())?;
     let text = read_text(&path)?;
@@ -86,13 +87,15 @@ pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
         table.and_then(|value| Ok(Recipe::from_value(value)?))
     };
     let mut recipe = recipe.map_err(|error| error.in_file(&path))?;
-    let own = recipe.fields.iter_mut().flat_map(|fields| fields.values_mut()).map(|field| &mut field.stats);
-    for source in own.chain([&mut recipe.stats]) {
-        if let Some(epifeed_core::recipe::StatsSource::File(file)) = source
-            && !file.starts_with('~')
-        {
-            *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
-        }
+    fn stats_file(source: &mut Option<StatsSource>) -> Option<&mut String> {
+        if let Some(StatsSource::File(file)) = source { Some(file) } else { None }
+    }
+    let of_fields = recipe.fields.iter_mut().flat_map(|fields| fields.values_mut()).flat_map(|field| {
+        let tokenizer = field.tokenize.as_mut().and_then(|rule| rule.file.as_mut());
+        [stats_file(&mut field.stats), tokenizer, field.embed.as_mut().map(|rule| &mut rule.empty)]
+    });
+    for file in of_fields.chain([stats_file(&mut recipe.stats)]).flatten().filter(|file| !file.starts_with('~')) {
+        *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
     }
     Ok(recipe)
 }

@@ -15,6 +15,7 @@
 //! ```
 
 mod batch;
+mod buffer;
 mod check;
 mod cli;
 mod convert;
@@ -26,6 +27,7 @@ mod files;
 mod formats;
 mod grid;
 mod image;
+mod language;
 mod loader;
 mod npz;
 mod options;
@@ -55,11 +57,13 @@ pub mod internal {
     pub use epifeed_core::stats::AffineFit;
     pub use epifeed_core::{Pick, Shuffle};
 
+    pub use crate::buffer::{ChunkBuffer, Taken};
     pub use crate::cli::{Terminal, run as run_command};
     pub use crate::convert::Conversion;
     pub use crate::formats::zarr::{
         Encoder, Group, Sink, Staged, Store, Writer, compressor, folders_among, open_store,
     };
+    pub use crate::language::Embedding;
     pub use crate::loader::Position;
     pub use crate::recording::Recording;
     pub use crate::sync::PerProcess;

@@ -40,7 +40,7 @@ impl Recording {
 
     /// Fails if the episode at this position could not be opened.
     pub fn require(&self, episode: u32) -> Result<()> {
-        (0..self.catalog().fields.len()).try_for_each(|field| self.source.require_files(field, &[episode]).map(drop))
+        self.source.require_opened(episode as usize)
     }
 
     pub fn bind(&self, recipe: &Recipe) -> Result<Dataset> {

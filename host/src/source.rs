@@ -60,6 +60,9 @@ pub(crate) trait Source: Send + Sync {
         Vec::new()
     }
 
+    /// From now on each block is read once, so no decoder is worth keeping in order to resume it.
+    fn expect_one_pass(&self) {}
+
     /// The replay buffer whose `meta` a conversion carries over.
     fn zarr_store(&self) -> Option<&Arc<dyn Store>> {
         None
@@ -217,6 +220,17 @@ impl dyn Source {
             segments.push(Segment { episodes: vec![episode], rows });
         }
         Ok(segments)
+    }
+
+    /// Fails if no field of the episode can be read.
+    pub fn require_opened(&self, episode: usize) -> Result<()> {
+        let mut locations = (0..self.catalog().fields.len()).map(|field| self.location(field, episode));
+        match locations.next() {
+            Some(Err(error)) if locations.all(|location| location.is_err()) => {
+                Err(self.episodes().blame(episode)(error))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Fails if a file that holds the field's rows of these episodes is not there.

@@ -107,8 +107,15 @@ mod tests {
     use crate::Dtype;
 
     fn cropper(crop: &str, size: [u32; 2], layout: Layout) -> Cropper {
-        let picture =
-            Preparation { dtype: Dtype::Uint8, channels: 2, size, fit: None, filter: Default::default(), layout };
+        let picture = Preparation {
+            dtype: Dtype::Uint8,
+            channels: 2,
+            size,
+            fit: None,
+            filter: Default::default(),
+            layout,
+            staging: None,
+        };
         Cropper::new(&serde_json::from_str(crop).unwrap(), picture).unwrap()
     }
 

@@ -6,14 +6,14 @@ use super::grid::Grid;
 use super::resize::resize;
 use super::taps::Axis;
 use super::transpose::orient;
-use super::{Encoding, Frame, Matrix};
+use super::{Encoding, Frame, Matrix, Staging};
 use crate::recipe::{Fit, Layout, ResizeFilter};
 use crate::{Dtype, Error, Result};
 
 /// The longest side of a stored frame.
 const MAX_STORED_SIDE: u32 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Preparation {
     pub dtype: Dtype,
     pub channels: u32,
@@ -23,10 +23,25 @@ pub(crate) struct Preparation {
     pub fit: Option<Fit>,
     pub filter: ResizeFilter,
     pub layout: Layout,
+    pub staging: Option<Staging>,
 }
 
 impl Preparation {
+    /// The size of what [`Self::apply`] returns, or 0 if that varies.
+    pub fn row_bytes(&self) -> u64 {
+        let fixed = self.staging.is_none_or(|staging| !staging.deferred);
+        [self.size[0], self.size[1], self.channels, fixed.into()].map(u64::from).iter().product::<u64>()
+            * self.dtype.size() as u64
+    }
+
     pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {
+        let Some(staging) = self.staging else { return self.direct(frame) };
+        let picture = staging.stage(frame, self)?;
+        if staging.deferred { Ok(picture.into_row()) } else { staging.finish(picture.size, &picture.levels, self) }
+    }
+
+    /// Leaves `staging` aside.
+    pub(super) fn direct(&self, frame: &Frame) -> Result<Vec<u8>> {
         self.check(frame)?;
         let (bytes, is_planar) = match frame.format.encoding {
             Encoding::Packed { .. } => {
@@ -152,6 +167,7 @@ mod tests {
         fit: Some(Fit::Cover),
         filter: ResizeFilter::Area,
         layout: Layout::Hwc,
+        staging: None,
     };
 
     #[test]

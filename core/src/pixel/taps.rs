@@ -65,17 +65,8 @@ impl Taps {
         taps
     }
 
-    /// Rounds the running sum, so that the weights add up to exactly one and flat areas stay flat.
     fn push(&mut self, first: usize, exact: &[f64]) {
-        let unit = f64::from(1 << WEIGHT_BITS) / exact.iter().sum::<f64>();
-        let (mut sum, mut rounded) = (0.0, 0);
-        for weight in exact {
-            sum += weight;
-            // The bias keeps the cast, which truncates, rounding to nearest below zero too.
-            let reached = (sum * unit + 65_536.5) as i32 - 65_536;
-            self.weights.push((reached - rounded) as i16);
-            rounded = reached;
-        }
+        self.weights.extend(fixed_weights(exact));
         self.outputs.push((first, self.weights.len()));
     }
 
@@ -89,6 +80,17 @@ impl Taps {
         let (first, end) = self.outputs[output];
         (first, &self.weights[start..end])
     }
+}
+
+/// Rounds the running sum, so that the weights add up to exactly one and flat areas stay flat.
+pub(super) fn fixed_weights(exact: &[f64]) -> impl Iterator<Item = i16> {
+    let (unit, mut sum, mut rounded) = (f64::from(1 << WEIGHT_BITS) / exact.iter().sum::<f64>(), 0.0, 0);
+    exact.iter().map(move |weight| {
+        sum += weight;
+        // The bias keeps the cast, which truncates, rounding to nearest below zero too.
+        let reached = (sum * unit + 65_536.5) as i32 - 65_536;
+        (reached - std::mem::replace(&mut rounded, reached)) as i16
+    })
 }
 
 /// With a = -0.5, as in Pillow.

@@ -102,12 +102,15 @@ pub enum Pad {
     Edge,
     /// A number, as the sample is to hold it. `"zero"` is 0.
     Value(f64),
+    /// A picture of the field's `background`.
+    Background,
 }
 
 impl Serialize for Pad {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match *self {
             Self::Edge => serializer.serialize_str("edge"),
+            Self::Background => serializer.serialize_str("background"),
             Self::Value(0.0) => serializer.serialize_str("zero"),
             Self::Value(value) => serializer.serialize_f64(value),
         }
@@ -117,7 +120,7 @@ impl Serialize for Pad {
 impl<'de> Deserialize<'de> for Pad {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected \"edge\", \"zero\" or a number")]
+        #[serde(untagged, expecting = "expected \"edge\", \"zero\", \"background\" or a number")]
         enum Form {
             Word(String),
             Value(f64),
@@ -125,7 +128,8 @@ impl<'de> Deserialize<'de> for Pad {
         match Form::deserialize(deserializer)? {
             Form::Word(word) if word == "edge" => Ok(Self::Edge),
             Form::Word(word) if word == "zero" => Ok(Self::Value(0.0)),
-            Form::Word(word) => Err(de::Error::unknown_variant(&word, &["edge", "zero"])),
+            Form::Word(word) if word == "background" => Ok(Self::Background),
+            Form::Word(word) => Err(de::Error::unknown_variant(&word, &["edge", "zero", "background"])),
             Form::Value(value) => Ok(Self::Value(value + 0.0)),
         }
     }

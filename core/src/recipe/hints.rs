@@ -6,19 +6,25 @@ use crate::Result;
 use crate::error::require;
 
 /// Serde would take a list for any of these tables, by the order of our struct's fields.
-const TABLES: [(&str, &str); 8] = [
+const TABLES: [(&str, &str); 14] = [
     ("fields", "{ action = {}, state = {} }"),
     ("split", "{ validation = 0.1, part = \"train\" }"),
     ("anchors", "{ drop_last = 7 }"),
     ("filter", "{ min_length = 16 }"),
     ("clips", "{ length = 16 }"),
     ("mask_tokens", "{ blocks = 5, token = 8196 }"),
+    ("drop", "{ chance = 0.1 }"),
+    ("noise", "{ snr = 40 }"),
+    ("augment", "{ chance = 0.5, noise = {} }"),
+    ("brighten", "{ below = 0.15, gain = 1.75 }"),
+    ("tokenize", "{ file = \"tokenizer.json\" }"),
+    ("embed", "{ empty = \"empty.pt\", length = 64 }"),
     ("crop", "{ mode = \"random\", size = [84, 84] }"),
     ("relative", "{ to = \"state\" }"),
 ];
 
-/// The keys of a field whose values may be tables.
-const NESTING: [&str; 6] = ["mask_tokens", "offsets", "seconds", "crop", "relative", "stats"];
+/// The other keys of a field whose values may be tables.
+const NESTING: [&str; 4] = ["offsets", "seconds", "stats", "choose"];
 
 pub(super) fn refuse_common_slips(recipe: &Value) -> Result<()> {
     require!(recipe.is_object(), "a recipe is a table of keys such as `fields`");
@@ -28,7 +34,12 @@ pub(super) fn refuse_common_slips(recipe: &Value) -> Result<()> {
         let at = format!("fields.{name}");
         require!(!field.is_array(), "{at}: give a table such as {{ offsets = [-1, 0] }}");
         require_tables(&format!("{at}."), field, &TABLES[5..])?;
-        let is_near_a_key = |key: &str| NESTING.iter().any(|known| strsim::damerau_levenshtein(key, known) <= 1);
+        let is_near_a_key = |key: &str| {
+            NESTING
+                .iter()
+                .chain(TABLES[5..].iter().map(|(key, _)| key))
+                .any(|known| strsim::damerau_levenshtein(key, known) <= 1)
+        };
         for (key, value) in field.as_object().into_iter().flatten() {
             // `state` is one letter from `stats`, and far likelier to be part of a name.
             require!(

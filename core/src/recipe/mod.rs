@@ -1,6 +1,8 @@
 //! The recipe: which fields a sample holds and what is done to them. See `docs/recipes.md`.
 
+mod augment;
 mod clips;
+mod conditions;
 mod filter;
 mod forms;
 mod hints;
@@ -9,7 +11,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::augment::{
+    Augment, Between, Blur, BlurKind, Brighten, Channels, Jitter, NoiseKind, PixelNoise, Prescale,
+};
 pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsample, Variants};
+pub use self::conditions::{Choose, Dropout, Embed, Noise, SkipStill, Statistic, Substitute, Summary, Tokenize};
 pub use self::filter::{Condition, Filter, Steps, marked_runs};
 pub use self::forms::{Dimension, Names, Numbers, Pad, Sequence, StatsSource};
 use crate::error::{require, suggest};
@@ -72,6 +78,8 @@ pub enum Part {
 pub struct AnchorRule {
     pub drop_first: u64,
     pub drop_last: u64,
+    /// Unlike the others, the steps that this skips are padding in windows too.
+    pub skip_still: Option<SkipStill>,
 }
 
 /// The steps that make one field of a sample, in the order in which they apply.
@@ -81,14 +89,24 @@ pub struct AnchorRule {
 pub struct FieldRecipe {
     /// The stored field, or several to join. Absent: the one of the same name.
     pub from: Option<Names>,
+    /// Values in place of a stored field.
+    pub constant: Option<Numbers>,
+    pub summary: Option<Summary>,
     pub offsets: Option<Sequence<i64>>,
     pub seconds: Option<Sequence<f64>>,
+    pub channels: Option<Channels>,
+    pub prescale: Option<Prescale>,
+    pub brighten: Option<Brighten>,
+    pub augment: Option<Augment>,
+    pub background: Option<[u8; 3]>,
     pub resize: Option<[u32; 2]>,
     pub filter: Option<ResizeFilter>,
     pub fit: Option<Fit>,
     pub layout: Option<Layout>,
     pub crop: Option<Crop>,
     pub relative: Option<Relative>,
+    pub divide: Option<Numbers>,
+    pub noise: Option<Noise>,
     pub normalize: Option<Normalize>,
     pub stats: Option<StatsSource>,
     pub stats_per: Option<StatsPer>,
@@ -96,7 +114,12 @@ pub struct FieldRecipe {
     pub std: Option<Numbers>,
     pub dtype: Option<Dtype>,
     pub width: Option<u32>,
+    pub slots: Option<Vec<u32>>,
+    pub choose: Option<Choose>,
     pub pad: Pad,
+    pub drop: Option<Dropout>,
+    pub tokenize: Option<Tokenize>,
+    pub embed: Option<Embed>,
     pub mask_tokens: Option<MaskTokens>,
 }
 
@@ -136,6 +159,8 @@ pub enum Fit {
     Stretch,
     /// Keep the aspect ratio, scale to cover the target, and cut out the middle.
     Cover,
+    /// Centre the picture on a square of `background`, and stretch that.
+    Square,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,7 +243,16 @@ impl Recipe {
 impl FieldRecipe {
     /// The stored fields behind the field `name`.
     pub fn sources(&self, name: &str) -> Vec<String> {
-        self.from.as_ref().map_or_else(|| vec![name.to_owned()], |names| names.0.clone())
+        let own = || Vec::from_iter(self.constant.is_none().then(|| name.to_owned()));
+        self.from.as_ref().map_or_else(own, |names| names.0.clone())
+    }
+
+    pub(crate) fn drops_to_mean(&self) -> bool {
+        self.drop.as_ref().is_some_and(|drop| matches!(drop.to, Some(Substitute::Statistic(_))))
+    }
+
+    pub fn needs_stats(&self) -> bool {
+        self.normalize.is_some() || self.drops_to_mean()
     }
 
     /// The keys that are set, as JSON. Keys added by later releases leave it as it is.
@@ -242,6 +276,11 @@ impl FieldRecipe {
             resize: self.resize,
             filter: self.resize.and(self.filter),
             fit: self.fit,
+            channels: self.channels,
+            prescale: self.prescale,
+            brighten: self.brighten,
+            background: self.background.filter(|_| self.fit == Some(Fit::Square)),
+            divide: self.divide.clone(),
             relative: self.relative.clone(),
             stats_per: self.stats_per,
             ..Self::default()

@@ -49,7 +49,7 @@ impl Masker {
         // A stream apart, so that `vocabulary` moves no choice.
         let mut fates = Draws::new("fate", &[draws.word()]);
         if let Some(rate) = self.rule.rate {
-            for cell in (0..truth.len()).filter(|_| draws.between(0.0, 1.0) < rate) {
+            for cell in (0..truth.len()).filter(|_| draws.chance(rate)) {
                 choose(cell, fates.below(10), &mut fates);
             }
         }

@@ -2,17 +2,25 @@
 
 mod assemble;
 mod compile;
-mod convert;
+mod filler;
+mod joined;
+mod keys;
+mod lookup;
 mod mask;
+mod numbers;
 mod offsets;
+mod picture;
 mod plan;
+mod text;
 mod window;
+mod write;
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use self::compile::Pipeline;
+pub(crate) use self::filler::Filler;
 pub use self::plan::{Plan, Read};
 use self::window::Timing;
 use crate::catalog::elements;
@@ -20,7 +28,7 @@ use crate::clip::Clipper;
 use crate::error::require;
 use crate::order::Shuffle;
 use crate::pixel::{Frame, Preparation};
-use crate::recipe::{FieldRecipe, Layout};
+use crate::recipe::Layout;
 use crate::select::Anchors;
 use crate::{Catalog, Dtype, Episode, Error, Field, Normalizer, Pick, Recipe, Result};
 
@@ -28,17 +36,26 @@ use crate::{Catalog, Dtype, Episode, Error, Field, Normalizer, Pick, Recipe, Res
 const MAX_SAMPLE_BYTES: u64 = 1 << 30;
 
 /// A stream of rows that the host supplies. A stored field that is prepared in two ways is two inputs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Input {
     /// The position of the stored field in the catalog.
     pub field: usize,
-    /// Absent for free text, whose rows vary in length.
+    /// Absent where rows vary in length: for free text, and for pictures that are augmented before they are resized.
     pub row_bytes: Option<usize>,
     #[serde(skip)]
     preparation: Option<Preparation>,
 }
 
 impl Input {
+    /// The bytes of a row, or a guess where they vary.
+    pub fn usual_bytes(&self, field: &Field) -> usize {
+        let staged = self
+            .preparation
+            .and_then(|picture| picture.staging)
+            .map(|staging| staging.size([0, 1].map(|axis| field.shape[axis] as u32)));
+        self.row_bytes.unwrap_or(staged.map_or(256, |[height, width]| (3 * height as usize * width as usize).max(256)))
+    }
+
     /// Whether rows are frames that must pass through [`Sampler::prepare`].
     pub fn is_picture(&self) -> bool {
         self.preparation.is_some()
@@ -80,7 +97,7 @@ impl Sampler {
     pub fn new(catalog: &Catalog, recipe: &Recipe) -> Result<Self> {
         let mut fields = recipe.fields_of(catalog);
         if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
-            fields.entry(Field::TASK.into()).or_insert_with(FieldRecipe::default);
+            fields.entry(Field::TASK.into()).or_default();
         }
         if !catalog.is_consistent() {
             return Err(Error::Data("the catalog's lists do not have one entry an episode".into()));
@@ -167,6 +184,11 @@ impl Sampler {
     pub fn normalizer(&self, name: &str) -> Option<(&Normalizer, &[u64])> {
         let pipeline = self.pipelines.iter().find(|pipeline| &*pipeline.values.name == name)?;
         Some((pipeline.normalizer.as_ref()?, &pipeline.unpadded_shape))
+    }
+
+    /// One sample, each as likely as any other, for drawing with replacement.
+    pub fn any_sample(&self, key: &[u64]) -> u64 {
+        crate::draw::Draws::new("any sample", key).below(self.samples())
     }
 
     /// `count` picks from position `start` of an epoch. Positions past its end wrap to its start.

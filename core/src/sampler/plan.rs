@@ -32,8 +32,11 @@ pub(super) struct Anchor {
     /// A position in the catalog.
     pub episode: u32,
     pub episode_number: i64,
+    pub episode_steps: u64,
     pub step: u64,
-    /// Steps from here on are padding.
+    /// Steps before this are padding.
+    pub first: u64,
+    /// So are steps from here on.
     pub end: u64,
     occurrence: u64,
 }
@@ -71,16 +74,20 @@ impl Sampler {
         let reads_an_anchor =
             self.pipelines.iter().map(|field| field.references.len() + field.window.runs.len() * field.sources.len());
         let mut reads = Vec::with_capacity(planned.anchors.len() * reads_an_anchor.sum::<usize>());
+        let mut dropped = Vec::new();
         for pipeline in &self.pipelines {
+            dropped.clear();
             for anchor in pipeline.window.anchors(&planned.anchors) {
                 let mut read = |sources: &[Source], start, count| {
                     let episode = anchor.episode;
                     reads.extend(sources.iter().map(|source| Read { input: source.input, episode, start, count }));
                 };
                 read(&pipeline.references, anchor.step, 1);
-                for &run in &pipeline.window.runs {
+                read(&pipeline.surveyed, 0, pipeline.window.whole(anchor));
+                pipeline.draw_drops(&planned, anchor, &mut dropped);
+                for (position, &run) in pipeline.window.runs.iter().enumerate() {
                     let clipped = pipeline.window.clip(run, anchor);
-                    if clipped.count > 0 {
+                    if clipped.count > 0 && !pipeline.skips(position, &dropped) {
                         read(&pipeline.sources, clipped.start, clipped.count);
                     }
                 }
@@ -95,8 +102,7 @@ impl Sampler {
             let (sample, occurrence) = self.anchors.unrepeated(*pick);
             let Some(clipper) = &self.clipper else {
                 let (episode, step) = self.anchors.locate(sample);
-                let stored = self.episodes[episode as usize];
-                anchors.push(Anchor { episode, episode_number: stored.number, step, end: stored.steps, occurrence });
+                anchors.push(self.anchor(episode, step, self.episodes[episode as usize].steps, occurrence));
                 continue;
             };
             let variants = self.anchors.variants(sample);
@@ -105,10 +111,16 @@ impl Sampler {
             clipper.draw(variants, draws, |Clip { episode, start, end }| {
                 // Two clips with one start still draw apart.
                 let occurrence = occurrence ^ mix((anchors.len() - first) as u64);
-                anchors.push(Anchor { episode, episode_number, step: start, end, occurrence });
+                anchors.push(self.anchor(episode, start, end, occurrence));
             });
         }
         anchors
+    }
+
+    #[inline]
+    fn anchor(&self, episode: u32, step: u64, end: u64, occurrence: u64) -> Anchor {
+        let (stored, first) = (self.episodes[episode as usize], self.anchors.start_of(episode).min(step));
+        Anchor { episode, episode_number: stored.number, episode_steps: stored.steps, step, first, end, occurrence }
     }
 
     pub(super) fn anchors_a_sample(&self) -> usize {
@@ -123,10 +135,10 @@ impl Sampler {
         for place in places {
             let [episode, step, end, occurrence] = place.map(u64::from_le_bytes);
             let stored = usize::try_from(episode).ok().and_then(|position| self.episodes.get(position));
-            let stored = stored.filter(|stored| step < stored.steps && end <= stored.steps).ok_or_else(foreign)?;
-            anchors.push(Anchor { episode: episode as u32, episode_number: stored.number, step, end, occurrence });
+            stored.filter(|stored| step < stored.steps && end <= stored.steps).ok_or_else(foreign)?;
+            anchors.push(self.anchor(episode as u32, step, end, occurrence));
         }
-        if anchors.len() % self.anchors_a_sample() != 0 {
+        if !anchors.len().is_multiple_of(self.anchors_a_sample()) {
             return Err(foreign());
         }
         Ok(Planned { seed: u64::from_le_bytes(*seed), epoch: u64::from_le_bytes(*epoch), anchors })

@@ -32,7 +32,8 @@ impl Window {
     /// With `by_row`, each read is of one row.
     pub fn new(recipe: &FieldRecipe, stored: &[&Field], timing: Timing, by_row: bool) -> Result<Self> {
         let mut steps = offsets(recipe, timing.fps)?;
-        let is_constant = stored.iter().all(|field| field.per_episode || field.name == Field::TASK);
+        let is_constant =
+            stored.iter().all(|field| field.per_episode || field.name == Field::TASK) || recipe.summary.is_some();
         if let Some(clipper) = timing.clipper {
             if steps.is_none() && !is_constant {
                 let whole = Sequence::Range { start: 0, stop: clipper.length().into() };
@@ -72,6 +73,11 @@ impl Window {
         self.lengths.get(episode as usize).copied()
     }
 
+    /// All rows that the field has in an anchor's episode.
+    pub fn whole(&self, anchor: &Anchor) -> u32 {
+        self.rows(anchor.episode).unwrap_or(anchor.episode_steps).min(u32::MAX.into()) as u32
+    }
+
     /// Those of a batch's anchors that the field has a window at.
     pub fn anchors<'a>(&self, all: &'a [Anchor]) -> impl Iterator<Item = &'a Anchor> + use<'a> {
         all.iter().step_by(self.every)
@@ -81,7 +87,11 @@ impl Window {
     pub fn clip(&self, run: Run, anchor: &Anchor) -> Clipped {
         // A field without a window is read even for a clip that has no steps.
         let end = if self.has_time_axis { anchor.end } else { anchor.step + 1 };
-        run.clip(anchor.step, self.rows(anchor.episode).map_or(end, |rows| rows.min(end)), self.repeats_edge)
+        let end = self.rows(anchor.episode).filter(|_| self.has_time_axis).map_or(end, |rows| rows.min(end));
+        // A field that ends before the episode's first step has only its own edge to repeat.
+        let first = anchor.first.min(end.saturating_sub(1));
+        let clipped = run.clip(anchor.step - first, end - first, self.repeats_edge);
+        Clipped { start: clipped.start + first, ..clipped }
     }
 
     /// Writes 1 for each padded position of one anchor, and 0 for the others.

@@ -7,6 +7,7 @@
 mod affine;
 mod histogram;
 mod levels;
+mod sparse;
 mod survey;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::affine::AffineFit;
 pub use self::histogram::{Brackets, Histogram};
 pub use self::levels::Levels;
+pub use self::sparse::SparseStats;
 pub use self::survey::{Outcome, Survey};
 use crate::recipe::{Normalize, Numbers};
 

@@ -4,7 +4,7 @@ import json
 import operator
 import os
 from collections.abc import Mapping
-from typing import Any, SupportsIndex
+from typing import Any
 
 from . import _native
 from ._errors import UsageError
@@ -13,7 +13,7 @@ PathLike = str | os.PathLike[str]
 RecipeLike = Mapping[str, Any] | PathLike | None
 
 
-def whole(name: str, value: SupportsIndex, least: int = 0, bits: int = 64) -> int:
+def whole(name: str, value: Any, least: int = 0, bits: int = 64) -> int:
     try:
         number = operator.index(value)
     except TypeError:

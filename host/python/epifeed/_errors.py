@@ -26,6 +26,10 @@ class MissingFileError(FileError, FileNotFoundError):
     """A file or folder is not there."""
 
 
+class WaitError(FileError, TimeoutError):
+    """What was waited for did not come in time."""
+
+
 class EngineError(Error, RuntimeError):
     """The sandbox stopped the core, or a library failed."""
 

@@ -5,7 +5,7 @@
 
 use epifeed::{Batch, Buffer, Dtype, Tensor};
 use numpy::ndarray::{ArrayViewMutD, IxDyn};
-use numpy::{Element, PyArrayDyn};
+use numpy::{Element, IntoPyArray, PyArray1, PyArrayDyn, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
@@ -13,6 +13,24 @@ use pyo3::types::{PyDict, PyList, PyString};
 /// The `base` of an array. When the last view of the array goes, the buffer returns to its loader.
 #[pyclass(frozen)]
 struct Owner(#[expect(dead_code, reason = "held for its memory")] Buffer);
+
+/// An array on its way to Python as its dtype, shape and bytes.
+pub type Flat<'py> = (&'static str, Vec<u64>, Bound<'py, PyArray1<u8>>);
+
+/// An array of numbers on its way from Python as its name, dtype, shape and bytes.
+pub type Given<'py> = (String, String, Vec<u64>, PyReadonlyArray1<'py, u8>);
+
+pub fn flat<'py>(py: Python<'py>, dtype: &'static str, shape: Vec<u64>, bytes: Vec<u8>) -> Flat<'py> {
+    (dtype, shape, bytes.into_pyarray(py))
+}
+
+pub fn tensors(arrays: Vec<Given>) -> PyResult<Vec<Tensor>> {
+    let tensor = |(name, dtype, shape, bytes): Given| {
+        let dtype = Dtype::from_name(&dtype).ok_or_else(|| PyValueError::new_err(format!("{name:?} holds {dtype}")))?;
+        Ok(Tensor { name: name.into(), dtype, shape, bytes: bytes.as_slice()?.to_vec() })
+    };
+    arrays.into_iter().map(tensor).collect()
+}
 
 /// Text becomes a list of strings, nested if it has a time axis.
 pub fn to_dict(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyDict>> {

@@ -98,6 +98,7 @@ pub fn to_python(py: Python<'_>, error: &epifeed::Error) -> PyErr {
         ErrorKind::Data => "DataError",
         ErrorKind::MissingKey => "MissingKeyError",
         ErrorKind::Io(io::ErrorKind::NotFound) => "MissingFileError",
+        ErrorKind::Io(io::ErrorKind::TimedOut) => "WaitError",
         ErrorKind::Io(_) => "FileError",
         _ => "EngineError",
     };

@@ -4,6 +4,7 @@ mod arrays;
 mod buffers;
 mod calls;
 mod feeds;
+mod live;
 mod recordings;
 mod stores;
 
@@ -23,6 +24,8 @@ mod _native {
     use super::buffers::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences};
     #[pymodule_export]
     use super::feeds::{Dataset, Loader, Pass, read_recipe};
+    #[pymodule_export]
+    use super::live::{ChunkBuffer, read_embedding};
     #[pymodule_export]
     use super::recordings::{Recording, shuffled};
     #[pymodule_export]

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use epifeed::{Dtype, Error, ErrorKind, Recipe, Tensor, internal};
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use epifeed::{Recipe, Tensor, internal};
 use pyo3::prelude::*;
 
+use crate::arrays::{Flat, Given, flat, tensors};
 use crate::calls::Messenger;
 use crate::feeds::Dataset;
 
@@ -48,24 +48,10 @@ impl Recording {
         messenger.call(py, || internal::Recording::lmdb_keys(&path, &options))
     }
 
-    /// Each array is its name, dtype, shape and bytes.
     #[staticmethod]
-    fn of_arrays(
-        py: Python<'_>,
-        name: &str,
-        arrays: Vec<(String, String, Vec<u64>, PyReadonlyArray1<u8>)>,
-        threads: Option<usize>,
-    ) -> PyResult<Self> {
-        let arrays =
-            arrays.into_iter().map(|(key, dtype, shape, bytes)| Ok((key, dtype, shape, bytes.as_slice()?.to_vec())));
-        let arrays = arrays.collect::<PyResult<Vec<_>>>()?;
-        Self::open(py, (threads, Some(0)), |options| {
-            let tensors = arrays.into_iter().map(|(key, dtype, shape, bytes)| {
-                let unknown = || Error::new(ErrorKind::Data, format!("{name}: {key:?} holds {dtype}, not numbers"));
-                Ok(Tensor { dtype: Dtype::from_name(&dtype).ok_or_else(unknown)?, name: key.into(), shape, bytes })
-            });
-            internal::Recording::of_arrays(name, tensors.collect::<epifeed::Result<_>>()?, options)
-        })
+    fn of_arrays(py: Python<'_>, name: &str, arrays: Vec<Given>, threads: Option<usize>) -> PyResult<Self> {
+        let arrays = tensors(arrays)?;
+        Self::open(py, (threads, Some(0)), |options| internal::Recording::of_arrays(name, arrays, options))
     }
 
     /// As JSON.
@@ -93,15 +79,10 @@ impl Recording {
         Ok(Dataset { inner, messenger: self.messenger.clone() })
     }
 
-    /// The dtype, shape and bytes of all that an episode has of a field.
-    fn read<'py>(
-        &self,
-        py: Python<'py>,
-        field: &str,
-        episode: usize,
-    ) -> PyResult<(&'static str, Vec<u64>, Bound<'py, PyArray1<u8>>)> {
+    /// All that an episode has of a field.
+    fn read<'py>(&self, py: Python<'py>, field: &str, episode: usize) -> PyResult<Flat<'py>> {
         let Tensor { dtype, shape, bytes, .. } = self.messenger.call(py, || self.inner.read(field, episode))?;
-        Ok((dtype.name(), shape, bytes.into_pyarray(py)))
+        Ok(flat(py, dtype.name(), shape, bytes))
     }
 }
 

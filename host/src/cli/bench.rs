@@ -59,7 +59,7 @@ impl Bench {
         }
 
         let rate = |samples: u64, seconds: f64| {
-            let (rate, bytes) = (samples as f64 / seconds, dataset.feed.sampler.sample_bytes() as f64);
+            let (rate, bytes) = (samples as f64 / seconds, dataset.feed.sample_bytes() as f64);
             format!("{rate:.0} samples/s, {:.0} MB/s ({samples} samples in {seconds:.2} s)", rate * bytes / 1e6)
         };
         rows.push(["first epoch".into(), rate(samples.min(dataset.samples()), first_epoch.unwrap_or(elapsed))]);

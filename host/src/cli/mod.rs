@@ -5,7 +5,6 @@ mod check;
 mod contact_sheet;
 mod convert;
 mod inspect;
-mod npz;
 mod sample;
 mod stats;
 mod terminal;

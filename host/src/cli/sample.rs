@@ -3,10 +3,10 @@ use std::sync::Arc;
 
 use epifeed_core::Tensor;
 
-use super::{Sampling, Terminal, contact_sheet, npz};
+use super::{Sampling, Terminal, contact_sheet};
 use crate::batch::Pool;
 use crate::feed::{Cache, Job, Stream};
-use crate::{Error, Observer, Result, files};
+use crate::{Error, Observer, Result, files, npz};
 
 /// About how much of the samples is made at a time.
 const BATCH_BYTES: u64 = 8 << 20;
@@ -53,24 +53,26 @@ impl Sample {
             return Err(Error::usage("--sheet needs pictures, and the samples have none"));
         }
 
-        let size = (BATCH_BYTES / feed.sampler.sample_bytes()).clamp(1, 1024);
+        let size = (BATCH_BYTES / feed.sample_bytes()).clamp(1, 1024);
         let (seed, epoch) = (self.sampling.seed, self.epoch);
         let job = move |start: u64| Job { seed, epoch, shuffle: true, start, count: size.min(end - start) as u32 };
         let (jobs, depth) = ((self.start..end).step_by(size as usize).map(job), dataset.crew.threads + 2);
         let cache = Arc::new(Cache::frugal(dataset.options.cache_budget()));
         let stream = Stream::start(feed.clone(), cache, Pool::new(depth), jobs.clone(), depth, &dataset.crew)?;
 
-        let empty = |output: &&epifeed_core::Output| Tensor {
-            name: output.name.clone(),
-            dtype: output.dtype,
-            shape: [&[count], &output.shape[..]].concat(),
-            bytes: Vec::new(),
-        };
-        let (mut digest, mut stacked) = (String::new(), outputs.iter().map(empty).collect::<Vec<_>>());
+        let (mut digest, mut stacked) = (String::new(), Vec::new());
         for job in jobs {
             terminal.progress("Sampling", job.start - self.start, count);
             let batch = stream.next(&dataset.crew.watch)?;
             digest = batch.digest(&digest)?;
+            if stacked.is_empty() {
+                stacked.extend(batch.tensors().iter().map(|Tensor { name, dtype, shape, .. }| Tensor {
+                    name: name.clone(),
+                    dtype: *dtype,
+                    shape: [&[count], &shape[1..]].concat(),
+                    bytes: Vec::new(),
+                }));
+            }
             stacked
                 .iter_mut()
                 .zip(batch.tensors())
@@ -82,14 +84,14 @@ impl Sample {
             files::write_atomically(path, &npz::encode(&stacked)?)?;
         }
         if let Some(path) = &self.sheet {
-            let pictures: Vec<_> =
-                stacked.iter().zip(&outputs).filter_map(|(tensor, output)| Some((tensor, output.picture?))).collect();
+            let layout = |tensor: &Tensor| outputs.iter().find(|output| output.name == tensor.name)?.picture;
+            let pictures: Vec<_> = stacked.iter().filter_map(|tensor| Some((tensor, layout(tensor)?))).collect();
             files::write_atomically(path, &contact_sheet::encode(&pictures)?)?;
         }
         terminal.print(&format!("positions {} to {} of {samples}, epoch {epoch}, seed {seed}", self.start, end - 1))?;
-        let rows = outputs
+        let rows = stacked
             .iter()
-            .map(|output| [output.name.to_string(), output.dtype.to_string(), format!("{:?}", output.shape)]);
+            .map(|tensor| [tensor.name.to_string(), tensor.dtype.to_string(), format!("{:?}", &tensor.shape[1..])]);
         terminal.table(&rows.collect::<Vec<_>>())?;
         terminal.print(&digest)
     }

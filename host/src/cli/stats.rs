@@ -27,6 +27,12 @@ pub(super) struct Stats {
     /// Include pictures, which means decoding all of them
     #[arg(long)]
     cameras: bool,
+    /// Give RDT's dataset_stat.json entry for this name, over the recipe's anchors. --out keeps a file's other entries
+    #[arg(long, value_name = "NAME", requires = "recipe", conflicts_with_all = ["episodes", "cameras"])]
+    rdt: Option<String>,
+    /// The recipe's field that --rdt describes
+    #[arg(long, value_name = "FIELD", default_value = "states", requires = "rdt")]
+    field: String,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -38,8 +44,25 @@ pub(super) struct Stats {
 impl Stats {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
         let (crew, mut recipe) = (self.input.crew(terminal)?, recipe_or_default(self.recipe.as_ref())?);
+        if let Some(name) = &self.rdt {
+            let earlier = self.out.as_ref().filter(|path| path.exists());
+            let mut entries: Map<String, Value> =
+                earlier.map(|path| files::read_json(path)).transpose()?.unwrap_or_default();
+            let entry = crate::stats::rdt::entry(
+                &self.input.dataset,
+                &recipe,
+                &self.field,
+                name,
+                &self.input.options(terminal),
+            )?;
+            entries.insert(name.clone(), entry);
+            return terminal.print(&self.save(entries)?);
+        }
         let source = formats::open(&files::absolute(&self.input.dataset)?, &crew)?;
         let mut fields = recipe.fields_of(source.catalog());
+        let short = source.catalog().fields.iter().filter(|field| recipe.fields.is_none() && !field.lengths.is_empty());
+        fields.extend(short.map(|field| (field.name.clone(), Default::default())));
+        fields.retain(|_, field| field.constant.is_none() && field.summary.is_none());
         fields.retain(|name, field| {
             let stored = field
                 .sources(name)
@@ -89,11 +112,17 @@ impl Stats {
             terminal.message("there are no fields of numbers; add --cameras for pictures");
         }
 
+        let json = self.save(entries)?;
+        if self.json { terminal.print(&json) } else { terminal.table(&rows) }
+    }
+
+    /// Returns the JSON.
+    fn save(&self, entries: Map<String, Value>) -> Result<String> {
         let json = format!("{:#}", Value::Object(entries));
         if let Some(path) = &self.out {
             files::write_atomically(path, format!("{json}\n").as_bytes())?;
         }
-        if self.json { terminal.print(&json) } else { terminal.table(&rows) }
+        Ok(json)
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Column {
 pub(super) enum Rows {
     Stored,
     /// Its first input prepares this field's frames.
-    Pictures(Sampler),
+    Pictures(Box<Sampler>),
     /// Free text, as an index into the field's labels for each step.
     Labels(Vec<u32>),
 }
@@ -64,7 +64,9 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, crew:
     }
     chosen.sort_unstable();
     chosen.dedup();
-    for (name, reason) in crate::feed::left_out(catalog).filter(|_| settings.keys.is_none()) {
+    for (name, reason) in
+        crate::feed::left_out(catalog).filter(|_| settings.keys.is_none() || settings.cameras.is_none())
+    {
         crew.watch.warn(Severity::Note, &name, Error::new(ErrorKind::Data, format!("leaving out {name:?}: {reason}")));
     }
 
@@ -113,7 +115,7 @@ fn camera(source: &(dyn Source + 'static), position: usize, settings: &Settings,
     };
     let [shape, chunk] = [source.catalog().steps(), 1].map(|rows| [&[rows], &field.shape[..]].concat());
     let array = Encoder::new(&format!("data/{}", field.name), field.dtype, &shape, Some(&chunk), &compressor(name)?)?;
-    Ok(Column { position, field, array, rows: Rows::Pictures(sampler) })
+    Ok(Column { position, field, array, rows: Rows::Pictures(Box::new(sampler)) })
 }
 
 fn plain(source: &(dyn Source + 'static), position: usize, settings: &Settings, crew: &Crew) -> Result<Column> {

@@ -66,6 +66,14 @@ impl Conversion {
     }
 
     pub fn write_to_path(&self, path: &Path, overwrite: bool) -> Result<()> {
+        let destination = files::absolute(path)?;
+        let nearest = destination.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
+        let groups =
+            self.source.zarr_store().into_iter().flat_map(|store| ["data", "meta"].map(|group| store.locate(group)));
+        if groups.filter_map(|group| group.canonicalize().ok()).any(|group| nearest.starts_with(group)) {
+            let refusal = Error::usage("this lies inside the dataset that is being converted");
+            return Err(refusal.in_file(&destination).with_remedy("choose another path"));
+        }
         let staged = Staged::new(path, overwrite)?;
         let episodes = self.source.episodes().occupied();
         let of_field = |field| episodes.iter().filter_map(move |&at| self.source.location(field, at as usize).ok());
@@ -83,14 +91,14 @@ impl Conversion {
 
     pub fn write(&self, sink: Box<dyn Sink>) -> Result<()> {
         let (writer, source) = (Writer::new(sink, &self.options)?, &*self.source);
-        let mut attributes = json!({});
+        let (jobs, mut attributes) = (self.jobs()?, json!({}));
         if let Some(store) = source.zarr_store() {
             let paths = zarr::array_names(store, "meta")?.into_iter().map(|name| format!("meta/{name}"));
             paths.filter(|path| path != EPISODE_ENDS).try_for_each(|path| writer.copy(store, &path))?;
             attributes = Some(zarr::meta_attributes(store)?).filter(Value::is_object).unwrap_or(attributes);
         }
         self.columns.iter().try_for_each(|column| writer.declare(&column.array))?;
-        self.pump(&writer)?;
+        self.pump(&jobs, &writer)?;
 
         let fields = self.columns.iter().map(|column| column.field.clone()).collect();
         attributes[NOTES] = json!(Notes::of(&epifeed_core::Catalog { fields, ..source.catalog().clone() }));

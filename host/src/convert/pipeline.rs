@@ -23,8 +23,8 @@ struct Block<'a> {
 }
 
 impl Conversion {
-    pub(super) fn pump(&self, writer: &Writer) -> Result<()> {
-        let jobs = self.jobs()?;
+    pub(super) fn pump(&self, jobs: &[(&Column, Range<u64>)], writer: &Writer) -> Result<()> {
+        self.source.expect_one_pass();
         let inflight = self.settings.max_inflight.unwrap_or(5 * self.encode_threads).clamp(1, 1 << 16);
         let (sender, receiver) = mpsc::sync_channel::<Block>(inflight - 1);
         let (receiver, failure) = (Mutex::new(receiver), OnceLock::new());
@@ -48,7 +48,7 @@ impl Conversion {
 
             crew.ordered(
                 "Converting",
-                &jobs,
+                jobs,
                 |(column, rows), watch| self.decode(column, rows.clone(), &sender, watch),
                 Ok,
             )
@@ -59,7 +59,7 @@ impl Conversion {
     }
 
     /// For a camera, each keyframe interval or chunk of the source. For other columns, each block of the result.
-    fn jobs(&self) -> Result<Vec<(&Column, Range<u64>)>> {
+    pub(super) fn jobs(&self) -> Result<Vec<(&Column, Range<u64>)>> {
         let (mut jobs, mut clips) = (Vec::new(), Vec::new());
         for column in &self.columns {
             if let Rows::Pictures(_) = column.rows {

@@ -18,6 +18,7 @@ pub(crate) use self::stream::{Job, Stream};
 use self::tables::Tables;
 use crate::batch::{Batch, Pool};
 use crate::engine::Core;
+use crate::language::Embedder;
 use crate::parallel::Crew;
 use crate::source::{Source, has_items};
 use crate::watch::Watch;
@@ -35,6 +36,7 @@ pub(crate) struct Feed {
     tables: Tables,
     /// For each input, whether its rows are read afresh for every sample.
     direct: Vec<bool>,
+    embedders: Vec<Embedder>,
 }
 
 impl Feed {
@@ -54,7 +56,14 @@ impl Feed {
         let direct: Vec<bool> = sampler.inputs().iter().map(is_direct).collect();
         let tables = Tables::new(&*source, &sampler, &direct, options.memory_share() / 4, &crew.watch)?;
         let core = options.engine.start(&sampler, &catalog, &recipe)?;
-        Ok(Self { source, catalog, recipe, sampler, core, tables, direct })
+        let embedded =
+            recipe.fields.iter().flatten().filter_map(|(name, field)| Some(Embedder::new(name, field.embed.as_ref()?)));
+        let embedders = embedded.collect::<Result<_>>()?;
+        Ok(Self { source, catalog, recipe, sampler, core, tables, direct, embedders })
+    }
+
+    pub fn sample_bytes(&self) -> u64 {
+        self.sampler.sample_bytes() + self.embedders.iter().map(Embedder::sample_bytes).sum::<u64>()
     }
 
     fn is_cached(&self, input: u32) -> bool {
@@ -78,7 +87,7 @@ impl Feed {
     /// Refuses a batch that could not be allocated, before trying.
     pub fn batch_bytes(&self, samples: u64) -> Result<u64> {
         // Planning takes memory for every sample, however small it is.
-        let bytes = samples.saturating_mul(self.sampler.sample_bytes() + 128);
+        let bytes = samples.saturating_mul(self.sample_bytes() + 128);
         if bytes > crate::options::machine_memory() / 4 || samples > u32::MAX.into() {
             let cause = format!(
                 "a batch of {samples} would take {} MB, over a quarter of this machine's memory",
@@ -96,8 +105,15 @@ impl Feed {
         let steps: u64 =
             self.sampler.episodes().iter().map(|&episode| self.catalog.episodes[episode as usize].steps).sum();
         let cached = (0..).zip(self.sampler.inputs()).filter(|(input, _)| self.is_cached(*input));
-        let sizes: Vec<u64> = cached.map(|(_, input)| cache::weight(input.row_bytes.unwrap_or(256))).collect();
-        Cache::new(budget, steps.saturating_mul(sizes.iter().sum()), sizes.into_iter().min().unwrap_or(1))
+        let sizes: Vec<u64> =
+            cached.map(|(_, input)| cache::weight(input.usual_bytes(&self.catalog.fields[input.field]))).collect();
+        // Pictures that keep their stored size may be larger than the first, so nothing says that all fit.
+        let vary = self.sampler.inputs().iter().any(|input| input.is_picture() && input.row_bytes.is_none());
+        Cache::new(
+            budget,
+            if vary { u64::MAX } else { steps.saturating_mul(sizes.iter().sum()) },
+            sizes.into_iter().min().unwrap_or(1),
+        )
     }
 
     /// Whether batches can be made without reading anything.
@@ -149,6 +165,8 @@ impl Feed {
             .reads
             .iter()
             .map(|read| self.tables.rows(read).unwrap_or_else(|| of_reads.next().expect("gathered above")));
-        Ok(Batch(self.core.assemble(&plan.token, &rows.collect::<Vec<_>>(), pool)?))
+        let mut batch = self.core.assemble(&plan.token, &rows.collect::<Vec<_>>(), pool)?;
+        self.embedders.iter().try_for_each(|embedder| embedder.apply(&mut batch, pool))?;
+        Ok(Batch(batch))
     }
 }

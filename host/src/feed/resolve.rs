@@ -1,13 +1,15 @@
 //! Settles all in a recipe that takes reading data, so that the core needs none to open it.
 
+use std::collections::BTreeSet;
+
 use epifeed_core::recipe::{Numbers, StatsSource, marked_runs};
 use epifeed_core::stats::Stats;
-use epifeed_core::{Catalog, Field, FieldKind, Sampler};
+use epifeed_core::{Catalog, Dtype, Field, FieldKind, Sampler};
 
 use crate::parallel::Crew;
-use crate::source::Source;
+use crate::source::{Source, has_items};
 use crate::watch::Severity;
-use crate::{Error, ErrorKind, Recipe, Result, stats};
+use crate::{Error, ErrorKind, Recipe, Result, language, stats};
 
 /// Returns the catalog with true picture sizes, and the recipe as the core takes it.
 pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Crew) -> Result<(Catalog, Recipe)> {
@@ -21,6 +23,7 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
         }
     }
     let mut recipe = given.clone();
+    refuse_unopened(source, &recipe)?;
     let mut episodes = recipe.candidate_episodes(source.catalog())?;
     episodes.retain(|&episode| source.catalog().episodes[episode as usize].steps > 0);
     if recipe.filter.reads_data() {
@@ -29,20 +32,18 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
         recipe.filter = recipe.filter.without_data();
     }
     let mut catalog = measured_catalog(source, &recipe, episodes.first().copied(), crew)?;
-    if let Some(column) = recipe.clips.as_ref().and_then(|clips| clips.valid.as_ref()) {
-        let field = catalog.find(column)?;
-        catalog.valid_steps = vec![Vec::new(); catalog.episodes.len()];
-        let marked = |rows: &[u8]| Ok(marked_runs(&catalog.fields[field], rows)?);
-        for (&episode, runs) in episodes.iter().zip(of_episodes(source, field, &episodes, crew, marked)?) {
-            catalog.valid_steps[episode as usize] = runs;
+    catalog.valid_steps = valid_steps(source, &recipe, &episodes, crew)?;
+    for (name, field) in recipe.fields.iter_mut().flatten() {
+        if let Some(file) = field.tokenize.as_mut().and_then(|rule| rule.file.take()) {
+            let stored = field.sources(name).first().map(|name| catalog.find(name)).transpose()?;
+            let texts = stored.map(|stored| field.possible_texts(&catalog.fields[stored])).transpose()?;
+            field.tokenize.get_or_insert_default().ids = Some(language::tokenize(&file, texts.unwrap_or_default())?);
         }
     }
 
     // Mistakes should show before statistics are computed, which can take long.
     let mut trial = recipe.clone();
-    for field in
-        trial.fields.iter_mut().flat_map(|fields| fields.values_mut()).filter(|field| field.normalize.is_some())
-    {
+    for field in trial.fields.iter_mut().flat_map(|fields| fields.values_mut()).filter(|field| field.needs_stats()) {
         field.stats = Some(StatsSource::Literal(Box::new(Stats::from_fn(|_| Some(Numbers(vec![1.0]))))));
     }
     Sampler::new(&catalog, &trial)?;
@@ -50,7 +51,7 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
     let mut scope = Recipe::default();
     scope.fps = given.fps;
     let default = recipe.stats.take().unwrap_or(StatsSource::Computed);
-    for (name, field) in recipe.fields.iter_mut().flatten().filter(|(_, field)| field.normalize.is_some()) {
+    for (name, field) in recipe.fields.iter_mut().flatten().filter(|(_, field)| field.needs_stats()) {
         let subject = stats::Subject::new(source, &catalog, &scope, name, field)?;
         let values = subject.obtain(field.stats.as_ref().unwrap_or(&default), crew)?;
         field.stats = Some(StatsSource::Literal(Box::new(values)));
@@ -58,10 +59,60 @@ pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Cr
     Ok((catalog, recipe))
 }
 
+/// An episode that could not be opened counts as one step, and must not be lost to a filter on lengths for that.
+fn refuse_unopened(source: &(dyn Source + 'static), recipe: &Recipe) -> Result<()> {
+    let (catalog, mut any_length) = (source.catalog(), recipe.clone());
+    (any_length.filter.min_length, any_length.filter.max_length) = (None, None);
+    let lone_steps =
+        any_length.candidate_episodes(catalog)?.into_iter().filter(|&at| catalog.episodes[at as usize].steps == 1);
+    for episode in lone_steps {
+        source.require_opened(episode as usize)?;
+    }
+    Ok(())
+}
+
+/// What `clips.valid` or `anchors.skip_still` leaves of each episode.
+fn valid_steps(
+    source: &(dyn Source + 'static),
+    recipe: &Recipe,
+    episodes: &[u32],
+    crew: &Crew,
+) -> Result<Vec<Vec<[u64; 2]>>> {
+    let catalog = source.catalog();
+    let found = if let Some(column) = recipe.clips.as_ref().and_then(|clips| clips.valid.as_ref()) {
+        let field = catalog.find(column)?;
+        let marked = |rows: &[u8]| Ok(marked_runs(&catalog.fields[field], rows)?);
+        marked(&[]).and_then(|_| of_episodes(source, field, episodes, crew, marked))?
+    } else if let Some(rule) = &recipe.anchors.skip_still {
+        let field = catalog.find(&rule.field)?;
+        if has_items(&catalog.fields[field]) || catalog.fields[field].dtype == Dtype::Text {
+            return Err(Error::usage(format!("anchors.skip_still: {:?} does not hold numbers", rule.field)));
+        }
+        let firsts =
+            of_episodes(source, field, episodes, crew, |rows| Ok(rule.first_step(&catalog.fields[field], rows)))?;
+        let runs = firsts.into_iter().zip(episodes).map(|(first, &episode)| match first {
+            Some(first) => Ok(vec![[first, catalog.episodes[episode as usize].steps]]),
+            None => {
+                let cause = format!("{:?} never moves by more than {}", rule.field, rule.threshold);
+                let error = Error::data(&source.location(field, episode as usize)?, cause, "leave the episode out");
+                Err(source.episodes().blame(episode as usize)(error))
+            }
+        });
+        runs.collect::<Result<_>>()?
+    } else {
+        return Ok(Vec::new());
+    };
+    let mut all = vec![Vec::new(); catalog.episodes.len()];
+    episodes.iter().zip(found).for_each(|(&episode, runs)| all[episode as usize] = runs);
+    Ok(all)
+}
+
 /// The stored fields that have no place in a sample of one step of everything, each with the reason.
 pub(crate) fn left_out(catalog: &Catalog) -> impl Iterator<Item = (String, String)> {
     let short = catalog.fields.iter().filter(|field| !field.lengths.is_empty());
-    let short = short.map(|field| (field.name.clone(), "it lacks some rows, so only a recipe can ask for it".into()));
+    let short = short.map(|field| {
+        (field.name.clone(), "it lacks some rows, so it needs a recipe that says what stands in for them".into())
+    });
     catalog.unavailable.clone().into_iter().chain(short)
 }
 
@@ -93,8 +144,10 @@ pub(crate) fn measured_catalog(
 ) -> Result<Catalog> {
     let mut catalog = source.catalog().clone();
     let fields = recipe.fields_of(&catalog);
-    let unresized =
-        fields.iter().filter(|(_, field)| field.resize.is_none()).flat_map(|(name, field)| field.sources(name));
+    let unresized = fields
+        .iter()
+        .filter(|(_, field)| field.resize.is_none() || field.augment.is_some())
+        .flat_map(|(name, field)| field.sources(name));
     let mut cameras: Vec<usize> = unresized.filter_map(|name| catalog.find(&name).ok()).collect();
     cameras.retain(|&field| catalog.fields[field].kind == FieldKind::Picture && source.is_encoded(field));
     // Without an episode there are no samples, and any size lets the core say so.
@@ -123,8 +176,12 @@ fn filter(source: &(dyn Source + 'static), recipe: &Recipe, mut episodes: Vec<u3
         tests.push((field, Box::new(condition.bind(&catalog.fields[field])?)));
     }
     for (field, test) in tests {
-        let mut passed = of_episodes(source, field, &episodes, crew, |rows| Ok(test(rows)))?.into_iter();
-        episodes.retain(|_| passed.next() == Some(true));
+        let passed = of_episodes(source, field, &episodes, crew, |rows| Ok(test(rows)))?;
+        // An episode is kept only if all of its variants pass.
+        let number = |episode: &u32| source.episodes().number(*episode as usize);
+        let failed: BTreeSet<i64> =
+            episodes.iter().zip(passed).filter(|(_, passed)| !passed).map(|(episode, _)| number(episode)).collect();
+        episodes.retain(|episode| !failed.contains(&number(episode)));
     }
     Ok(episodes)
 }

@@ -46,7 +46,7 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
     let unknown = || Error::data(path, "this is no dataset that epifeed knows", EXPECTED);
     if !is_folder {
         return if files::has_extension(path, video::EXTENSIONS) {
-            videos::open(vec![path.into()], crew)
+            videos::open(&path.with_file_name(""), vec![path.into()], crew)
         } else if files::has_extension(path, hdf5::EXTENSIONS) {
             hdf5::open(&path.with_file_name(""), &[path.into()], crew)
         } else {
@@ -90,7 +90,7 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
     }
     match (tables.is_empty(), videos.is_empty()) {
         (false, _) => hdf5::open(path, &tables, crew),
-        (true, false) => videos::open(videos, crew),
+        (true, false) => videos::open(path, videos, crew),
         (true, true) => Err(unknown()),
     }
 }

@@ -156,6 +156,10 @@ impl Source for RawRecording {
         if self.camera(field).is_some() { self.video(field, episode) } else { self.buffer.location(field, episode) }
     }
 
+    fn expect_one_pass(&self) {
+        self.videos.expect_one_pass();
+    }
+
     fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {
         if self.camera(field).is_some() {
             video::block(self, field, row, watch)

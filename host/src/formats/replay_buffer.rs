@@ -145,7 +145,7 @@ impl Notes {
         if notes["version"] != NOTES_VERSION {
             return Err(Error::data(
                 location,
-                format!("the dataset was converted to version {}", notes["version"]),
+                format!("the notes that `convert` left here are of version {}", notes["version"]),
                 "upgrade epifeed",
             ));
         }
@@ -159,7 +159,11 @@ impl Notes {
             catalog.episodes.iter_mut().zip(self.episode_numbers).for_each(|(episode, number)| episode.number = number);
         }
         for field in &mut catalog.fields {
-            field.names = self.names.remove(&field.name).unwrap_or_default();
+            field.names = self
+                .names
+                .remove(&field.name)
+                .filter(|names| names.len() as u64 == field.elements())
+                .unwrap_or_default();
             if let Some(texts) =
                 self.texts.remove(&field.name).filter(|_| field.dtype == Dtype::Int32 && field.shape.is_empty())
             {

@@ -1,7 +1,7 @@
 //! A lone video, or a folder of them: an episode a file and a step a frame.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
@@ -20,7 +20,8 @@ struct VideoFiles {
     videos: Videos,
 }
 
-pub(super) fn open(paths: Vec<PathBuf>, crew: &Crew) -> Result<Arc<dyn Source>> {
+/// Episodes are named by their paths from `root`.
+pub(super) fn open(root: &Path, paths: Vec<PathBuf>, crew: &Crew) -> Result<Arc<dyn Source>> {
     let summaries = crew.map("Counting frames", &paths, |path, watch| {
         let summary = video::summarize(path, watch);
         watch.check().map(|()| summary)
@@ -31,13 +32,14 @@ pub(super) fn open(paths: Vec<PathBuf>, crew: &Crew) -> Result<Arc<dyn Source>> 
     // A file that cannot be counted stays an episode, of one step that fails, so that the others
     // keep their numbers and a recipe can leave it out.
     let steps = summaries.iter().map(|summary| summary.as_ref().map_or(1, |summary| summary.frames));
-    let mut rates = summaries.iter().flatten().map(|summary| summary.fps);
+    let mut rates = summaries.iter().flatten().filter(|summary| summary.frames > 1).map(|summary| summary.fps);
     let fps =
         rates.next().flatten().filter(|fps| rates.all(|own| own.is_some_and(|own| (own / fps - 1.0).abs() < 1e-3)));
     let catalog = Catalog {
         episodes: (0..).zip(steps).map(|(number, steps)| Episode { number, steps }).collect(),
         fields: vec![Field::new("video", Dtype::Uint8, &[0, 0, 3], FieldKind::Picture)],
         fps,
+        names: paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path).to_string_lossy().into()).collect(),
         ..Catalog::default()
     };
     let episodes = Episodes::new(&catalog.episodes);
@@ -81,6 +83,10 @@ impl Source for VideoFiles {
 
     fn location(&self, field: usize, episode: usize) -> Result<PathBuf> {
         self.video(field, episode)
+    }
+
+    fn expect_one_pass(&self) {
+        self.videos.expect_one_pass();
     }
 
     fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {

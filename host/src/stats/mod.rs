@@ -1,6 +1,7 @@
 //! A field's statistics: computed, cached, stored by the dataset's writer, or saved in a file.
 
 mod compute;
+pub(crate) mod rdt;
 mod saved;
 
 use std::os::unix::fs::MetadataExt;
@@ -33,6 +34,8 @@ pub(crate) struct Subject<'a> {
     name: String,
     steps: FieldRecipe,
     mode: Normalize,
+    /// A field that only drops to its mean is not harmed by a constant dimension.
+    warns: bool,
     /// The recipe's own rate, which gives `seconds` their meaning.
     fps: Option<f64>,
     /// Makes those values as its one field, [`Self::VALUES`].
@@ -82,7 +85,17 @@ impl<'a> Subject<'a> {
         let per_channel = output.picture.is_some() || steps.stats_per == Some(StatsPer::Channel);
         let shape = if per_channel || step.is_empty() { vec![step.last().copied().unwrap_or(1)] } else { step.into() };
         let mode = field.normalize.unwrap_or(Normalize::MinMax);
-        Ok(Self { source, name: name.into(), steps, mode, fps, sampler, output, shape })
+        Ok(Self {
+            source,
+            name: name.into(),
+            steps,
+            mode,
+            warns: field.normalize.is_some() || !field.needs_stats(),
+            fps,
+            sampler,
+            output,
+            shape,
+        })
     }
 
     fn dimensions(&self) -> usize {
@@ -101,7 +114,9 @@ impl<'a> Subject<'a> {
             StatsSource::File(path) => saved::read(self, &files::absolute(Path::new(path))?)?,
             _ => self.computed(crew)?,
         };
-        self.warn_of_flaws(&stats, crew);
+        if self.warns {
+            self.warn_of_flaws(&stats, crew);
+        }
         Ok(stats)
     }
 
@@ -152,8 +167,8 @@ impl<'a> Subject<'a> {
         let refuse = |cause: String| {
             Error::usage(format!("fields.{}: {cause}", self.name)).with_remedy("use stats = \"computed\"")
         };
-        if self.steps.relative.is_some() {
-            return Err(refuse("stored statistics are of absolute values, not relative ones".into()));
+        if self.steps.relative.is_some() || self.steps.divide.is_some() {
+            return Err(refuse("stored statistics are of absolute values, not relative or divided ones".into()));
         }
         let stats = self.joined(|name| {
             let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;

@@ -11,6 +11,7 @@ mod scan;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use self::cursor::Cursor;
@@ -47,6 +48,7 @@ pub(crate) struct Videos {
     /// By field and episode.
     frames: Recent<(usize, usize), Vec<u32>>,
     idle: PerProcess<Mutex<Vec<Cursor>>>,
+    most_idle: AtomicUsize,
 }
 
 impl Videos {
@@ -57,7 +59,12 @@ impl Videos {
             indexes: Recent::new(memory / 16),
             frames: Recent::new(memory / 128),
             idle: PerProcess::default(),
+            most_idle: IDLE_CURSORS.into(),
         }
+    }
+
+    pub fn expect_one_pass(&self) {
+        self.most_idle.store(1, Ordering::Relaxed);
     }
 
     fn index(&self, path: &Path, watch: &Watch) -> Result<Arc<Index>> {
@@ -70,7 +77,7 @@ impl Videos {
             let mut idle = lock(self.idle.get());
             let under_way = idle.iter().rposition(|cursor| cursor.can_go_on_to(index, frames));
             // One that stopped inside a keyframe interval may yet be resumed, so it is taken last.
-            let full = idle.len() >= IDLE_CURSORS;
+            let full = idle.len() >= self.most_idle.load(Ordering::Relaxed);
             let spent = || idle.iter().rposition(|cursor| cursor.can_decode(index) && !cursor.is_worth_resuming());
             let oldest = || idle.iter().position(|cursor| full && cursor.can_decode(index));
             under_way.or_else(spent).or_else(oldest).map(|position| idle.remove(position))
@@ -81,7 +88,7 @@ impl Videos {
     fn put_back(&self, cursor: Cursor) {
         let mut idle = lock(self.idle.get());
         idle.push(cursor);
-        let surplus = (idle.len() > IDLE_CURSORS).then(|| idle.remove(0));
+        let surplus = (idle.len() > self.most_idle.load(Ordering::Relaxed)).then(|| idle.remove(0));
         drop(idle);
         drop(surplus);
     }

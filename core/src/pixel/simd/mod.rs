@@ -78,6 +78,22 @@ pub(super) trait Kernel: Sized {
     }
 }
 
+/// Runs plain loops, which the compiler vectorises for the best instruction set. `work` must be `#[inline(always)]`.
+pub(super) fn vectorized(work: impl FnOnce()) {
+    struct Plain<F>(F);
+    impl<F: FnOnce()> Kernel for Plain<F> {
+        #[inline(always)]
+        fn vector<S: Simd>(self, _: S) {
+            self.0();
+        }
+
+        fn scalar(self) {
+            self.0();
+        }
+    }
+    Plain(work).run();
+}
+
 /// The starts of blocks of `block` that cover `len`. The last overlaps rather than running over.
 #[inline(always)]
 pub(super) fn blocks(len: usize, block: usize) -> impl Iterator<Item = usize> {

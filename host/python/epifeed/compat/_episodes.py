@@ -54,6 +54,10 @@ def picks(samples: Sequence[int], keys: Sequence[int]) -> NDArray[np.uint64]:
 
 def of_arrays(name: str, arrays: Mapping[str, Any]) -> _native.Recording:
     """One episode of arrays, each with a row a step."""
+    return _native.Recording.of_arrays(name, flattened(name, arrays), 1)
+
+
+def flattened(name: str, arrays: Mapping[str, Any]) -> list[tuple[str, str, list[int], NDArray[np.uint8]]]:
     described = []
     for key, values in arrays.items():
         array = np.asarray(values)
@@ -61,7 +65,7 @@ def of_arrays(name: str, arrays: Mapping[str, Any]) -> _native.Recording:
             raise UsageError(f"{name}: {key!r} is not an array of numbers")
         flat = np.ascontiguousarray(array, array.dtype.name).reshape(-1).view(np.uint8)
         described.append((key, array.dtype.name, list(array.shape), flat))
-    return _native.Recording.of_arrays(name, described, 1)
+    return described
 
 
 def overrides(instance: object, name: str) -> bool:

@@ -45,7 +45,7 @@ class Passes:
         words = self._words
         if words[_IS_SET]:
             epoch = words[_EPOCH] << 32
-            return 0, [epoch | item for item in items]
+            return max(words[_PASSES] - 1, 0), [epoch | item for item in items]
         keys = []
         for item in items:
             count = words[_COUNTS + item]
@@ -54,14 +54,13 @@ class Passes:
         return self._rank, keys
 
     def set_epoch(self, epoch: int) -> None:
-        self._words[_EPOCH] = self._words[_PASSES] = whole("epoch", epoch, bits=32)
-        self._words[_IS_SET] = 1
+        self._words[:_COUNTS] = [1, whole("epoch", epoch, bits=32), 0]
 
     def begin_pass(self) -> int:
-        """For a loader that advances the epoch itself. Returns what keys the pass's order."""
+        """For a loader whose every pass draws afresh, within one epoch too. Returns what keys the pass's order."""
         number: int = self._words[_PASSES]
-        self._words[_EPOCH], self._words[_PASSES] = number, number + 1
-        return self._rank << 32 | number
+        self._words[_PASSES] = number + 1
+        return (self._rank << 48 ^ int(self._words[_EPOCH]) << 24 ^ number) % 2**64
 
     def state_dict(self) -> dict[str, Any]:
         words = self._words[:]

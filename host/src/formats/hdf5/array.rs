@@ -27,6 +27,8 @@ pub(super) enum Element {
     Fixed(u32),
     /// A reference to bytes in a heap, whose addresses count from this one.
     Variable(u64),
+    /// The array is virtual, or has a layout that the library does not know.
+    Unreadable,
     Other,
 }
 
@@ -99,7 +101,10 @@ impl Array {
         };
         let mut array = Self { key, element, shape, storage: Storage::Other };
         let bytes = array.row_bytes().saturating_mul(array.rows());
-        array.storage = match dataset.layout()? {
+        let Some(layout) = dataset.layout().ok().filter(|layout| !matches!(layout, Layout::Virtual)) else {
+            return Ok(Self { element: Element::Unreadable, ..array });
+        };
+        array.storage = match layout {
             Layout::Contiguous { address: Some(address), size } if size >= bytes => Storage::Contiguous(address),
             Layout::Chunked { chunk_shape, .. }
                 if chunk_shape.len() == array.shape.len() && !chunk_shape.contains(&0) =>
@@ -120,7 +125,7 @@ impl Array {
             Element::Number { dtype, .. } => dtype.size() as u64,
             Element::Fixed(size) => size.into(),
             Element::Variable(_) => 16,
-            Element::Other => 0,
+            Element::Other | Element::Unreadable => 0,
         }
     }
 
@@ -143,8 +148,11 @@ impl Array {
         let Storage::Chunked(chunk) = &self.storage else { return Ok(None) };
         file.parse(|parsed| {
             let dataset = parsed.dataset(&self.key).map_err(|error| file.damaged(&self.key, error))?;
-            let (filters, mut places) =
-                (dataset.filters(), dataset.chunks().map_err(|error| file.damaged(&self.key, error))?);
+            // The library reads some indexes that it cannot list, and reports a damaged one when it reads.
+            let (filters, Ok(mut places)) = (dataset.filters(), dataset.chunks()) else { return Ok(None) };
+            if places.iter().any(|place| place.address.saturating_add(place.storage_size) > file.length) {
+                return Err(file.damaged(&self.key, "a chunk reaches past the end of the file"));
+            }
             let is_on_grid = |place: &Chunk| {
                 place.offset.len() == chunk.len()
                     && place
@@ -178,7 +186,7 @@ impl Array {
                     (_, Storage::Chunked(chunk)) => {
                         let grid: Vec<u64> =
                             self.shape.iter().zip(chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
-                        (dataset.chunks()?.len() as u64) < byte_count(&grid, Dtype::Uint8)
+                        dataset.chunks().is_ok_and(|chunks| (chunks.len() as u64) < byte_count(&grid, Dtype::Uint8))
                     }
                     _ => false,
                 })
@@ -221,7 +229,10 @@ impl Array {
                 let read = parsed
                     .dataset(&self.key)
                     .and_then(|dataset| dataset.read_raw_rows(rows.start, rows.end - rows.start));
-                read.map_err(|error| file.damaged(&self.key, error))
+                read.map_err(|error| {
+                    file.damaged(&self.key, error)
+                        .with_remedy("restore the file, or if it is sound store the array with gzip or lzf")
+                })
             })?,
         };
         if bytes.len() as u64 != count {

@@ -35,11 +35,11 @@ impl Form {
 
 /// Whether a row could be a picture's file.
 fn holds_files(array: &Array) -> bool {
-    match (array.element, &array.shape[..]) {
-        (Element::Variable(_) | Element::Fixed(64..), [_]) => true,
-        (Element::Number { dtype: Dtype::Uint8, .. }, [_, 64..=u64::MAX]) => true,
-        _ => false,
-    }
+    matches!(
+        (array.element, &array.shape[..]),
+        (Element::Variable(_) | Element::Fixed(64..), [_])
+            | (Element::Number { dtype: Dtype::Uint8, .. }, [_, 64..=u64::MAX])
+    )
 }
 
 /// The field that one array would be, or why it is none.
@@ -48,6 +48,7 @@ fn describe(name: &str, array: &Array, steps: u64, encoded: bool) -> std::result
         return Err(format!("has the shape {:?}, not a row for each of {steps} steps", array.shape));
     }
     match (array.element, Form::of(name, array, encoded), &array.shape[1..]) {
+(Element::Unreadable, ..) => Err("is stored in a way that epifeed cannot read, such as HDF5 2.0's layout of chunks; `h5repack --high=2` rewrites that".into()),
         (_, Form::Encoded, _) if holds_files(array) => {
             Ok(Field::new(name, Dtype::Uint8, &[0, 0, 3], FieldKind::Picture))
         }
@@ -71,13 +72,14 @@ pub(super) fn column(name: &str, episodes: &[Episode], watch: &Watch) -> Result<
     let holders = || episodes.iter().enumerate().filter_map(|(at, episode)| Some((at, episode, episode.array(name)?)));
     // A damaged first picture should not hide what the others are.
     let mut probes = holders().filter(|(_, _, array)| holds_files(array) && array.rows() > 0).take(3);
-    let encoded = probes.any(|(_, episode, array)| {
+    let first_file = probes.find_map(|(_, episode, array)| {
         let start = Opened::new(&episode.path).and_then(|file| {
-            let row = array.read(&file, None, 0..1, watch)?;
+            let row = array.read(&file, array.chunks(&file)?.as_ref(), 0..1, watch)?;
             if let Element::Variable(base) = array.element { file.heap_object(&array.key, base, &row) } else { Ok(row) }
         });
-        start.is_ok_and(|start| Image::is_file(&start))
+        start.ok().filter(|start| Image::is_file(start))
     });
+    let encoded = first_file.is_some();
 
     let (mut field, mut misfits) = (None::<Field>, Vec::new());
     for (position, episode, array) in holders() {
@@ -106,6 +108,13 @@ pub(super) fn column(name: &str, episodes: &[Episode], watch: &Watch) -> Result<
     let Some(mut field) = field.filter(|_| 2 * misfits.len() <= holders().count()) else {
         return Err(misfits.swap_remove(0).1);
     };
+    // Depth, which would be lost as 8-bit colour.
+    let is_deep = |file: &Vec<u8>| {
+        file[0] == 0x89 && Image::decode(file).is_ok_and(|image| (image.dtype, image.size[2]) == (Dtype::Uint16, 1))
+    };
+    if first_file.as_ref().is_some_and(is_deep) {
+        (field.dtype, field.shape[2]) = (Dtype::Uint16, 1);
+    }
     // An episode that is refused counts as whole, so that only its own error is heard.
     let rows = episodes.iter().enumerate().map(|(position, episode)| match episode.array(name) {
         _ if episode.arrays.is_err() || misfits.binary_search_by_key(&position, |(at, _)| *at).is_ok() => episode.steps,

@@ -5,8 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hdf5_pure::FormatError;
-
+use super::links::{Links, Watched};
 use crate::error::{AtPath, decoding};
 use crate::{Error, Result, files};
 
@@ -14,7 +13,7 @@ use crate::{Error, Result, files};
 pub(super) struct Opened {
     pub path: PathBuf,
     file: Arc<File>,
-    length: u64,
+    pub length: u64,
 }
 
 impl Opened {
@@ -33,14 +32,23 @@ impl Opened {
         Ok(bytes)
     }
 
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> std::io::Result<()> {
+        self.file.read_exact_at(buffer, offset)
+    }
+
     pub fn damaged(&self, key: &str, cause: impl std::fmt::Display) -> Error {
-        Error::damaged(&self.path, format!("{key:?} cannot be read: {cause}"))
+        Error::damaged(&self.path, format!("{:?} cannot be read: {cause}", if key.is_empty() { "/" } else { key }))
     }
 
     pub fn parse<T>(&self, work: impl FnOnce(&hdf5_pure::File) -> Result<T>) -> Result<T> {
+        self.parse_noting(None, work)
+    }
+
+    pub fn parse_noting<T>(&self, links: Option<Links>, work: impl FnOnce(&hdf5_pure::File) -> Result<T>) -> Result<T> {
         decoding(&self.path, || {
             let refused = |cause| files::unreadable(&self.path, format!("this is not a whole HDF5 file ({cause})"));
-            let parsed = hdf5_pure::File::from_source(self.clone()).map_err(|error| refused(error.to_string()))?;
+            let parsed = hdf5_pure::File::from_source(Watched { file: self.clone(), links })
+                .map_err(|error| refused(error.to_string()))?;
             let end = parsed.superblock().eof_address;
             if end > self.length {
                 return Err(refused(format!("it has {} of its {end} bytes", self.length)));
@@ -69,15 +77,5 @@ impl Opened {
             }
         }
         Err(self.damaged(key, "a value is missing from its heap"))
-    }
-}
-
-impl hdf5_pure::Source for Opened {
-    fn len(&self) -> u64 {
-        self.length
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> std::result::Result<(), FormatError> {
-        self.file.read_exact_at(buffer, offset).map_err(|error| FormatError::Source(error.to_string()))
     }
 }

@@ -3,7 +3,9 @@
 mod array;
 mod columns;
 mod file;
+mod links;
 mod survey;
+mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
-use epifeed_core::{Catalog, Dtype, Field, FieldKind};
+use epifeed_core::{Catalog, Dtype, FieldKind};
 
 use self::array::{Array, Chunks, Element};
 use self::columns::{Column, Form};
@@ -55,7 +57,8 @@ struct Hdf5 {
 pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dyn Source>> {
     let surveys = crew
         .map("Reading HDF5 files", paths, |path, _| Ok(Opened::new(path).and_then(|file| survey::episodes(&file))))?;
-    let (mut catalog, mut stored, mut numbers, mut tasks) = (Catalog::default(), Vec::new(), Vec::new(), Vec::new());
+    let (mut catalog, mut stored, mut numbers, mut tasks) =
+        (Catalog::default(), Vec::new(), Vec::new(), tasks::Tasks::default());
     for (path, survey) in paths.iter().zip(surveys) {
         let whole =
             |error| vec![survey::Found { group: String::new(), number: None, task: None, contents: Err(error) }];
@@ -64,18 +67,17 @@ pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dy
         for survey::Found { group, number, task, contents } in survey {
             let name = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
             catalog.names.push(if group.is_empty() { name.into() } else { format!("{name}/{group}") });
-            numbers.push(if paths.len() == 1 { number } else { trailing_number(path).filter(|_| is_alone) });
-            let task = task.unwrap_or_default();
-            let label = tasks.iter().rposition(|known| *known == task).unwrap_or_else(|| {
-                tasks.push(task);
-                tasks.len() - 1
+            numbers.push(if paths.len() == 1 {
+                number.or(trailing_number(path))
+            } else {
+                trailing_number(path).filter(|_| is_alone)
             });
             let steps = contents.as_ref().map_or(1, |(steps, _)| *steps);
             stored.push(Episode {
                 path: shared.clone(),
                 steps,
                 arrays: contents.map(|(_, arrays)| arrays),
-                task: label as u32,
+                task: tasks.label(path, task),
             });
         }
     }
@@ -105,9 +107,7 @@ pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dy
         }
     }
     catalog.fields = columns.iter().map(|column| column.field.clone()).collect();
-    if tasks.iter().any(|task| !task.is_empty()) && catalog.find(Field::TASK).is_err() {
-        catalog.fields.push(Field::new(Field::TASK, Dtype::Text, &[], FieldKind::Labels(tasks)));
-    }
+    tasks.describe(&mut catalog);
     let (episodes, chunks) = (Episodes::new(&catalog.episodes), Recent::new(machine_memory() as usize / 64));
     Ok(Arc::new(Hdf5 { catalog, episodes, stored, columns, chunks }))
 }
@@ -265,7 +265,9 @@ impl Source for Hdf5 {
                             _ => Image::decode(stored),
                         };
                         let failed = |cause| file.damaged(&array.key, format!("step {}: {cause}", row - origin));
-                        deliver(row, Item::Frame(&image.and_then(Image::into_rgb).map_err(failed)?.frame()))?;
+                        let image =
+                            if column.field.dtype == Dtype::Uint8 { image.and_then(Image::into_rgb) } else { image };
+                        deliver(row, Item::Frame(&image.map_err(failed)?.frame()))?;
                         continue;
                     }
                 };

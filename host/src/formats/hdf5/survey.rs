@@ -6,6 +6,7 @@ use hdf5_pure::Group;
 
 use super::array::Array;
 use super::file::Opened;
+use super::links::Links;
 use crate::{Error, Result};
 
 /// What groups that are episodes are called, before their numbers.
@@ -16,6 +17,8 @@ const CLOCKS: [&str; 4] = ["pad_mask", "observations/qpos", "actions", "action"]
 const SPIRL_CLOCKS: [&str; 3] = ["pad_mask", "states", "images"];
 /// Hard links can make a loop of groups.
 const MAX_DEPTH: usize = 8;
+/// More missing trajectories than this mean that the count itself is damaged.
+const MAX_MISSING: usize = 1 << 10;
 const MAX_ENTRIES: usize = 1 << 12;
 
 pub(super) struct Found {
@@ -29,17 +32,29 @@ pub(super) struct Found {
 
 /// By number.
 pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
-    file.parse(|parsed| {
+    let links = Links::default();
+    file.parse_noting(Some(links.clone()), |parsed| {
         let damaged = |error| file.damaged("/", error);
         let (root, data) = (parsed.root(), parsed.group("data").ok());
         let task = data.as_ref().and_then(task_of);
         let mut groups = BTreeMap::new();
         for (prefix, parent) in [("", Some(&root)), ("data/", data.as_ref())] {
+            links.take();
+            let before = groups.len();
             for (name, group) in parent.map(Group::iter_groups).transpose().map_err(damaged)?.into_iter().flatten() {
-                let (word, digits) = name.split_at(name.trim_end_matches(|letter: char| letter.is_ascii_digit()).len());
-                if let Some(number) = digits.parse::<i64>().ok().filter(|_| GROUP_NAMES.contains(&word)) {
+                if let Some(number) = episode_number(&name) {
                     groups.insert((Some(number), format!("{prefix}{name}")), Some(group));
                 }
+            }
+            let could_be_episode =
+                |name: &String| episode_number(name).is_some() || (name.is_empty() && groups.len() > before);
+            if let Some(name) = links.take().into_iter().find(could_be_episode) {
+                let cause = format!("\"/{prefix}{name}\" is or holds a link, which epifeed does not follow");
+                return Err(Error::data(
+                    &file.path,
+                    cause,
+                    "open the files that hold the episodes, or copy them into this one",
+                ));
             }
         }
         let declared =
@@ -48,6 +63,11 @@ pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
             let &[count @ 0..=0xff_ffff] = &declared[..] else {
                 return Err(file.damaged("traj_per_file", "it is no count"));
             };
+            if count as usize > groups.len() + MAX_MISSING {
+                return Err(
+                    file.damaged("traj_per_file", format!("it is {count}, but there are {} groups", groups.len()))
+                );
+            }
             let keys = (0..count).map(|number| (Some(number), format!("traj{number}")));
             groups = keys.map(|key| (key.clone(), groups.remove(&key).flatten())).collect();
         } else if groups.is_empty() {
@@ -71,6 +91,11 @@ pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
         });
         Ok(found.collect())
     })
+}
+
+fn episode_number(name: &str) -> Option<i64> {
+    let (word, digits) = name.split_at(name.trim_end_matches(|letter: char| letter.is_ascii_digit()).len());
+    digits.parse().ok().filter(|_| GROUP_NAMES.contains(&word))
 }
 
 /// LIBERO keeps a file's instruction in JSON.

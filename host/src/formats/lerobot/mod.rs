@@ -182,6 +182,10 @@ impl Source for LeRobot {
         }
     }
 
+    fn expect_one_pass(&self) {
+        self.videos.expect_one_pass();
+    }
+
     fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {
         Ok(match self.storage[field] {
             Storage::Video(_) => video::block(self, field, row, watch)?,

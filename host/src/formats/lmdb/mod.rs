@@ -97,15 +97,8 @@ pub(crate) fn open_variants(paths: &[PathBuf], keys: Option<Vec<String>>, crew: 
 }
 
 /// A record's steps, and its array for each field. Arrays that are new to the catalog become fields.
-fn fit(
-    members: Vec<(String, std::result::Result<Member, String>)>,
-    key: &str,
-    database: &Database,
-    catalog: &mut Catalog,
-) -> (u64, Vec<Result<Member>>) {
-    let rows = |(name, member): &(String, std::result::Result<Member, _>)| {
-        Some((name == "tokens", *member.as_ref().ok()?.shape.first()?))
-    };
+fn fit(members: Vec<npz::Named>, key: &str, database: &Database, catalog: &mut Catalog) -> (u64, Vec<Result<Member>>) {
+    let rows = |(name, member): &npz::Named| Some((name == "tokens", *member.as_ref().ok()?.shape.first()?));
     let steps = members.iter().filter_map(rows).max().map_or(1, |(_, steps)| steps);
     let refusal = |name: &str, cause: &str| {
         Error::data(&database.path, format!("{name:?} of the record {key:?} {cause}"), "leave it or the record out")

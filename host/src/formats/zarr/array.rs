@@ -111,7 +111,7 @@ impl Array {
         for indices in self.chunks_of(&rows) {
             watch.check()?;
             let chunk = self.decode(&indices, &shards)?;
-            if shape == self.chunk && rows.start % self.chunk[0] == 0 {
+            if shape == self.chunk && rows.start.is_multiple_of(self.chunk[0]) {
                 return Ok(chunk);
             }
             out.resize(bytes as usize, 0);
@@ -152,7 +152,13 @@ impl Array {
     fn decode(&self, indices: &[u64], shards: &ArrayShardedReadableExtCache) -> Result<Vec<u8>> {
         let location = self.store.locate(&self.key(indices));
         let damaged = |cause: String| {
-            crate::files::unreadable(&self.store.on_disk(&self.key(indices)), &cause).relocated(&location)
+            let file = self.store.on_disk(&self.key(indices));
+            // A store in memory has no file that could say more.
+            if file.is_absolute() {
+                crate::files::unreadable(&file, &cause).relocated(&location)
+            } else {
+                Error::damaged(&location, cause)
+            }
         };
         let options = super::encoder::one_thread();
         let mut bytes = decoding(&location, || {

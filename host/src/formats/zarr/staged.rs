@@ -75,7 +75,10 @@ impl Staged {
         } else if (if is_zip { !found.is_file() } else { !found.is_dir() }) || !(is_empty || is_buffer()) {
             ("something other than a zarr of this kind is there", "choose another path, or remove it")
         } else if !is_empty && !self.overwrite {
-            ("it exists already", "choose another path, or ask to overwrite it")
+            (
+                "it exists already",
+                "choose another path, or overwrite it with --overwrite (in Python, if_exists='replace')",
+            )
         } else {
             return Ok(());
         };
@@ -116,6 +119,9 @@ impl Staged {
 
     fn take_place(&self) -> io::Result<()> {
         let (fresh, destination, old) = (self.fresh(), &self.destination, self.stage.join("old"));
+        if let Ok(replaced) = fs::metadata(destination) {
+            fs::set_permissions(&fresh, replaced.permissions())?;
+        }
         if let Some(zip) = self.zip.as_ref().and_then(|zip| lock(zip).take()) {
             zip.finish()?.into_inner()?.sync_all()?;
             return fs::rename(fresh, destination);

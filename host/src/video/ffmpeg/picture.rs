@@ -57,8 +57,8 @@ impl Picture {
                 return Plane { bytes, stride: columns * sample_bytes };
             }
             let stride = raw.linesize[plane] as usize;
-            // SAFETY: a decoded plane has these rows at this stride, and `self` keeps it alive.
             Plane {
+                // SAFETY: a decoded plane has these rows at this stride, and `self` keeps it alive.
                 bytes: unsafe { bytes(raw.data[plane], rows.saturating_sub(1) * stride + columns * sample_bytes) },
                 stride,
             }

@@ -2,12 +2,15 @@
 //!
 //! Errors are plain causes. The caller knows the file and the record.
 
+mod encode;
+
 use std::io::{Read, Seek};
 use std::ops::Range;
 
 use epifeed_core::Dtype;
 use zip::{CompressionMethod, ZipArchive};
 
+pub(crate) use self::encode::encode;
 use crate::grid::byte_count;
 
 const MAX_MEMBERS: usize = 1 << 10;
@@ -27,8 +30,10 @@ pub(crate) struct Member {
     column_major: bool,
 }
 
-/// Each member's name without `.npy`. An inner error says why a sound member cannot be read.
-pub(crate) fn members(archive: impl Read + Seek) -> Result<Vec<(String, Result<Member, String>)>, String> {
+/// A member's name without `.npy`, and the member or why it cannot be read though sound.
+pub(crate) type Named = (String, Result<Member, String>);
+
+pub(crate) fn members(archive: impl Read + Seek) -> Result<Vec<Named>, String> {
     let mut archive = ZipArchive::new(archive).map_err(|error| format!("it is not an npz archive ({error})"))?;
     let count = archive.len();
     if count > MAX_MEMBERS {

@@ -8,7 +8,7 @@ use zip::write::SimpleFileOptions;
 use crate::formats::zarr::numpy_type;
 use crate::{Error, Result};
 
-pub(super) fn encode(tensors: &[Tensor]) -> Result<Vec<u8>> {
+pub(crate) fn encode(tensors: &[Tensor]) -> Result<Vec<u8>> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored).large_file(true);
     for tensor in tensors {

@@ -1,56 +1,6 @@
-//! From the rows of one step to its values in the batch.
-
-use super::compile::{Pipeline, Source};
 use crate::pixel::Preparation;
 use crate::recipe::Layout;
 use crate::{Dtype, Normalizer};
-
-#[derive(Debug)]
-pub(super) enum Convert {
-    /// The stored bytes, side by side.
-    Copy,
-    /// Whole numbers as int64.
-    Widen,
-    Lookup(Lookup),
-    Arithmetic(Arithmetic),
-    /// Rows are indices into these labels, or else the text itself.
-    Text(Option<Vec<String>>),
-}
-
-/// Pairs of a dimension and the column of the reference to subtract from it.
-pub(super) type Subtraction = Vec<(usize, usize)>;
-
-#[derive(Debug)]
-pub(super) struct Arithmetic {
-    pub subtraction: Option<Subtraction>,
-    /// The type that values have on entering the normalisation.
-    pub entering: Dtype,
-}
-
-impl Arithmetic {
-    /// Takes one step's `values` through `relative` and `normalize`, and stores them.
-    pub fn write(&self, pipeline: &Pipeline, values: &mut [f64], reference: &[f64], out: &mut [u8]) {
-        for &(dimension, column) in self.subtraction.iter().flatten() {
-            values[dimension] -= reference[column];
-        }
-        if let Some(normalizer) = &pipeline.normalizer {
-            // Statistics were taken of values of the entering type, so the same values must enter here.
-            if self.entering == Dtype::Float32 {
-                values.iter_mut().for_each(|value| *value = f64::from(*value as f32));
-            }
-            normalizer.forward(values);
-        }
-        pipeline.values.dtype.encode(values, out);
-    }
-}
-
-/// Replaces `values` with row `index` of each source, side by side.
-pub(super) fn decode_row(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<f64>) {
-    values.clear();
-    for (source, rows) in sources.iter().zip(rows) {
-        source.dtype.decode(&rows[index * source.row_bytes..][..source.row_bytes], values);
-    }
-}
 
 /// Floats for an 8-bit picture: each channel's 256 results, worked out once.
 #[derive(Debug)]

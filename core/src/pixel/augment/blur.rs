@@ -1,0 +1,224 @@
+//! Gaussian, mean, median and motion blur. The kernels and borders are those of OpenCV and imgaug.
+
+use crate::pixel::Planes;
+use crate::pixel::simd::{Kernel, Simd, blocks, vectorized};
+use crate::pixel::taps::{WEIGHT_BITS, fixed_weights};
+
+const HALF: i32 = 1 << (WEIGHT_BITS - 1);
+/// Pixels whose medians are searched for together.
+const MEDIAN_BLOCK: usize = 64;
+
+/// A plane with `margin` rows and columns around it, taken from the places that `place` gives.
+fn bordered(
+    plane: &[u8],
+    [height, width]: [usize; 2],
+    margin: [usize; 2],
+    place: fn(isize, usize) -> usize,
+) -> Vec<u8> {
+    let mut out = Vec::with_capacity((height + 2 * margin[0]) * (width + 2 * margin[1]) + MEDIAN_BLOCK);
+    let [down, across] = margin.map(|side| side as isize);
+    for y in -down..height as isize + down {
+        let row = &plane[place(y, height) * width..][..width];
+        out.extend((-across..0).map(|x| row[place(x, width)]));
+        out.extend(row);
+        out.extend((0..across).map(|x| row[place(width as isize + x, width)]));
+    }
+    out
+}
+
+/// Without repeating the edge.
+fn mirrored(at: isize, len: usize) -> usize {
+    let period = (2 * len - 2).max(1);
+    let at = at.rem_euclid(period as isize) as usize;
+    at.min(period - at)
+}
+
+/// Makes each pixel a weighted sum of those at fixed distances in a bordered plane.
+struct Correlate<'a> {
+    source: &'a [u8],
+    stride: usize,
+    /// Two distances and their weights at a time.
+    taps: &'a [([usize; 2], [i16; 2])],
+    width: usize,
+    out: &'a mut [u8],
+}
+
+impl Kernel for Correlate<'_> {
+    #[inline(always)]
+    fn vector<S: Simd>(self, simd: S) {
+        if self.width < S::BYTES {
+            return self.scalar();
+        }
+        for (y, out) in self.out.chunks_exact_mut(self.width).enumerate() {
+            for x in blocks(self.width, S::BYTES) {
+                let (mut sums, source) = ([simd.splat_i32(HALF); 4], &self.source[y * self.stride + x..]);
+                for &([first, second], weights) in self.taps {
+                    simd.accumulate(
+                        &mut sums,
+                        simd.pair_up(simd.load(&source[first..]), simd.load(&source[second..])),
+                        weights,
+                    );
+                }
+                simd.store(simd.finish(sums, WEIGHT_BITS), &mut out[x..]);
+            }
+        }
+    }
+
+    fn scalar(self) {
+        for (at, level) in self.out.iter_mut().enumerate() {
+            let source = &self.source[at / self.width * self.stride + at % self.width..];
+            let terms = self.taps.iter().flat_map(|(distances, weights)| distances.iter().zip(weights));
+            let sum: i32 = terms.map(|(&distance, &weight)| i32::from(source[distance]) * i32::from(weight)).sum();
+            *level = ((sum + HALF) >> WEIGHT_BITS).clamp(0, 255) as u8;
+        }
+    }
+}
+
+/// `kernel` has `columns` a row, and need not add up to 1. It starts half its size, rounded down, before the pixel.
+fn correlate(picture: &mut Planes, kernel: &[f64], columns: usize) {
+    let (size, margin) = (picture.size, [kernel.len() / columns / 2, columns / 2]);
+    let stride = size[1] + 2 * margin[1];
+    let weights = fixed_weights(kernel).enumerate().filter(|&(_, weight)| weight != 0);
+    let weights: Vec<(usize, i16)> =
+        weights.map(|(at, weight)| (at / columns * stride + at % columns, weight)).collect();
+    let pair = |pair: &[(usize, i16)]| {
+        let second = pair.get(1).copied().unwrap_or_default();
+        ([pair[0].0, second.0], [pair[0].1, second.1])
+    };
+    let taps: Vec<_> = weights.chunks(2).map(pair).collect();
+    for out in picture.split() {
+        Correlate { source: &bordered(out, size, margin, mirrored), stride, taps: &taps, width: size[1], out }.run();
+    }
+}
+
+pub(super) fn gaussian(picture: &mut Planes, sigma: f64) {
+    if sigma > 0.001 {
+        let width = (3.3 * sigma).max(5.0) as usize | 1;
+        let distances = (0..width).map(|at| (at as f64 - (width / 2) as f64) / sigma);
+        let kernel: Vec<f64> = distances.map(|distance| libm::exp(-distance * distance / 2.0)).collect();
+        correlate(picture, &kernel, width);
+        correlate(picture, &kernel, 1);
+    }
+}
+
+pub(super) fn mean(picture: &mut Planes, size: usize) {
+    correlate(picture, &vec![1.0; size * size], size);
+}
+
+/// `size` is odd. The streak runs down the middle column, and is then turned clockwise.
+pub(super) fn motion(picture: &mut Planes, size: usize, degrees: f64, direction: f64) {
+    let (middle, (sine, cosine)) = ((size / 2) as f64, libm::sincos(degrees * (std::f64::consts::PI / 180.0)));
+    let streak = |row: f64| {
+        let share = direction + (1.0 - 2.0 * direction) * row / (size - 1) as f64;
+        if (0.0..size as f64).contains(&row) { libm::floor(255.0 * share) } else { 0.0 }
+    };
+    let turned = (0..size * size).map(|at| {
+        let (y, x) = ((at / size) as f64 - middle, (at % size) as f64 - middle);
+        let (across, along) = (cosine * x + sine * y, cosine * y - sine * x + middle);
+        let (row, past) = (libm::floor(along), along - libm::floor(along));
+        libm::round((1.0 - across.abs()).max(0.0) * (streak(row) * (1.0 - past) + streak(row + 1.0) * past))
+    });
+    correlate(picture, &turned.collect::<Vec<_>>(), size);
+}
+
+/// `size` is odd. Each median is found bit by bit, by counting the pixels of its window that reach a trial level.
+pub(super) fn median(picture: &mut Planes, size: usize) {
+    let ([height, width], half) = (picture.size, (size * size / 2) as u8);
+    let stride = width + size - 1;
+    for out in picture.split() {
+        let mut source =
+            bordered(out, [height, width], [size / 2; 2], |at, len| at.clamp(0, len as isize - 1) as usize);
+        source.extend([0; MEDIAN_BLOCK]);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (y, out) in out.chunks_exact_mut(width).enumerate() {
+                    for (block, out) in out.chunks_mut(MEDIAN_BLOCK).enumerate() {
+                        let found = medians(&source[y * stride + block * MEDIAN_BLOCK..], stride, size, half);
+                        out.copy_from_slice(&found[..out.len()]);
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn medians(source: &[u8], stride: usize, size: usize, half: u8) -> [u8; MEDIAN_BLOCK] {
+    let mut found = [0u8; MEDIAN_BLOCK];
+    for bit in (0..8).rev() {
+        let (mut trial, mut counts) = (found, [0u8; MEDIAN_BLOCK]);
+        for level in &mut trial {
+            *level |= 1 << bit;
+        }
+        for row in 0..size {
+            for levels in source[row * stride..][..size - 1 + MEDIAN_BLOCK].array_windows::<MEDIAN_BLOCK>() {
+                for at in 0..MEDIAN_BLOCK {
+                    counts[at] = counts[at].wrapping_add(u8::from(levels[at] >= trial[at]));
+                }
+            }
+        }
+        for at in 0..MEDIAN_BLOCK {
+            found[at] = if counts[at] > half { trial[at] } else { found[at] };
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::random_picture;
+    use super::*;
+    use crate::draw::Draws;
+
+    fn blurred(size: [usize; 2], plane: &[u8], blur: impl Fn(&mut Planes)) -> Vec<u8> {
+        let mut picture = Planes { size, levels: plane.repeat(3) };
+        blur(&mut picture);
+        picture.levels[2 * plane.len()..].into()
+    }
+
+    #[test]
+    fn known_values() {
+        assert_eq!(blurred([1, 4], &[0, 40, 80, 200], |picture| mean(picture, 2)), [20, 20, 60, 140]);
+        assert_eq!(
+            blurred([1, 7], &[0, 0, 0, 255, 0, 0, 0], |picture| gaussian(picture, 1.0)),
+            [0, 14, 62, 103, 62, 14, 0]
+        );
+        assert_eq!(blurred([5, 1], &[0, 0, 255, 0, 0], |picture| motion(picture, 3, 0.0, 1.0)), [0, 0, 85, 170, 0]);
+        assert_eq!(blurred([1, 5], &[0, 0, 255, 0, 0], |picture| motion(picture, 3, 90.0, 1.0)), [0, 170, 85, 0, 0]);
+    }
+
+    #[test]
+    fn vector_equals_scalar() {
+        let mut draws = Draws::new("test", &[]);
+        for width in 1..100 {
+            let (source, taps) = (draws.bytes(4 * 110), [([0, 115], [9000, -2000]), ([3, 222], [5000, 4384])]);
+            let (mut got, mut want) = (vec![0; 2 * width], vec![0; 2 * width]);
+            Correlate { source: &source, stride: 110, taps: &taps, width, out: &mut got }.run();
+            Correlate { source: &source, stride: 110, taps: &taps, width, out: &mut want }.scalar();
+            assert_eq!(got, want);
+        }
+    }
+
+    #[test]
+    fn the_median_is_the_middle_of_the_sorted_window() {
+        let mut draws = Draws::new("test", &[]);
+        for size in [1, 3, 7, 15] {
+            let original = random_picture(&mut draws, 90);
+            let ([height, width], mut picture) = (original.size, original.clone());
+            median(&mut picture, size);
+            for at in 0..height * width {
+                let near =
+                    |centre: usize, step: usize, len: usize| (centre + step).saturating_sub(size / 2).min(len - 1);
+                let mut window: Vec<u8> = (0..size * size)
+                    .map(|cell| {
+                        original.levels
+                            [near(at / width, cell / size, height) * width + near(at % width, cell % size, width)]
+                    })
+                    .collect();
+                window.sort_unstable();
+                assert_eq!(picture.levels[at], window[size * size / 2]);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Brightness, contrast, saturation and hue, as Pillow defines them for 8-bit pictures.
+
+use crate::pixel::Planes;
+use crate::pixel::simd::vectorized;
+
+const FACTOR_BITS: i32 = 16;
+
+/// The point `factor` of the way from `base` to `level`, truncated.
+#[inline(always)]
+fn mix(base: i32, level: u8, factor: i32) -> u8 {
+    (((base << FACTOR_BITS) + factor * (i32::from(level) - base)) >> FACTOR_BITS).clamp(0, 255) as u8
+}
+
+/// Rounded up, so that a product that is a whole number is not truncated to the one below.
+fn fixed(factor: f64) -> i32 {
+    libm::ceil(factor * f64::from(1 << FACTOR_BITS)) as i32
+}
+
+#[inline(always)]
+fn luma(red: u8, green: u8, blue: u8) -> i32 {
+    (19_595 * i32::from(red) + 38_470 * i32::from(green) + 7_471 * i32::from(blue) + 0x8000) >> 16
+}
+
+fn mix_all(levels: &mut [u8], base: i32, factor: i32) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for level in levels {
+                *level = mix(base, *level, factor);
+            }
+        },
+    );
+}
+
+pub(super) fn brightness(picture: &mut Planes, factor: f64) {
+    mix_all(&mut picture.levels, 0, fixed(factor));
+}
+
+pub(super) fn contrast(picture: &mut Planes, factor: f64) {
+    let (width, [red, green, blue], mut sum) = (picture.size[1], picture.split(), 0);
+    vectorized(
+        #[inline(always)]
+        || {
+            for ((red, green), blue) in red.chunks(width).zip(green.chunks(width)).zip(blue.chunks(width)) {
+                let mut of_row = 0;
+                for ((&red, &green), &blue) in red.iter().zip(green).zip(blue) {
+                    of_row += luma(red, green, blue);
+                }
+                sum += of_row as u64;
+            }
+        },
+    );
+    let pixels = red.len() as u64;
+    mix_all(&mut picture.levels, ((2 * sum + pixels) / (2 * pixels)) as i32, fixed(factor));
+}
+
+pub(super) fn saturation(picture: &mut Planes, factor: f64) {
+    let ([red, green, blue], factor) = (picture.split(), fixed(factor));
+    vectorized(
+        #[inline(always)]
+        move || {
+            for ((red, green), blue) in red.iter_mut().zip(green).zip(blue) {
+                let grey = luma(*red, *green, *blue);
+                (*red, *green, *blue) = (mix(grey, *red, factor), mix(grey, *green, factor), mix(grey, *blue, factor));
+            }
+        },
+    );
+}
+
+/// Exact integer division of the small numbers here. No vector unit divides integers, but all divide floats.
+#[inline(always)]
+fn quotient(dividend: i32, divisor: i32) -> i32 {
+    /// Adding this leaves the nearest whole number in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    ((dividend as f32 + 0.5) / divisor as f32 - 0.5 + ROUNDER).to_bits() as i32 - ROUNDER.to_bits() as i32
+}
+
+/// One channel from 8-bit HSV. `sixths` is six times the hue, plus the channel's offset.
+#[inline(always)]
+fn channel(sixths: i32, saturation: i32, value: i32) -> u8 {
+    let sixths = if sixths >= 1530 { sixths - 1530 } else { sixths };
+    let depth = sixths.min(1020 - sixths).clamp(0, 255);
+    ((value * (65_025 - saturation * depth) + 32_512) as u32 / 65_025) as u8
+}
+
+/// Goes to 8-bit HSV, turns the hue, and comes back.
+pub(super) fn hue(picture: &mut Planes, turns: f64) {
+    let ([red, green, blue], shift) = (picture.split(), (255.0 * turns) as i32);
+    vectorized(
+        #[inline(always)]
+        move || {
+            for ((red, green), blue) in red.iter_mut().zip(green).zip(blue) {
+                let (r, g, b) = (i32::from(*red), i32::from(*green), i32::from(*blue));
+                let value = r.max(g).max(b);
+                let chroma = value - r.min(g).min(b);
+                let around = if value == r {
+                    g - b
+                } else if value == g {
+                    2 * chroma + b - r
+                } else {
+                    4 * chroma + r - g
+                };
+                let around = if around < 0 { around + 6 * chroma } else { around };
+                let sixths = 6 * ((quotient(255 * around, 6 * chroma.max(1)) + shift) & 255);
+                let saturation = quotient(255 * chroma, value.max(1));
+                *red = channel(sixths + 1275, saturation, value);
+                *green = channel(sixths + 765, saturation, value);
+                *blue = channel(sixths + 255, saturation, value);
+            }
+        },
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of_pixels(step: fn(&mut Planes, f64), amount: f64, pixels: [[u8; 3]; 2]) -> [[u8; 3]; 2] {
+        let mut picture = Planes { size: [1, 2], levels: (0..6).map(|at| pixels[at % 2][at / 2]).collect() };
+        step(&mut picture, amount);
+        [0, 1].map(|pixel| [0, 1, 2].map(|channel| picture.levels[2 * channel + pixel]))
+    }
+
+    #[test]
+    fn known_values() {
+        let pixels = [[200, 100, 0], [10, 10, 10]];
+        assert_eq!(of_pixels(brightness, 1.3, pixels), [[255, 130, 0], [13, 13, 13]]);
+        assert_eq!(of_pixels(saturation, 0.5, pixels), [[159, 109, 59], [10, 10, 10]]);
+        assert_eq!(of_pixels(contrast, 0.5, pixels), [[132, 82, 32], [37, 37, 37]]);
+        assert_eq!(of_pixels(hue, 1.0 / 3.0, [[255, 0, 0], [9, 9, 9]]), [[0, 255, 0], [9, 9, 9]]);
+    }
+
+    #[test]
+    fn the_quotient_is_exact() {
+        for divisor in 1..=1530 {
+            assert!((0..=divisor).all(|part| quotient(255 * part, divisor) == 255 * part / divisor), "{divisor}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A key that would do nothing is a mistake worth hearing about.
+
+use super::joined::Joined;
+use crate::error::require;
+use crate::recipe::{FieldRecipe, Fit, Pad, StatsPer};
+use crate::{Dtype, FieldKind, Result};
+
+pub(super) fn refuse_idle_keys(recipe: &FieldRecipe, stored: &Joined) -> Result<()> {
+    let first = stored.first();
+    let (picture, numeric, text) = (first.kind == FieldKind::Picture, stored.is_numeric(), first.dtype == Dtype::Text);
+    let (colour, labels) = (
+        picture && first.dtype == Dtype::Uint8 && first.shape.last() == Some(&3),
+        matches!(first.kind, FieldKind::Labels(_)),
+    );
+    let (resizes, normalizes) = (recipe.resize.is_some(), recipe.normalize.is_some());
+    let is_stepwise = recipe.constant.is_none() && recipe.summary.is_none();
+    let has_window = recipe.offsets.is_some() || recipe.seconds.is_some();
+    let [pictures, colours, vectors, numbers, texts] =
+        ["pictures, of shape [height, width, 1, 3 or 4]", "8-bit colour pictures", "vectors", "numbers", "task text"]
+            .map(|kind| format!("{kind}, and {:?} is {} of shape {:?}", first.name, first.dtype, first.shape));
+    let stepwise = "fields without `constant` or `summary`";
+    let rules: &[(&str, bool, bool, &str)] = &[
+        ("resize", resizes, picture, &pictures),
+        ("layout", recipe.layout.is_some(), picture, &pictures),
+        ("crop", recipe.crop.is_some(), picture, &pictures),
+        ("mean", recipe.mean.is_some(), picture && !normalizes, "pictures without `normalize`"),
+        ("std", recipe.std.is_some(), picture && !normalizes, "pictures without `normalize`"),
+        ("filter", recipe.filter.is_some(), resizes || recipe.crop.is_some(), "fields with `resize` or `crop`"),
+        ("fit", recipe.fit == Some(Fit::Square), colour, &colours),
+        ("fit", recipe.fit.is_some_and(|fit| fit != Fit::Square), resizes, "fields with `resize`"),
+        ("channels", recipe.channels.is_some(), colour, &colours),
+        ("prescale", recipe.prescale.is_some(), colour, &colours),
+        ("brighten", recipe.brighten.is_some(), colour, &colours),
+        ("augment", recipe.augment.is_some(), colour, &colours),
+        ("background", recipe.background.is_some(), colour, &colours),
+        ("pad", recipe.pad == Pad::Background, colour, &colours),
+        ("relative", recipe.relative.is_some(), numeric, &vectors),
+        ("relative", recipe.relative.is_some(), is_stepwise, stepwise),
+        ("offsets", has_window, is_stepwise, stepwise),
+        ("normalize", normalizes, is_stepwise, stepwise),
+        ("noise", recipe.noise.is_some(), is_stepwise, stepwise),
+        (
+            "constant",
+            recipe.constant.is_some(),
+            recipe.from.is_none() && recipe.summary.is_none(),
+            "fields without `from` or `summary`",
+        ),
+        ("summary", recipe.summary.is_some(), numeric, &vectors),
+        ("divide", recipe.divide.is_some(), numeric, &vectors),
+        ("noise", recipe.noise.is_some(), numeric, &vectors),
+        ("width", recipe.width.is_some(), numeric, &vectors),
+        ("slots", recipe.slots.is_some(), recipe.width.is_some(), "fields with `width`"),
+        ("drop.to", recipe.drop.as_ref().is_some_and(|drop| drop.to.is_some()), numeric, &vectors),
+        ("mask_tokens", recipe.mask_tokens.is_some(), numeric, &vectors),
+        ("choose", recipe.choose.is_some(), labels, &texts),
+        ("tokenize", recipe.tokenize.is_some(), labels, &texts),
+        (
+            "embed",
+            recipe.embed.is_some(),
+            text && !has_window && recipe.tokenize.is_none(),
+            "text without a window or `tokenize`",
+        ),
+        ("normalize", normalizes, !text, &numbers),
+        ("dtype", recipe.dtype.is_some(), !text, &numbers),
+        ("stats", recipe.stats.is_some(), recipe.needs_stats(), "fields with `normalize`, or that drop to the mean"),
+    ];
+    for &(key, given, applies, scope) in rules {
+        require!(!given || applies, "{key}: this applies only to {scope}");
+    }
+    require!(
+        !picture || recipe.stats_per != Some(StatsPer::Element),
+        "stats_per: pictures have statistics per channel"
+    );
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! One field's part of a batch.
+
+use super::assemble::Rows;
+use super::compile::{Convert, Pipeline, Source};
+use super::mask::Masker;
+use super::numbers::{Scratch, decode_row};
+use super::plan::{Anchor, Planned};
+use super::text::Text;
+use crate::catalog::elements;
+use crate::{Error, Result};
+
+impl Pipeline {
+    /// Leaves a flag for each position of an anchor's window in `dropped`, or nothing without `drop`.
+    pub(super) fn draw_drops(&self, planned: &Planned, anchor: &Anchor, dropped: &mut Vec<u8>) {
+        if let Some(dropper) = &self.dropper {
+            dropped.resize(self.window.len(), 0);
+            dropper.mark(planned, anchor, dropped);
+        }
+    }
+
+    /// A dropped picture is never decoded. Each of its runs is one position.
+    pub(super) fn skips(&self, run: usize, dropped: &[u8]) -> bool {
+        self.picture.is_some() && dropped.get(run) == Some(&1)
+    }
+
+    pub(super) fn write_values(&self, planned: &Planned, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
+        let (mut scratch, mut dropped, mut rest) = (Scratch::default(), Vec::new(), out);
+        for anchor in self.window.anchors(&planned.anchors) {
+            if let Convert::Arithmetic(arithmetic) = &self.convert {
+                if !self.references.is_empty() {
+                    decode_row(&self.references, rows.take(&self.references, 1)?, 0, &mut scratch.reference);
+                }
+                if !self.surveyed.is_empty() {
+                    let count = self.window.whole(anchor);
+                    arithmetic.survey(&self.surveyed, rows.take(&self.surveyed, count)?, count, &mut scratch);
+                }
+                scratch.noise =
+                    arithmetic.has_noise().then(|| planned.draws(&format!("state noise:{}", self.values.name), anchor));
+            }
+            self.draw_drops(planned, anchor, &mut dropped);
+            let window = rest.split_off_mut(..self.window.len() * self.step_bytes).expect("sized from the window");
+            let mut unwritten = &mut *window;
+            for (position, &run) in self.window.runs.iter().enumerate() {
+                let out = unwritten.split_off_mut(..run.len as usize * self.step_bytes).expect("sized from the runs");
+                if self.skips(position, &dropped) {
+                    continue;
+                }
+                let clipped = self.window.clip(run, anchor);
+                clipped.fill(out, self.step_bytes, self.filler.as_ref(), |out| {
+                    let rows = rows.take(&self.sources, clipped.count)?;
+                    if let Some(steps) = &self.picture {
+                        let picture = steps.finish(rows[0], &self.values.name, planned, anchor, position)?;
+                        self.write_steps(
+                            &[Source { row_bytes: picture.len(), ..self.sources[0] }],
+                            &[&picture],
+                            &mut scratch,
+                            out,
+                        );
+                    } else {
+                        self.write_steps(&self.sources, rows, &mut scratch, out);
+                    }
+                    Ok(())
+                })?;
+            }
+            if let Some(dropper) = self.dropper.as_ref().filter(|_| self.step_bytes > 0) {
+                let steps =
+                    window.chunks_exact_mut(self.step_bytes).zip(&dropped).filter(|(_, dropped)| **dropped == 1);
+                steps.for_each(|(step, _)| dropper.filler.write(step, self.step_bytes));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_steps(&self, sources: &[Source], rows: &[&[u8]], scratch: &mut Scratch, out: &mut [u8]) {
+        match &self.convert {
+            Convert::Copy if rows.len() == 1 && rows[0].len() == out.len() => out.copy_from_slice(rows[0]),
+            Convert::Widen if rows.len() == 1 && rows[0].len() / sources[0].dtype.size() == out.len() / 8 => {
+                sources[0].dtype.widen(rows[0], out)
+            }
+            Convert::Lookup(lookup) => lookup.write(rows[0], out),
+            _ if out.is_empty() => {}
+            Convert::Arithmetic(arithmetic) => {
+                for (index, out) in out.chunks_exact_mut(self.step_bytes).enumerate() {
+                    arithmetic.compute(sources, rows, index, self.normalizer.as_ref(), scratch);
+                    self.store(&scratch.values, out);
+                }
+            }
+            convert => {
+                for (index, mut out) in out.chunks_exact_mut(self.step_bytes).enumerate() {
+                    let mut next = |bytes: usize| out.split_off_mut(..bytes).expect("`width` holds every source");
+                    for (source, rows) in sources.iter().zip(rows) {
+                        let row = &rows[index * source.row_bytes..][..source.row_bytes];
+                        match convert {
+                            Convert::Widen => source.dtype.widen(row, next(row.len() / source.dtype.size() * 8)),
+                            _ => next(row.len()).copy_from_slice(row),
+                        }
+                    }
+                    out.fill(0);
+                }
+            }
+        }
+    }
+
+    pub(super) fn texts<'a>(&self, text: &'a Text, planned: &Planned, rows: &mut Rows<'a>) -> Result<Vec<&'a str>> {
+        let (mut texts, mut dropped, name) = (Vec::new(), Vec::new(), &self.values.name);
+        for anchor in self.window.anchors(&planned.anchors) {
+            self.draw_drops(planned, anchor, &mut dropped);
+            for (position, &run) in self.window.runs.iter().enumerate() {
+                if self.window.clip(run, anchor).count == 0 {
+                    texts.push("");
+                    continue;
+                }
+                let found =
+                    text.of_row(rows.take(&self.sources, 1)?[0], || planned.draws(&format!("choose:{name}"), anchor));
+                let found = found.ok_or_else(|| {
+                    let Anchor { episode_number, step, .. } = anchor;
+                    Error::Data(format!("{name:?} has no valid text at step {step} of episode {episode_number}"))
+                })?;
+                texts.push(if dropped.get(position) == Some(&1) { "" } else { found });
+            }
+        }
+        Ok(texts)
+    }
+
+    /// Marks the places within `width` that hold values.
+    pub(super) fn write_slot_flags(&self, width: usize, out: &mut [u8]) {
+        let mut flags = vec![0; width];
+        match &self.slots {
+            Some(slots) => slots.iter().for_each(|&slot| flags[slot] = 1),
+            None => flags[..elements(&self.unpadded_shape) as usize].fill(1),
+        }
+        crate::window::repeat_into(&flags, out);
+    }
+
+    pub(super) fn mask_tokens(&self, masker: &Masker, planned: &Planned, tokens: &mut [u8], labels: &mut [u8]) {
+        let (label, mut padded) = (format!("mask:{}", self.values.name), vec![0; self.window.len()]);
+        let clip_bytes = self.window.len() * self.step_bytes;
+        let clips = tokens.chunks_exact_mut(clip_bytes).zip(labels.chunks_exact_mut(clip_bytes));
+        for ((tokens, labels), anchor) in clips.zip(self.window.anchors(&planned.anchors)) {
+            self.window.mark_padding(anchor, &mut padded);
+            masker.apply(tokens.as_chunks_mut().0, labels.as_chunks_mut().0, &padded, planned.draws(&label, anchor));
+        }
+    }
+}

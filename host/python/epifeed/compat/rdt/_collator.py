@@ -1,0 +1,32 @@
+"""RDT's `DataCollatorForVLAConsumerDataset`."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+
+class DataCollatorForVLAConsumerDataset:
+    """Stacks items, and pads their token ids or embeddings to the longest."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    def __call__(self, instances: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        vectors = ("states", "actions", "state_elem_mask", "state_norm")
+        batch = {key: torch.stack([torch.as_tensor(item[key]) for item in instances]) for key in vectors}
+        # In a worker this stacks straight into shared memory, which saves copying the pictures again.
+        pictures = torch.utils.data.default_collate([picture for item in instances for picture in item["images"]])
+        batch["images"] = pictures.unflatten(0, (len(instances), -1))
+        batch["data_indices"] = [item["data_idx"] for item in instances]
+        batch["ctrl_freqs"] = torch.tensor([item["ctrl_freq"] for item in instances])
+
+        pad = functools.partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
+        if "input_ids" in instances[0]:
+            ids = pad([item["input_ids"] for item in instances], padding_value=self.tokenizer.pad_token_id)
+            return {**batch, "input_ids": ids, "lang_attn_mask": ids != self.tokenizer.pad_token_id}
+        embeddings = [item["lang_embed"] for item in instances]
+        widest = functools.reduce(torch.promote_types, (embedding.dtype for embedding in embeddings))
+        mask = pad([torch.ones(len(embedding), dtype=torch.bool) for embedding in embeddings])
+        return {**batch, "lang_embeds": pad([embedding.to(widest) for embedding in embeddings]), "lang_attn_mask": mask}

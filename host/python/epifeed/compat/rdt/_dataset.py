@@ -1,0 +1,236 @@
+"""RDT's `VLAConsumerDataset`."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+import torch
+
+from ... import _native
+from ..._arguments import PathLike, absolute, resources, to_json, whole
+from ..._errors import DataError, UsageError, warn
+from .._episodes import Episodes, of_arrays, overrides, picks, refuse_overrides
+from .._passes import Passes, Seeded
+from . import _configs
+from ._recipes import CAMERAS, LEAST_STEPS, QPOS, Recipes, picture_steps, processor_size, stored_camera
+from ._sources import BUFFER_CAMERAS, Buffer, Reader, Stored
+
+_NATIVE_METHODS = ["_load_data_from_chunk", "_safe_load", "pairwise"]
+_USUAL_NAME = "agilex"
+
+
+class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
+    """Samples from the chunk buffer, or with `use_hdf5` from ALOHA's files. The arguments are RDT's, and:
+
+    Args:
+        seed: Keys the random choices.
+        hdf5_dir: Every `*.hdf5` below it is an episode.
+        hdf5_dataset: A reader of your own in place of those files, with `len()` and `get_item()`.
+        threads: For the files. None is this process's share of the cores.
+        cache_bytes: For decoded frames. A random frame seldom comes up twice, so none are kept unless asked.
+    """
+
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        tokenizer: Any,
+        image_processor: Any,
+        num_cameras: int,
+        img_history_size: int,
+        image_size: int | Sequence[int] | None = None,
+        auto_adjust_image_brightness: bool = False,
+        image_aug: bool = False,
+        dataset_type: str = "pretrain",
+        cond_mask_prob: float = 0.1,
+        cam_ext_mask_prob: float = -1.0,
+        state_noise_snr: float | None = None,
+        use_hdf5: bool = False,
+        use_precomp_lang_embed: bool = False,
+        task_name: str | None = None,
+        *,
+        seed: int = 0,
+        hdf5_dir: PathLike = "data/datasets/agilex/rdt_data",
+        hdf5_dataset: Any = None,
+        threads: int | None = None,
+        cache_bytes: int | None = 0,
+    ) -> None:
+        refuse_overrides(self, _NATIVE_METHODS)
+        self.tokenizer, self.image_processor, self.seed = tokenizer, image_processor, whole("seed", seed)
+        self.num_cameras = whole("num_cameras", num_cameras, least=1)
+        self.img_history_size = whole("img_history_size", img_history_size, least=1)
+        self.use_hdf5, self.use_precomp_lang_embed = use_hdf5 or hdf5_dataset is not None, use_precomp_lang_embed
+        self.tokenizer_max_length = whole("tokenizer_max_length", config.get("tokenizer_max_length"))
+        if self.num_cameras > (most := len(CAMERAS) if self.use_hdf5 else BUFFER_CAMERAS):
+            raise UsageError(f"num_cameras is {num_cameras}, but this source has {most}")
+        if tokenizer is None and not use_precomp_lang_embed:
+            raise UsageError("a tokenizer is needed, unless use_precomp_lang_embed is set")
+        if not 0 <= cond_mask_prob <= 1 or cam_ext_mask_prob > 1:
+            raise UsageError("cond_mask_prob must be from 0 to 1, and cam_ext_mask_prob at most 1")
+
+        listing = f"configs/{'pretrain' if dataset_type == 'pretrain' else 'finetune'}_datasets.json"
+        names = _configs.read_json(listing) if task_name is None else [task_name]
+        self.dataset_name2id = {name: number for number, name in enumerate(names)}
+        self.dataset_id2name = dict(enumerate(names))
+        self.control_freq = _configs.read_json(_configs.FREQUENCIES)
+        self.dataset_stat = _configs.read_json(_configs.STATISTICS)
+        self._folder = os.getcwd()
+        if use_precomp_lang_embed:
+            self.empty_lang_embed = self._embedding(_configs.EMPTY_EMBEDDING)
+
+        aspect_ratio = config.get("image_aspect_ratio", "")
+        picture = picture_steps(image_processor, aspect_ratio, image_size, auto_adjust_image_brightness, image_aug)
+        self._recipes = Recipes(picture, cond_mask_prob, cam_ext_mask_prob, state_noise_snr)
+        recipe = self._recipes.of_background(processor_size(image_processor))
+        self._background = self._in_memory("the background", {"frame": np.zeros((1, 1, 3), np.uint8)}, recipe)["frame"][
+            0
+        ]
+
+        self._source: Buffer | Reader | None = None
+        if hdf5_dataset is not None:
+            self.hdf5_dataset, self._source = hdf5_dataset, Reader(hdf5_dataset, task_name, self.num_cameras)
+        elif not use_hdf5:
+            self._source = Buffer(config, names, self.num_cameras)
+        if self._source is None:
+            self._name = task_name or _USUAL_NAME
+            self._passes = Passes(self._open_files(absolute(hdf5_dir), resources(threads, cache_bytes)))
+        else:
+            self._passes = Passes(len(self._source))
+
+    def _open_files(self, folder: str, share: tuple[int | None, int | None]) -> int:
+        """Returns how many there are."""
+        found = ((parent, name) for parent, _, names in os.walk(folder) for name in names)
+        paths = sorted(
+            os.path.join(parent, name) for parent, name in found if name.endswith(".hdf5") and name[0] != "."
+        )
+        if not paths:
+            raise UsageError(f"{folder}: there is no .hdf5 file below this; check hdf5_dir")
+        self._episodes = Episodes("hdf5", paths, share)
+        catalog = json.loads(self._episodes.recording.catalog())
+        usable = [at for at, episode in enumerate(catalog["episodes"]) if episode["steps"] >= LEAST_STEPS]
+        if not usable:
+            raise DataError(f"{folder}: no episode has {LEAST_STEPS} steps; record longer ones")
+        fields = {field["name"]: field for field in catalog["fields"]}
+        for key in (QPOS, "action"):
+            if key in fields and fields[key]["shape"] != [14]:
+                raise DataError(f"{paths[0]}: {key} has steps of {fields[key]['shape']}, not [14]; pass hdf5_dataset")
+        worded = [bool(groups) for groups in fields.get("task", {}).get("wordings", [False])]
+        if "task" not in catalog["unavailable"] and not all(worded):
+            folders = list(dict.fromkeys(map(os.path.dirname, paths)))
+            bare = folders[min(worded.index(False), len(folders) - 1)]
+            raise DataError(f"{bare}: expanded_instruction_gpt-4-turbo.json is missing or empty; add it")
+
+        cameras = dict(enumerate(CAMERAS[: self.num_cameras]))
+        for at, name in list(cameras.items()):
+            rows = fields.get(stored_camera(name), {}).get("lengths")
+            if stored_camera(name) not in self._episodes.recording.fields():
+                del cameras[at]
+            if at not in cameras or (rows and not all(rows[episode] for episode in usable)):
+                warn(f"{folder}: some episodes have no {name}; it is background there")
+        self._recipe = self._recipes.of_files(
+            cameras, self.img_history_size, _configs.action_chunk_size(), self._mean(self._name)
+        )
+        self._labels(self._name)
+        self._episodes.bind(self._recipe)
+        return len(paths)
+
+    def get_dataset_name2id(self) -> dict[str, int]:
+        return self.dataset_name2id
+
+    def get_dataset_id2name(self) -> dict[int, str]:
+        return self.dataset_id2name
+
+    def __len__(self) -> int:
+        return self._passes.length
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        return self._items([index])[0]
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
+        """Several items in one call, which a DataLoader uses."""
+        return [self[index] for index in indices] if overrides(self, "__getitem__") else self._items(indices)
+
+    def _items(self, indices: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
+        items = self._passes.items(indices)
+        epoch, keys = self._passes.fetch(items)
+        if self._source is not None:
+            return [self._of_stored(self._source.take(item), epoch, key) for item, key in zip(items, keys, strict=True)]
+        return [self._of_files(batch) for batch in self._episodes.bind(self._recipe).get_any(keys, self.seed, epoch)]
+
+    def _of_files(self, batch: dict[str, Any]) -> dict[str, Any]:
+        frames = [
+            batch[name][0, step] if name in batch else self._background.copy()
+            for step in range(self.img_history_size)
+            for name in CAMERAS[: self.num_cameras]
+        ]
+        return self._item(self._name, batch["task"][0], batch, frames)
+
+    def _of_stored(self, stored: Stored, epoch: int, key: int) -> dict[str, Any]:
+        history, arrays, cameras = self.img_history_size, dict(stored.vectors), {}
+        for camera, (frames, valid) in enumerate(stored.cameras):
+            if min(len(frames), len(valid)) < history:
+                raise UsageError(
+                    f"img_history_size is {history}, but {stored.origin} holds {len(frames)} frames a camera"
+                )
+            if frames.size and (frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3):
+                raise DataError(
+                    f"{stored.origin}: camera {camera} is {frames.dtype} {frames.shape}, not uint8 RGB frames"
+                )
+            for step in range(history):
+                if valid[step - history] and frames.size:
+                    arrays[f"{step} {camera}"], cameras[f"{step} {camera}"] = frames[step - history], camera
+        recipe = self._recipes.of_sample(cameras, self._mean(stored.dataset_name), arrays["state_std"])
+        batch = self._in_memory(stored.origin, arrays, recipe, epoch, key)
+        batch.update({name: arrays[name][None].copy() for name in ("actions", "state_norm")})
+        places = (f"{step} {camera}" for step in range(history) for camera in range(self.num_cameras))
+        pictures = [batch[place][0] if place in batch else self._background.copy() for place in places]
+        return self._item(stored.dataset_name, stored.instruction, batch, pictures)
+
+    def _in_memory(
+        self, origin: str, arrays: Mapping[str, Any], recipe: dict[str, Any], epoch: int = 0, key: int = 0
+    ) -> dict[str, Any]:
+        episode = of_arrays(origin, {name: values[None] for name, values in arrays.items()})
+        return episode.bind(to_json(f"{origin}: the settings", recipe)).get_picks(picks([0], [key]), self.seed, epoch)
+
+    def _mean(self, name: str) -> list[float]:
+        statistics = _configs.entry(self.dataset_stat, name, _configs.STATISTICS)
+        mean: list[float] = _configs.entry(statistics, "state_mean", f"{name!r} in {_configs.STATISTICS}")
+        return mean
+
+    def _labels(self, name: str) -> dict[str, Any]:
+        return {
+            "dataset_name": name,
+            "data_idx": _configs.entry(self.dataset_name2id, name, "the list of datasets"),
+            "ctrl_freq": _configs.entry(self.control_freq, name, _configs.FREQUENCIES),
+        }
+
+    def _item(self, name: str, instruction: str, batch: dict[str, Any], frames: list[Any]) -> dict[str, Any]:
+        item, is_silent = self._labels(name), batch["task_is_dropped"][0]
+        if batch["ctrl_freq_is_dropped"][0]:
+            item["ctrl_freq"] = 0
+        item.update(
+            {key: torch.from_numpy(batch[key][0]) for key in ("states", "actions", "state_elem_mask", "state_norm")}
+        )
+        item["images"] = [torch.from_numpy(frame) for frame in frames]
+        if self.use_precomp_lang_embed:
+            item["lang_embed"] = (
+                self.empty_lang_embed.clone() if is_silent else self._embedding(instruction.removesuffix("."))
+            )
+        else:
+            item["input_ids"] = self._input_ids("" if is_silent else instruction)
+        return item
+
+    def _input_ids(self, text: str) -> Any:
+        ids = self.tokenizer(text, return_tensors="pt", padding="longest", truncation=False).input_ids[0]
+        if len(ids) > self.tokenizer_max_length:
+            cause = f"the instruction {text[:200]!r} takes {len(ids)} tokens"
+            raise DataError(
+                f"{cause}, and tokenizer_max_length is {self.tokenizer_max_length}; raise it, or shorten the text"
+            )
+        return ids
+
+    def _embedding(self, path: str) -> Any:
+        dtype, shape, values = _native.read_embedding(os.path.join(self._folder, path))
+        kind = getattr(torch, dtype)
+        return torch.from_numpy(values).view(kind).reshape(shape) if values.size else torch.empty(shape, dtype=kind)
