@@ -43,8 +43,6 @@ STORAGES = {
     "automatic chunks": {"chunks": True, "compression": "gzip"},
     "latest": {"file": LATEST},
     "latest chunks": {"file": LATEST, "chunks": 4},
-    "latest gzip": {"file": LATEST, "chunks": 4, "compression": "gzip"},
-    "latest gzip in one chunk": {"file": LATEST, "chunks": True, "compression": "gzip"},
     "1.14 gzip": {"file": V114, "chunks": 4, "compression": "gzip"},
     "user block": {"file": {"userblock_size": 512}},
     "user block gzip": {"file": {"userblock_size": 1024}, "chunks": 4, "compression": "gzip"},
@@ -68,6 +66,13 @@ def test_every_way_of_storing_gives_h5pys_values(tmp_path, storage):
     path = write_h5(tmp_path / "a.hdf5", in_groups("data/demo_", demos), **STORAGES[storage])
     assert_holds(read_all(path), demos)
     assert_holds(read_scattered(path), demos)
+
+
+@pytest.mark.parametrize("chunks", [4, True], ids=["several chunks", "one chunk"])
+def test_hdf5_2s_layout_of_filtered_chunks_is_refused_by_name(tmp_path, chunks):
+    path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 14)], file=LATEST, chunks=chunks, compression="gzip")
+    with pytest.raises(ValueError, match=r"a\.hdf5.*actions.*HDF5 2\.0.*h5repack"):
+        read_field(path, "actions")
 
 
 @pytest.mark.parametrize("storage", ["contiguous", "shuffle and gzip", "fletcher32"])
@@ -158,6 +163,20 @@ def test_jpeg_frames_decode_as_pillow_decodes_them(tmp_path, form, storage):
         assert_allclose(read(tmp_path, {"fields": {TOP: {}}})[TOP].astype(int), expected, atol=3)
 
 
+def test_channels_mends_jpegs_with_red_and_blue_exchanged(tmp_path):
+    frames = np.full((2, 8, 8, 3), [200, 90, 20], np.uint8)
+    path = write_aloha(tmp_path / "episode_0.hdf5", frames[..., ::-1], "fixed strings")
+    assert_allclose(read_field(path, TOP, channels="bgr").astype(int), frames, atol=3)
+
+
+def test_16_bit_grey_png_frames_keep_their_values(tmp_path):
+    depth, files = pattern((3, 18, 20), np.uint16), [io.BytesIO() for _ in range(3)]
+    for frame, file in zip(depth, files, strict=True):
+        Image.fromarray(frame).save(file, "PNG")
+    path = write_h5(tmp_path / "a.h5", {"depth": np.array([file.getvalue() for file in files])})
+    assert_array_equal(read_field(path, "depth"), depth[..., None], strict=True)
+
+
 def test_a_damaged_jpeg_is_named_with_its_step(tmp_path):
     path = write_aloha(tmp_path / "episode_0.hdf5", numbered_frames(np.arange(4)), "padded uint8")
     with h5py.File(path, "a") as root:
@@ -229,6 +248,15 @@ def test_a_linked_episode_is_not_skipped_in_silence(tmp_path):
     with h5py.File(path, "a") as root:
         root["data/demo_1"] = h5py.ExternalLink(str(write_robomimic(tmp_path / "b.hdf5", [demo(1, 2)])), "data/demo_0")
     with pytest.raises(ValueError, match=r"a\.hdf5.*demo_1"):
+        read_all(path)
+
+
+@pytest.mark.parametrize("file", [None, V114], ids=["default", "1.14"])
+def test_an_episode_that_is_a_soft_link_is_refused(tmp_path, file):
+    path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 3)], file=file)
+    with h5py.File(path, "a", **(file or {})) as root:
+        root["data/demo_1"] = h5py.SoftLink("/data/demo_0")
+    with pytest.raises(ValueError, match=r"a\.hdf5.*/data/.*link"):
         read_all(path)
 
 
