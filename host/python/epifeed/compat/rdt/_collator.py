@@ -4,7 +4,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+
+
+def _stacked(pictures: list[Any]) -> Any:
+    """Fresh memory costs more than the copy. A worker needs shared memory, and elsewhere NumPy's has huge pages."""
+    if torch.utils.data.get_worker_info() is not None or pictures[0].dtype != torch.float32 or not pictures[0].is_cpu:
+        return torch.utils.data.default_collate(pictures)
+    # After `torch.stack`, its threads would spin on the cores that are decoding the next batch.
+    return torch.from_numpy(np.stack([picture.detach().numpy() for picture in pictures]))
 
 
 class DataCollatorForVLAConsumerDataset:
@@ -16,8 +25,7 @@ class DataCollatorForVLAConsumerDataset:
     def __call__(self, instances: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         vectors = ("states", "actions", "state_elem_mask", "state_norm")
         batch = {key: torch.stack([torch.as_tensor(item[key]) for item in instances]) for key in vectors}
-        # In a worker this stacks straight into shared memory, which saves copying the pictures again.
-        pictures = torch.utils.data.default_collate([picture for item in instances for picture in item["images"]])
+        pictures = _stacked([picture for item in instances for picture in item["images"]])
         batch["images"] = pictures.unflatten(0, (len(instances), -1))
         batch["data_indices"] = [item["data_idx"] for item in instances]
         batch["ctrl_freqs"] = torch.tensor([item["ctrl_freq"] for item in instances])

@@ -180,7 +180,13 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
             for step in range(history):
                 if valid[step - history] and frames.size:
                     arrays[f"{step} {camera}"], cameras[f"{step} {camera}"] = frames[step - history], camera
-        recipe = self._recipes.of_sample(cameras, self._mean(stored.dataset_name), arrays["state_std"])
+        mean, shapes = self._mean(stored.dataset_name), (arrays["states"].shape, arrays["state_std"].shape)
+        if not shapes[0][1:] == shapes[1] == (len(mean),):
+            raise DataError(
+                f"{stored.origin}: the state and its std have the shapes {shapes}; "
+                f"give [steps, {len(mean)}] and [{len(mean)}], to fit state_mean in {_configs.STATISTICS}"
+            )
+        recipe = self._recipes.of_sample(cameras, mean, arrays["state_std"])
         batch = self._in_memory(stored.origin, arrays, recipe, epoch, key)
         batch.update({name: arrays[name][None].copy() for name in ("actions", "state_norm")})
         places = (f"{step} {camera}" for step in range(history) for camera in range(self.num_cameras))

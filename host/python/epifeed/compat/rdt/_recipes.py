@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._arguments import whole
 from ..._errors import UsageError
 
 Table = dict[str, Any]
@@ -31,7 +32,7 @@ def picture_steps(processor: Any, aspect_ratio: str, image_size: Any, brightens:
     # The recipe's levels run from 0 to 1, whatever the processor's do.
     white = 255 * processor.rescale_factor if processor.do_rescale else 255
     steps: Table = {
-        "prescale": image_size,
+        "prescale": _prescale(image_size),
         "brighten": {"below": 0.15, "gain": 1.75} if brightens else None,
         "augment": {"chance": 0.5, "jitter": _JITTER, "noise": {}, "blur": {}} if augments else None,
         "background": [min(int(255 * level), 255) for level in mean],
@@ -50,6 +51,16 @@ def processor_size(processor: Any) -> list[int]:
         return [int(processor.size[side]) for side in ("height", "width")]
     except (KeyError, TypeError):
         raise UsageError(f"the processor's size must have a height and a width, not {processor.size!r}") from None
+
+
+def _prescale(image_size: Any) -> int | list[int] | None:
+    if image_size is None:
+        return None
+    given = image_size if isinstance(image_size, Iterable) else [image_size]
+    sides = [whole("image_size", side, least=1) for side in given]
+    if len(sides) not in (1, 2):
+        raise UsageError(f"image_size must be the short side, or a height and a width, not {image_size!r}")
+    return sides if len(sides) == 2 else sides[0]
 
 
 def _per_channel(values: Any) -> list[float]:

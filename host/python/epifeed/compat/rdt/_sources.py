@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ... import _native
 from ..._arguments import absolute, whole
-from ..._errors import DataError
+from ..._errors import DataError, UsageError
 from ._recipes import CAMERAS
 
 BUFFER_CAMERAS = 4
@@ -42,8 +42,10 @@ def _stored(
 class Buffer:
     def __init__(self, config: Mapping[str, Any], names: list[str], cameras: int) -> None:
         counts = [whole(key, config.get(key), least=1, bits=32) for key in ("buf_num_chunks", "buf_chunk_size")]
+        if config.get("buf_path") is None:
+            raise UsageError("the config has no buf_path; give the buffer's folder, or set use_hdf5")
         timeout = float(config.get("buf_timeout", _USUAL_TIMEOUT))
-        self._settings = (absolute(config.get("buf_path", "")), counts[0], counts[1], timeout)
+        self._settings = (absolute(config["buf_path"]), counts[0], counts[1], timeout)
         self._names, self._cameras, self._native = names, cameras, _native.ChunkBuffer(*self._settings)
 
     def __getstate__(self) -> dict[str, Any]:

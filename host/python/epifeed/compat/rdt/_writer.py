@@ -54,6 +54,8 @@ class ChunkBufferWriter:
         missing = [key for key in [*_WINDOWS, "state_vec_mask", *_FIGURES, "task"] if key not in sample]
         if missing:
             raise UsageError(f"the sample has no {', '.join(missing)}; give the recipe fields of these names")
+        if not isinstance(sample["task"], str):
+            raise UsageError("task is not one text; give it no `offsets`, `tokenize` or `embed`")
         history = max((len(sample[key]) for key in _CAMERAS if key in sample), default=1)
 
         def window(key: str, dtype: type) -> dict[str, Any]:
@@ -62,6 +64,8 @@ class ChunkBufferWriter:
                 raise UsageError(
                     f"{key} is {values.dtype} {values.shape}; give it `offsets`, and leave it uint8 and hwc"
                 )
+            if dtype is np.float32 and values.ndim != 2:
+                raise UsageError(f"{key} has the shape {values.shape}, not [steps, slots]; give it `offsets`")
             padded = np.asarray(sample.get(f"{key}_is_pad", np.zeros(len(values), bool)))
             return {key: values.astype(dtype, copy=False), f"{key}_time_mask": ~padded}
 
@@ -73,7 +77,7 @@ class ChunkBufferWriter:
         for key in _CAMERAS:
             arrays.update(window(key, np.uint8))
         arrays.update({key: np.asarray(sample[key], np.float32) for key in _FIGURES})
-        content = json.dumps({"dataset_name": dataset_name, "instruction": str(sample["task"])})
+        content = json.dumps({"dataset_name": dataset_name, "instruction": sample["task"]})
         self._chunk = self._native.put(self._own, self._chunk, content, flattened("the sample", arrays))
 
     def fill(self, batches: Iterable[Mapping[str, Any]], dataset_name: str) -> int:
