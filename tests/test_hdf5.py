@@ -83,8 +83,18 @@ def test_every_type_of_number_keeps_its_values_in_either_byte_order(tmp_path, st
     assert_holds(got, [{code: values.astype(values.dtype.name) for code, values in arrays.items()}])
 
 
-@pytest.mark.parametrize("file", [None, V114], ids=["default", "1.14"])
-@pytest.mark.parametrize("limit", [(None, 3), (None, None), (40, None), (40, 9)], ids=str)
+def test_the_newer_index_of_two_unlimited_axes_is_refused_with_its_remedy(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w", **V114) as root:
+        root.create_dataset("action", data=pattern((30, 3)), maxshape=(None, None), chunks=(2, 2))
+    with pytest.raises(ValueError, match=r"a\.h5.*action.*one unlimited axis"):
+        read_field(tmp_path / "a.h5", "action")
+
+
+@pytest.mark.parametrize(
+    ("file", "limit"),
+    [(None, (None, None)), *((file, limit) for file in [None, V114] for limit in [(None, 3), (40, None), (40, 9)])],
+    ids=str,
+)
 def test_an_array_that_grew_and_shrank_has_its_last_shape(tmp_path, file, limit):
     values, path = pattern((30, 3)), tmp_path / "a.h5"
     with h5py.File(path, "w", **(file or {})) as root:
@@ -256,7 +266,7 @@ def test_an_episode_that_is_a_soft_link_is_refused(tmp_path, file):
     path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 3)], file=file)
     with h5py.File(path, "a", **(file or {})) as root:
         root["data/demo_1"] = h5py.SoftLink("/data/demo_0")
-    with pytest.raises(ValueError, match=r"a\.hdf5.*/data/.*link"):
+    with pytest.raises(ValueError, match=r"a\.hdf5.*(/data/|demo_1).*link"):
         read_all(path)
 
 

@@ -71,6 +71,12 @@ impl Pool {
     }
 }
 
+/// glibc returns freed memory to the system once there is twice as much as the largest block freed so far,
+/// and a sample's working pictures then fault in every page anew. One large block, never touched, prevents that.
+pub(crate) fn keep_working_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(30 << 20)));
+}
+
 /// A Rust type that tensors can be viewed as.
 pub trait Element: bytemuck::CheckedBitPattern + bytemuck::NoUninit {
     const DTYPE: Dtype;

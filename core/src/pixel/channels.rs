@@ -48,15 +48,12 @@ fn reorder_any(source: &[u8], out: &mut [u8], channels: usize, element_bytes: us
 }
 
 /// Turns whole pixels into planes, or planes into whole pixels.
-pub(super) fn reorder(source: Vec<u8>, channels: usize, element_bytes: usize, to_planes: bool) -> Vec<u8> {
-    if channels == 1 {
-        return source;
-    }
+pub(super) fn reorder(source: &[u8], channels: usize, element_bytes: usize, to_planes: bool) -> Vec<u8> {
     let mut out = vec![0; source.len()];
     if (channels, element_bytes) == (3, 1) {
-        ReorderRgb { source: &source, out: &mut out, to_planes }.run();
+        ReorderRgb { source, out: &mut out, to_planes }.run();
     } else {
-        reorder_any(&source, &mut out, channels, element_bytes, to_planes);
+        reorder_any(source, &mut out, channels, element_bytes, to_planes);
     }
     out
 }
@@ -72,13 +69,13 @@ mod tests {
         for count in 1..200 {
             let (source, to_planes, mut want) = (draws.bytes(3 * count), count % 2 == 0, vec![0; 3 * count]);
             ReorderRgb { source: &source, out: &mut want, to_planes }.scalar();
-            assert_eq!(reorder(source, 3, 1, to_planes), want);
+            assert_eq!(reorder(&source, 3, 1, to_planes), want);
         }
     }
 
     #[test]
     fn elements_stay_whole() {
-        assert_eq!(reorder(vec![1, 2, 3, 4, 5, 6, 7, 8], 2, 2, true), [1, 2, 5, 6, 3, 4, 7, 8]);
-        assert_eq!(reorder(vec![1, 2, 3, 4, 5, 6], 3, 1, false), [1, 3, 5, 2, 4, 6]);
+        assert_eq!(reorder(&[1, 2, 3, 4, 5, 6, 7, 8], 2, 2, true), [1, 2, 5, 6, 3, 4, 7, 8]);
+        assert_eq!(reorder(&[1, 2, 3, 4, 5, 6], 3, 1, false), [1, 3, 5, 2, 4, 6]);
     }
 }

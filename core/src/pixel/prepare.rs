@@ -47,7 +47,12 @@ impl Preparation {
             Encoding::Packed { .. } => {
                 let pixel_bytes = self.channels as usize * self.dtype.size();
                 let grid = Self::stored_plane(frame, 0, [0, 0], pixel_bytes)?;
-                (self.place(frame, grid, [0, 0], pixel_bytes).into_packed(), false)
+                let placed = self.place(frame, grid, [0, 0], pixel_bytes);
+                if self.layout == Layout::Chw && self.channels > 1 && placed.stride == placed.row_bytes {
+                    let bytes = &placed.bytes[..placed.rows * placed.stride];
+                    return Ok(reorder(bytes, self.channels as usize, self.dtype.size(), true));
+                }
+                (placed.into_packed(), false)
             }
             Encoding::Rgb { bits } => {
                 let plane = |index| Ok(self.plane(frame, index, [0, 0], bits, true)?.into_packed());
@@ -66,10 +71,10 @@ impl Preparation {
             }
         };
         let to_planes = self.layout == Layout::Chw;
-        Ok(if is_planar == to_planes {
+        Ok(if is_planar == to_planes || self.channels == 1 {
             bytes
         } else {
-            reorder(bytes, self.channels as usize, self.dtype.size(), to_planes)
+            reorder(&bytes, self.channels as usize, self.dtype.size(), to_planes)
         })
     }
 

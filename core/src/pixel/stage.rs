@@ -2,7 +2,6 @@
 
 use super::{Encoding, Frame, FrameFormat, MAX_SIDE, Plane, Preparation};
 use crate::recipe::{Brighten, Channels, Fit, Layout, Prescale, ResizeFilter};
-use crate::window::repeat_into;
 use crate::{Error, Result};
 
 /// The steps before resizing that draw nothing.
@@ -110,12 +109,15 @@ impl Staging {
             None => ([height, width], levels),
             Some(colour) => {
                 let side = height.max(width);
-                square.resize(3 * side * side, 0);
-                let planes = square.chunks_exact_mut(side * side).zip(levels.chunks_exact(height * width));
-                for ((out, plane), level) in planes.zip(colour) {
-                    repeat_into(&[level], out);
-                    let rows = out[(side - height) / 2 * side + (side - width) / 2..].chunks_mut(side);
-                    rows.zip(plane.chunks_exact(width)).for_each(|(out, row)| out[..width].copy_from_slice(row));
+                square.reserve_exact(3 * side * side);
+                for (plane, level) in levels.chunks_exact(height * width).zip(colour) {
+                    let (corner, end) =
+                        (square.len() + (side - height) / 2 * side + (side - width) / 2, square.len() + side * side);
+                    for (y, row) in plane.chunks_exact(width).enumerate() {
+                        square.resize(corner + y * side, level);
+                        square.extend(row);
+                    }
+                    square.resize(end, level);
                 }
                 ([side; 2], &square[..])
             }

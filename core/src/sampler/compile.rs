@@ -108,7 +108,11 @@ impl Pipeline {
         let normalizer = normalizer(recipe, &unpadded_shape, preparation, entering)?;
         let usual = if recipe.mask_tokens.is_some() { Dtype::Int64 } else { entering };
         let mut dtype = recipe.dtype.unwrap_or(if normalizer.is_some() { Dtype::Float32 } else { usual });
-        let is_whole = (stored.is_numeric() && entering.fits_int64()) || constant.is_some();
+        let is_whole = (stored.is_numeric() && entering.fits_int64())
+            || recipe
+                .constant
+                .as_ref()
+                .is_some_and(|values| !computes && values.0.iter().all(|value| value.fract() == 0.0));
         let widens = dtype == Dtype::Int64 && is_whole && normalizer.is_none();
         require!(
             dtype.is_float() || widens || (dtype == entering && normalizer.is_none()),

@@ -52,6 +52,9 @@ impl Feed {
         for input in sampler.inputs() {
             source.require_files(input.field, sampler.episodes())?;
         }
+        if sampler.inputs().iter().any(Input::is_picture) {
+            crate::batch::keep_working_memory();
+        }
         let is_direct = |input: &Input| !has_items(&catalog.fields[input.field]) && source.is_direct(input.field);
         let direct: Vec<bool> = sampler.inputs().iter().map(is_direct).collect();
         let tables = Tables::new(&*source, &sampler, &direct, options.memory_share() / 4, &crew.watch)?;

@@ -230,8 +230,9 @@ impl Array {
                     .dataset(&self.key)
                     .and_then(|dataset| dataset.read_raw_rows(rows.start, rows.end - rows.start));
                 read.map_err(|error| {
-                    file.damaged(&self.key, error)
-                        .with_remedy("restore the file, or if it is sound store the array with gzip or lzf")
+                    file.damaged(&self.key, error).with_remedy(
+                        "restore the file, or if it is sound use gzip or lzf, and one unlimited axis at most",
+                    )
                 })
             })?,
         };

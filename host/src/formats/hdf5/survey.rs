@@ -49,7 +49,8 @@ pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
             let could_be_episode =
                 |name: &String| episode_number(name).is_some() || (name.is_empty() && groups.len() > before);
             if let Some(name) = links.take().into_iter().find(could_be_episode) {
-                let cause = format!("\"/{prefix}{name}\" is or holds a link, which epifeed does not follow");
+                let cause = if name.is_empty() { format!("a group in \"/{prefix}\"") } else { format!("{name:?}") };
+                let cause = format!("{cause} is a link, which epifeed does not follow");
                 return Err(Error::data(
                     &file.path,
                     cause,
