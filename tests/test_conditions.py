@@ -307,6 +307,7 @@ def test_a_missing_or_cut_embedding_is_named(embed):
         ({"width": 5, "slots": [0, 1, 2, 2]}, "slots"),
         ({"width": 5, "slots": [0, 1, 2, 5]}, "slots"),
         ({"summary": "std", "offsets": [0]}, "offsets.*summary"),
+        ({"summary": "std", "drop": {"chance": 1, "to": "mean"}}, r"drop\.to.*summary"),
         ({"constant": 1, "from": "state"}, "constant.*from"),
         ({"constant": 2.5, "dtype": "int64"}, "int64"),
         ({"pad": "background"}, "pad.*colour"),
