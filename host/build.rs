@@ -1,9 +1,46 @@
-//! Builds the core as a WebAssembly component, for the `wasm` engine to embed.
+//! Builds what the host embeds: the core as a WebAssembly component, and the preview page around it.
+//!
+//! Without the tools for one of them it is left empty, and whoever asks for it is told what to install.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
+    for path in ["build.rs", "../core/src", "../core/Cargo.toml", "../wit", "../Cargo.toml"] {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     #[cfg(feature = "wasm")]
-    component::build();
+    let bytes = component::build(&out);
+    #[cfg(not(feature = "wasm"))]
+    let bytes = Vec::<u8>::new();
+    let component = out.join("epifeed_core.wasm");
+    fs::write(&component, &bytes).expect("OUT_DIR is writable");
+
+    let files = if bytes.is_empty() { Vec::new() } else { page(&component, &out.join("page")) };
+    let entry = |path: &PathBuf| format!("({:?}, include_bytes!({path:?})),", path.file_name().unwrap_or_default());
+    fs::write(out.join("page.rs"), format!("&[{}]", files.iter().map(entry).collect::<String>()))
+        .expect("OUT_DIR is writable");
+}
+
+fn page(component: &Path, folder: &Path) -> Vec<PathBuf> {
+    // While a watched path is missing, cargo runs this again on every build, and so notices `npm install`.
+    for path in ["build.mjs", "package.json", "page", "src", "node_modules/esbuild/package.json"] {
+        println!("cargo::rerun-if-changed=web/{path}");
+    }
+    fs::remove_dir_all(folder).ok();
+    let built = Command::new("node").arg("web/build.mjs").args([component, folder]).output();
+    if !built.as_ref().is_ok_and(|built| built.status.success()) {
+        let cause = built
+            .map_or_else(|error| error.to_string(), |built| String::from_utf8_lossy(&built.stderr).replace('\n', " "));
+        println!("cargo::warning=the preview page is left out; it needs Node and `npm install` in host/web: {cause}");
+        return Vec::new();
+    }
+    let mut files: Vec<PathBuf> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    files.sort();
+    files
 }
 
 #[cfg(feature = "wasm")]
@@ -14,25 +51,14 @@ mod component {
 
     const TARGET: &str = "wasm32-unknown-unknown";
 
-    pub fn build() {
-        for path in ["../core/src", "../core/Cargo.toml", "../wit", "../Cargo.toml"] {
-            println!("cargo::rerun-if-changed={path}");
-        }
-        let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-        let component = if target_is_installed() {
-            let module = fs::read(compile_module(&out)).expect("cargo wrote the module");
-            let mut encoder = wit_component::ComponentEncoder::default();
-            encoder
-                .validate(true)
-                .module(&module)
-                .and_then(|encoder| encoder.encode())
-                .expect("the module fits the WIT")
-        } else {
-            // The engine explains an empty component when someone asks for it.
+    pub fn build(out: &Path) -> Vec<u8> {
+        if !target_is_installed() {
             println!("cargo::warning=the {TARGET} target is not installed, so only the native engine is built");
-            Vec::new()
-        };
-        fs::write(out.join("epifeed_core.wasm"), component).expect("OUT_DIR is writable");
+            return Vec::new();
+        }
+        let module = fs::read(compile_module(out)).expect("cargo wrote the module");
+        let mut encoder = wit_component::ComponentEncoder::default();
+        encoder.validate(true).module(&module).and_then(|encoder| encoder.encode()).expect("the module fits the WIT")
     }
 
     fn tool(variable: &str) -> Command {

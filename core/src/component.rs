@@ -46,8 +46,9 @@ impl wit::GuestSampler for Sampler {
 
     fn describe(&self) -> String {
         let outputs = self.outputs().into_iter();
-        let outputs: Vec<_> =
-            outputs.map(|out| json!({"name": *out.name, "dtype": out.dtype, "shape": out.shape})).collect();
+        let outputs: Vec<_> = outputs
+            .map(|out| json!({"name": *out.name, "dtype": out.dtype, "shape": out.shape, "picture": out.picture}))
+            .collect();
         json!({"samples": self.samples(), "inputs": self.inputs(), "outputs": outputs}).to_string()
     }
 

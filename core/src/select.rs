@@ -122,7 +122,8 @@ impl Anchors {
         );
         let (dropped_first, dropped_last) = (recipe.anchors.drop_first, recipe.anchors.drop_last);
         let mut starts = Vec::new();
-        if recipe.anchors.skip_still.is_some() {
+        if let Some(rule) = &recipe.anchors.skip_still {
+            require!(rule.threshold >= 0.0, "anchors.skip_still.threshold: it may not be negative");
             let given = catalog.valid_steps.len() == catalog.episodes.len();
             require!(given, "anchors.skip_still: the host must give each episode's `valid_steps` in the catalog");
             starts.extend(catalog.valid_steps.iter().map(|runs| runs.first().map_or(u64::MAX, |[start, _]| *start)));

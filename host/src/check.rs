@@ -23,8 +23,8 @@ pub(crate) struct Report {
     pub sound_episodes: Vec<i64>,
 }
 
-/// Fails only if there is nothing at the path, or on an interruption.
-pub(crate) fn check(path: &Path, crew: &Crew) -> Result<Report> {
+/// Reads the episodes at these positions, or all. Fails only if there is nothing at the path, or on an interruption.
+pub(crate) fn check(path: &Path, only: Option<&[u32]>, crew: &Crew) -> Result<Report> {
     let (path, oddities) = (files::absolute(path)?, Arc::new(Findings::default()));
     let crew = Crew { watch: crew.watch.collecting(oddities.clone()), ..crew.clone() };
     let (mut failures, mut numbers) = (Vec::new(), Vec::new());
@@ -32,8 +32,11 @@ pub(crate) fn check(path: &Path, crew: &Crew) -> Result<Report> {
         Err(error) if !path.exists() => return Err(error),
         Err(error) => failures.push(error),
         Ok(source) => {
-            numbers.extend(source.catalog().episodes.iter().map(|episode| episode.number));
-            failures = read_everything(&*source, &crew)?;
+            let chosen = (0..)
+                .zip(&source.catalog().episodes)
+                .filter(|(at, _)| only.is_none_or(|only| only.binary_search(at).is_ok()));
+            numbers.extend(chosen.map(|(_, episode)| episode.number));
+            failures = read_everything(&*source, only, &crew)?;
             if source.catalog().steps() == 0 {
                 failures.push(Error::data(&path, "the dataset has no steps", "record or download an episode"));
             }
@@ -47,6 +50,7 @@ pub(crate) fn check(path: &Path, crew: &Crew) -> Result<Report> {
     findings.extend(failures.into_iter().map(|error| (Severity::Fault, error)));
     findings.sort_by_cached_key(|(severity, error)| (*severity, error.episode(), error.to_string()));
     findings.dedup();
+    findings.retain(|(_, error)| only.is_none() || error.episode().is_none_or(|number| numbers.contains(&number)));
     Ok(Report {
         findings,
         episodes: numbers.len(),
@@ -55,8 +59,8 @@ pub(crate) fn check(path: &Path, crew: &Crew) -> Result<Report> {
 }
 
 /// Returns the errors that spoil episodes. Lesser faults go to the watch.
-fn read_everything(source: &(dyn Source + 'static), crew: &Crew) -> Result<Vec<Error>> {
-    let episodes = source.episodes().occupied();
+fn read_everything(source: &(dyn Source + 'static), only: Option<&[u32]>, crew: &Crew) -> Result<Vec<Error>> {
+    let episodes = only.map_or_else(|| source.episodes().occupied(), Vec::from);
     let audit = |&episode: &u32, watch: &Watch| {
         Ok(source.audit(episode as usize, watch).map_err(source.episodes().blame(episode as usize)).err())
     };
@@ -66,6 +70,7 @@ fn read_everything(source: &(dyn Source + 'static), crew: &Crew) -> Result<Vec<E
         let (found, computed) =
             if has_items(field) { checker.items(&episodes)? } else { (checker.numbers(&episodes)?, None) };
         if found.is_empty()
+            && only.is_none()
             && let Err(error) = checker.compare_stored_stats(computed)
         {
             failures.push(error);

@@ -78,15 +78,26 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// Reads a recipe in TOML or JSON. Files that it names are looked for beside it.
 pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
     let path = absolute(path.as_ref())?;
-    let text = read_text(&path)?;
-    let recipe = if text.trim_start().starts_with('{') {
-        Recipe::from_json(&text).map_err(Error::from)
+    parse_recipe(&read_text(&path)?, &path).map_err(|error| error.in_file(&path))
+}
+
+/// `path` is where the text's file is, or would be.
+pub(crate) fn parse_recipe(text: &str, path: &Path) -> Result<Recipe> {
+    let mut recipe = if text.trim_start().starts_with('{') {
+        Recipe::from_json(text)?
     } else {
-        let table = toml::from_str(&text)
-            .map_err(|error| Error::usage(format!("not valid TOML: {}", error.to_string().trim())));
-        table.and_then(|value| Ok(Recipe::from_value(value)?))
+        Recipe::from_value(
+            toml::from_str(text)
+                .map_err(|error| Error::usage(format!("not valid TOML: {}", error.to_string().trim())))?,
+        )?
     };
-    let mut recipe = recipe.map_err(|error| error.in_file(&path))?;
+    for file in named_files(&mut recipe).filter(|file| !file.starts_with('~')) {
+        *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
+    }
+    Ok(recipe)
+}
+
+pub(crate) fn named_files(recipe: &mut Recipe) -> impl Iterator<Item = &mut String> {
     fn stats_file(source: &mut Option<StatsSource>) -> Option<&mut String> {
         if let Some(StatsSource::File(file)) = source { Some(file) } else { None }
     }
@@ -94,10 +105,7 @@ pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
         let tokenizer = field.tokenize.as_mut().and_then(|rule| rule.file.as_mut());
         [stats_file(&mut field.stats), tokenizer, field.embed.as_mut().map(|rule| &mut rule.empty)]
     });
-    for file in of_fields.chain([stats_file(&mut recipe.stats)]).flatten().filter(|file| !file.starts_with('~')) {
-        *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
-    }
-    Ok(recipe)
+    of_fields.chain([stats_file(&mut recipe.stats)]).flatten()
 }
 
 /// Replaces a file in one step, so that nobody reads half of it.

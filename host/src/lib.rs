@@ -33,6 +33,7 @@ mod npz;
 mod options;
 mod parallel;
 mod positioned;
+mod preview;
 mod recording;
 mod source;
 mod stats;

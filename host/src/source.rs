@@ -270,14 +270,21 @@ impl dyn Source {
 
     /// Passes on every row of `rows` of a field of pictures or free text, a block at a time.
     pub fn read_all_items(&self, field: usize, rows: Range<u64>, deliver: &mut Deliver, watch: &Watch) -> Result<()> {
-        let mut start = rows.start;
-        while start < rows.end {
+        for block in self.blocks(field, rows, watch)? {
             watch.check()?;
-            let end = self.block(field, start, watch)?.end.min(rows.end);
-            self.read_items(field, &Vec::from_iter(start..end), deliver, watch)?;
-            start = end;
+            self.read_items(field, &Vec::from_iter(block), deliver, watch)?;
         }
         Ok(())
+    }
+
+    /// Cuts `rows` where one block ends and the next begins.
+    pub fn blocks(&self, field: usize, mut rows: Range<u64>, watch: &Watch) -> Result<Vec<Range<u64>>> {
+        let mut blocks = Vec::new();
+        while !rows.is_empty() {
+            let end = self.block(field, rows.start, watch)?.end.min(rows.end);
+            blocks.push(std::mem::replace(&mut rows.start, end)..end);
+        }
+        Ok(blocks)
     }
 }
 

@@ -227,6 +227,19 @@ impl Recipe {
         serde_json::to_string(self).expect("a recipe has only string keys")
     }
 
+    /// The keys that differ from their defaults, as JSON.
+    pub fn settings(&self) -> serde_json::Value {
+        let (mut settings, usual) = (serde_json::json!(self), serde_json::json!(Self::default()));
+        settings["fields"] = self
+            .fields
+            .as_ref()
+            .map(|fields| serde_json::Value::from_iter(fields.iter().map(|(name, field)| (name, field.settings()))))
+            .into();
+        settings.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, value| usual[key] != *value));
+        without_nulls(&mut settings);
+        settings
+    }
+
     /// The listed fields, or every stored one that has a row a step, leaving aside the names that each sample has anyway.
     pub fn fields_of(&self, catalog: &Catalog) -> BTreeMap<String, FieldRecipe> {
         self.fields.clone().unwrap_or_else(|| {

@@ -14,6 +14,7 @@ pub(super) fn refuse_idle_keys(recipe: &FieldRecipe, stored: &Joined) -> Result<
     );
     let (resizes, normalizes) = (recipe.resize.is_some(), recipe.normalize.is_some());
     let is_stepwise = recipe.constant.is_none() && recipe.summary.is_none();
+    let shows_background = recipe.drop.is_some() || recipe.pad == Pad::Background || recipe.fit == Some(Fit::Square);
     let has_window = recipe.offsets.is_some() || recipe.seconds.is_some();
     let [pictures, colours, vectors, numbers, texts] =
         ["pictures, of shape [height, width, 1, 3 or 4]", "8-bit colour pictures", "vectors", "numbers", "task text"]
@@ -33,12 +34,19 @@ pub(super) fn refuse_idle_keys(recipe: &FieldRecipe, stored: &Joined) -> Result<
         ("brighten", recipe.brighten.is_some(), colour, &colours),
         ("augment", recipe.augment.is_some(), colour, &colours),
         ("background", recipe.background.is_some(), colour, &colours),
+        (
+            "background",
+            recipe.background.is_some(),
+            shows_background,
+            "fields that drop, or pad with it, or fit a square",
+        ),
         ("pad", recipe.pad == Pad::Background, colour, &colours),
         ("relative", recipe.relative.is_some(), numeric, &vectors),
         ("relative", recipe.relative.is_some(), is_stepwise, stepwise),
         ("offsets", has_window, is_stepwise, stepwise),
         ("normalize", normalizes, is_stepwise, stepwise),
         ("noise", recipe.noise.is_some(), is_stepwise, stepwise),
+        ("drop.to = \"mean\"", recipe.drops_to_mean(), is_stepwise, stepwise),
         (
             "constant",
             recipe.constant.is_some(),

@@ -42,8 +42,17 @@ pub struct Input {
     pub field: usize,
     /// Absent where rows vary in length: for free text, and for pictures that are augmented before they are resized.
     pub row_bytes: Option<usize>,
-    #[serde(skip)]
+    #[serde(rename = "picture", serialize_with = "opaque")]
     preparation: Option<Preparation>,
+}
+
+/// A text that is equal for equal preparations within one release, so that hosts can tell which pictures they hold.
+fn opaque<S: serde::Serializer>(
+    preparation: &Option<Preparation>,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    let digest = |preparation| crate::hex(&<sha2::Sha256 as sha2::Digest>::digest(format!("{preparation:?}"))[..8]);
+    preparation.map(digest).serialize(serializer)
 }
 
 impl Input {
@@ -54,6 +63,11 @@ impl Input {
             .and_then(|picture| picture.staging)
             .map(|staging| staging.size([0, 1].map(|axis| field.shape[axis] as u32)));
         self.row_bytes.unwrap_or(staged.map_or(256, |[height, width]| (3 * height as usize * width as usize).max(256)))
+    }
+
+    /// Of a picture's row.
+    pub fn layout(&self) -> Option<Layout> {
+        self.preparation.map(|picture| if self.row_bytes.is_some() { picture.layout } else { Layout::Chw })
     }
 
     /// Whether rows are frames that must pass through [`Sampler::prepare`].

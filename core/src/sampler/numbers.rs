@@ -43,9 +43,17 @@ impl Arithmetic {
         let divisors = recipe.divide.as_ref().map(|divide| repeated("divide", divide)).transpose()?.unwrap_or_default();
         require!(!divisors.contains(&0.0), "divide: no divisor may be 0");
         let noise = recipe.noise.as_ref().map(|noise| {
+            require!(
+                noise.std.iter().flat_map(|std| &std.0).all(|&std| std >= 0.0),
+                "noise.std: no spread may be negative or NaN"
+            );
             require!((-200.0..=1000.0).contains(&noise.snr), "noise.snr: give decibels from -200 to 1000");
             Ok((libm::exp10(-noise.snr / 20.0), noise.std.as_ref().map(|std| repeated("noise.std", std)).transpose()?))
         });
+        require!(
+            recipe.constant.as_ref().is_none_or(|constant| !constant.0.is_empty()),
+            "constant: give at least one number"
+        );
         let constant = recipe.constant.as_ref().map(|constant| constant.0.clone());
         Ok(Self { subtraction, divisors, noise: noise.transpose()?, constant, summary: recipe.summary, entering })
     }

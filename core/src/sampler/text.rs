@@ -69,11 +69,14 @@ impl Text {
             return Ok(Self { labels: None, wordings: Vec::new(), tokens: None });
         };
         let tokens = recipe.tokenize.as_ref().map(|rule| {
-            let ids = rule
-                .ids
-                .clone()
-                .ok_or_else(|| Error::Recipe("tokenize: the host must give each text's `ids`".into()))?;
-            let most = rule.length.unwrap_or(MAX_TOKENS).min(MAX_TOKENS) as usize;
+            let ids = rule.ids.clone().ok_or_else(|| {
+                Error::Recipe("tokenize: give a tokenizer.json as `file`, or each text's `ids`".into())
+            })?;
+            require!(
+                (1..=MAX_TOKENS).contains(&rule.length.unwrap_or(1)),
+                "tokenize.length: give from 1 to {MAX_TOKENS}"
+            );
+            let most = rule.length.unwrap_or(MAX_TOKENS) as usize;
             for text in recipe.possible_texts(field)? {
                 let count =
                     ids.get(&text).ok_or_else(|| Error::Recipe(format!("tokenize.ids: {text:?} has none")))?.len();

@@ -1,6 +1,7 @@
 //! Filling the slots that consumers have emptied. Unlike RDT's producer, it never touches a clean one.
 
 use std::fs;
+use std::io::Write;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -33,7 +34,9 @@ impl ChunkBuffer {
             let _lock = self.patiently(since, lack, || {
                 Ok(try_lock(file, true)?.map_or(Attempt::Busy(file.clone()), Attempt::Done))
             })?;
-            fs::write(file, bytes).at(file)?;
+            // Truncating first would make ext4 flush the file, which takes a hundred times as long.
+            let mut out = fs::File::options().write(true).create(true).truncate(false).open(file).at(file)?;
+            out.write_all(&bytes).and_then(|()| out.set_len(bytes.len() as u64)).at(file)?;
         }
         self.patiently(since, lack, || self.marks(chunk))?.set(slot, CLEAN)?;
         Ok(chunk)

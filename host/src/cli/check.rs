@@ -23,7 +23,8 @@ pub(super) struct Check {
 impl Check {
     /// Returns whether the dataset is sound.
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<bool> {
-        let Report { findings, episodes, sound_episodes } = check(&self.input.dataset, &self.input.crew(terminal)?)?;
+        let Report { findings, episodes, sound_episodes } =
+            check(&self.input.dataset, None, &self.input.crew(terminal)?)?;
         let (faults, notes) = findings.split_at(findings.partition_point(|(severity, _)| *severity == Severity::Fault));
         if self.json {
             let list = |findings: &[(Severity, crate::Error)]| -> Value {

@@ -2,9 +2,11 @@
 
 mod bench;
 mod check;
+mod component;
 mod contact_sheet;
 mod convert;
 mod inspect;
+mod preview;
 mod sample;
 mod stats;
 mod terminal;
@@ -41,8 +43,10 @@ enum Command {
     Sample(sample::Sample),
     Stats(stats::Stats),
     Check(check::Check),
+    Preview(preview::Preview),
     Convert(convert::Convert),
     Bench(bench::Bench),
+    Component(component::Component),
 }
 
 /// The arguments of every command.
@@ -109,6 +113,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Stats(command) => command.run(&terminal).map(succeeded),
         Command::Check(command) => command.run(&terminal).map(|sound| if sound { 0 } else { BAD_DATA }),
         Command::Convert(command) => command.run(&terminal).map(succeeded),
+        Command::Preview(command) => command.run(&terminal).map(succeeded),
+        Command::Component(command) => command.run().map(succeeded),
         Command::Bench(command) => command.run(&terminal).map(succeeded),
     };
     match status {

@@ -71,12 +71,8 @@ impl Conversion {
         }
         // This reads every video's index, so a short one is refused before the long work starts.
         let of_clips = self.crew.map("Indexing", &clips, |&(column, episode), watch| {
-            let (mut rows, mut blocks) = (self.source.episodes().rows(episode as usize), Vec::new());
-            while !rows.is_empty() {
-                let end = self.source.block(column.position, rows.start, watch)?.end.min(rows.end);
-                blocks.push((column, std::mem::replace(&mut rows.start, end)..end));
-            }
-            Ok(blocks)
+            let blocks = self.source.blocks(column.position, self.source.episodes().rows(episode as usize), watch)?;
+            Ok(blocks.into_iter().map(|rows| (column, rows)).collect::<Vec<_>>())
         })?;
         jobs.extend(of_clips.into_iter().flatten());
         Ok(jobs)

@@ -14,24 +14,18 @@ use crate::files::{CacheFile, sha256};
 use crate::sync::{PerProcess, lock};
 use crate::{Error, ErrorKind, Result};
 
-/// Empty if the WebAssembly target was missing at build time.
-const COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/epifeed_core.wasm"));
-
 pub(super) fn component() -> Result<Component> {
     static LOADED: OnceBox<PerProcess<Mutex<Option<Component>>>> = OnceBox::new();
-    if COMPONENT.is_empty() {
-        let remedy = "install Rust's wasm32-unknown-unknown target and build again";
-        return Err(Error::usage("this build has no wasm engine").with_remedy(remedy));
-    }
+    let bytes = super::component_bytes()?;
     let mut loaded = lock(LOADED.get_or_init(Box::default).get());
     if let Some(component) = &*loaded {
         return Ok(component.clone());
     }
     let failed = |error| Error::new(ErrorKind::Engine, format!("cannot load the component: {error:#}"));
-    Ok(loaded.insert(load().map_err(failed)?).clone())
+    Ok(loaded.insert(load(bytes).map_err(failed)?).clone())
 }
 
-fn load() -> wasmtime::Result<Component> {
+fn load(bytes: &[u8]) -> wasmtime::Result<Component> {
     let mut config = Config::new();
     // Fuel, unlike a deadline, needs no timer thread and stops at the same point on every machine.
     config.consume_fuel(true).wasm_relaxed_simd(false);
@@ -41,12 +35,12 @@ fn load() -> wasmtime::Result<Component> {
 
     let mut settings = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut settings);
-    let cache = CacheFile::new(&format!("component-{}-{:016x}", &sha256(COMPONENT)[..32], settings.finish()));
+    let cache = CacheFile::new(&format!("component-{}-{:016x}", &sha256(bytes)[..32], settings.finish()));
     // SAFETY: the bytes match their checksum, and came from `serialize` below by way of the user's own cache folder.
     if let Some(Ok(component)) = cache.read().map(|bytes| unsafe { Component::deserialize(&engine, bytes) }) {
         return Ok(component);
     }
-    let component = Component::new(&engine, COMPONENT)?;
+    let component = Component::new(&engine, bytes)?;
     cache.write(&component.serialize()?);
     Ok(component)
 }

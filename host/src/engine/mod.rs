@@ -13,6 +13,16 @@ use epifeed_core::{Catalog, Pick, Plan, Sampler, Tensor};
 use crate::batch::{Buffer, Pool};
 use crate::{Engine, Recipe, Result};
 
+const COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/epifeed_core.wasm"));
+
+pub(crate) fn component_bytes() -> Result<&'static [u8]> {
+    if COMPONENT.is_empty() {
+        let remedy = "install Rust's wasm32-unknown-unknown target, and build again with the `wasm` feature";
+        return Err(crate::Error::usage("this build has no component").with_remedy(remedy));
+    }
+    Ok(COMPONENT)
+}
+
 /// The calls of `wit/epifeed.wit` that a feed makes, from any number of threads.
 pub(crate) trait Core: Send + Sync {
     fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Result<Vec<Pick>>;

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use epifeed_core::recipe::{FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource};
+use epifeed_core::recipe::{Channels, FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource};
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Output, Sampler};
 
@@ -169,6 +169,9 @@ impl<'a> Subject<'a> {
         };
         if self.steps.relative.is_some() || self.steps.divide.is_some() {
             return Err(refuse("stored statistics are of absolute values, not relative or divided ones".into()));
+        }
+        if self.steps.channels == Some(Channels::Bgr) || self.steps.brighten.is_some() {
+            return Err(refuse("stored statistics are of the pictures before `channels` and `brighten`".into()));
         }
         let stats = self.joined(|name| {
             let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;

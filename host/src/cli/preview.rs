@@ -1,0 +1,72 @@
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use super::{Input, Terminal, recipe_or_default};
+use crate::preview::{Export, Live, Server};
+use crate::{Dataset, Result};
+
+const USUAL_PORT: u16 = 8150;
+
+/// Look at episodes and samples in a browser
+///
+/// The page runs the same core as training does, and shows the digest that `epifeed sample` prints.
+/// The address goes to standard output. Ctrl-C ends the server.
+#[derive(clap::Args)]
+pub(super) struct Preview {
+    #[command(flatten)]
+    input: Input,
+    /// A TOML or JSON recipe, which the page lets you edit [default: one step of every field]
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<PathBuf>,
+    /// 0 is any free port [default: 8150, or any if that is taken]
+    #[arg(long, value_name = "P")]
+    port: Option<u16>,
+    /// The address to listen on. Whoever can reach it can read the dataset
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    host: String,
+    /// Do not start a browser
+    #[arg(long)]
+    no_open: bool,
+    /// Write a static site that works from any file server, in place of serving
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["port", "host"])]
+    export: Option<PathBuf>,
+    /// The episodes to export [default: all that the recipe uses]
+    #[arg(long, value_name = "0,2,5", value_delimiter = ',', requires = "export")]
+    episodes: Option<Vec<i64>>,
+    /// Refuse an export of more megabytes than this
+    #[arg(long, value_name = "N", default_value_t = 500.0, requires = "export")]
+    max_mb: f64,
+}
+
+impl Preview {
+    pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
+        let (path, mut recipe) = (&self.input.dataset, recipe_or_default(self.recipe.as_ref())?);
+        recipe.episodes = self.episodes.clone().or(recipe.episodes);
+        let dataset = Dataset::open(path, &recipe, &self.input.options(terminal))?;
+        if let Some(destination) = &self.export {
+            let (export, limit) = (Export::new(&dataset)?, (self.max_mb * 1e6) as u64);
+            let estimate = export.estimate()?;
+            terminal.message(&format!("the export will take about {:.1} MB", estimate as f64 / 1e6));
+            Export::require_within(estimate, limit)?;
+            let written = export.write(path, destination, limit)?;
+            return terminal.print(&format!("wrote {:.1} MB to {}", written as f64 / 1e6, destination.display()));
+        }
+
+        let live = Live::new(dataset, path, self.recipe.as_deref())?;
+        let server = match self.port {
+            Some(port) => Server::bind(&self.host, port)?,
+            None => Server::bind(&self.host, USUAL_PORT).or_else(|_| Server::bind(&self.host, 0))?,
+        };
+        let address = format!("http://{}/", server.address);
+        terminal.print(&address)?;
+        if !self.no_open {
+            // Without a desktop there is nothing to open, and the printed address is enough.
+            let mut opener = Command::new("xdg-open");
+            opener.arg(&address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            std::thread::spawn(move || opener.status());
+        }
+        live.serve(&server);
+        Ok(())
+    }
+}

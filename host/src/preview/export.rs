@@ -1,0 +1,168 @@
+//! The preview as static files. Pictures are stored as the core prepared them, without loss, so digests still match.
+
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+use epifeed_core::recipe::Layout;
+use epifeed_core::{FieldKind, Input};
+use serde_json::{Value, json};
+
+use super::{PAGE, column, findings, require_page, require_previewable, row_bytes, site};
+use crate::error::AtPath;
+use crate::source::Item;
+use crate::watch::Watch;
+use crate::{Dataset, Error, Result, files};
+
+/// Columns that the recipe does not read are exported for the plots if their rows are no larger than this.
+const MAX_PLOTTED_ROW_BYTES: u64 = 1024;
+/// Pictures of each input that are compressed in order to estimate the size.
+const PROBES: usize = 8;
+
+/// The episodes that a dataset's recipe uses.
+pub(crate) struct Export<'a> {
+    dataset: &'a Dataset,
+    /// The inputs that are pictures.
+    pictures: Vec<(u32, &'a Input)>,
+    columns: Vec<usize>,
+}
+
+impl<'a> Export<'a> {
+    pub fn new(dataset: &'a Dataset) -> Result<Self> {
+        let (feed, inputs) = (&dataset.feed, dataset.feed.sampler.inputs());
+        require_page().and_then(|()| require_previewable(&feed.recipe))?;
+        let is_plotted = |&field: &usize| {
+            row_bytes(&feed.catalog.fields[field]) <= MAX_PLOTTED_ROW_BYTES
+                && feed.source.require_files(field, feed.sampler.episodes()).is_ok()
+        };
+        let columns =
+            (0..feed.catalog.fields.len()).filter(|&field| feed.catalog.fields[field].kind != FieldKind::Picture);
+        let columns =
+            columns.filter(|field| inputs.iter().any(|input| input.field == *field) || is_plotted(field)).collect();
+        Ok(Self { dataset, pictures: (0..).zip(inputs).filter(|(_, input)| input.is_picture()).collect(), columns })
+    }
+
+    fn episodes(&self) -> impl Iterator<Item = usize> + Clone {
+        self.dataset.feed.sampler.episodes().iter().map(|&episode| episode as usize)
+    }
+
+    /// In bytes, from a few pictures spread over the episodes.
+    pub fn estimate(&self) -> Result<u64> {
+        let feed = &self.dataset.feed;
+        let rows = |field| self.episodes().flat_map(move |episode| feed.source.rows_of(field, episode));
+        let count = |field| {
+            self.episodes()
+                .map(|episode| feed.source.rows_of(field, episode))
+                .map(|rows| rows.end - rows.start)
+                .sum::<u64>()
+        };
+        let mut bytes = PAGE.iter().map(|(_, file)| file.len() as u64).sum::<u64>();
+        bytes += self.columns.iter().map(|&field| count(field) * row_bytes(&feed.catalog.fields[field])).sum::<u64>();
+        for &(number, input) in &self.pictures {
+            let probes: Vec<u64> =
+                rows(input.field).step_by((count(input.field) as usize).div_ceil(PROBES).max(1)).collect();
+            let packed = self.dataset.crew.map("", &probes, |&row, watch| self.pack(number, row..row + 1, watch))?;
+            let probed: u64 = packed.iter().flatten().map(|picture| picture.len() as u64).sum();
+            bytes += probed * count(input.field) / probes.len().max(1) as u64;
+        }
+        Ok(bytes)
+    }
+
+    /// Each row's picture: zlib of a distance, and then of each byte less the one that far before it.
+    fn pack(&self, input: u32, rows: Range<u64>, watch: &Watch) -> Result<Vec<Vec<u8>>> {
+        let (feed, mut packed) = (&self.dataset.feed, Vec::new());
+        let stored = &feed.sampler.inputs()[input as usize];
+        let field = &feed.catalog.fields[stored.field];
+        let distance =
+            field.dtype.size() * if stored.layout() == Some(Layout::Hwc) { field.shape[2] as usize } else { 1 };
+        let mut compressor = libdeflater::Compressor::default();
+        let mut keep = |_, item: Item| {
+            let Item::Frame(frame) = item else { unreachable!("a camera gives frames") };
+            let row = feed.core.prepare(input, frame)?;
+            let earlier = std::iter::repeat_n(&0, distance).chain(&row);
+            let steps: Vec<u8> = [distance as u8]
+                .into_iter()
+                .chain(row.iter().zip(earlier).map(|(byte, earlier)| byte.wrapping_sub(*earlier)))
+                .collect();
+            let mut out = vec![0; compressor.zlib_compress_bound(steps.len())];
+            let length = compressor.zlib_compress(&steps, &mut out).expect("the bound has room");
+            packed.push(out[..length].to_vec());
+            Ok(())
+        };
+        feed.source.read_all_items(stored.field, rows, &mut keep, watch)?;
+        Ok(packed)
+    }
+
+    /// The folder appears only once it is whole. Returns the bytes written, which are at most `limit`.
+    pub fn write(&self, source_path: &Path, destination: &Path, limit: u64) -> Result<u64> {
+        let (Dataset { feed, crew, .. }, destination) = (self.dataset, files::absolute(destination)?);
+        if destination.symlink_metadata().is_ok()
+            && !fs::read_dir(&destination).is_ok_and(|mut entries| entries.next().is_none())
+        {
+            return Err(Error::usage("this exists, and is not an empty folder")
+                .in_file(&destination)
+                .with_remedy("choose another path"));
+        }
+        let parent = destination.with_file_name("");
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".epifeed-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o777));
+        let stage = fs::create_dir_all(&parent).and_then(|()| builder.tempdir_in(&parent)).at(&destination)?;
+        let mut written = 0;
+        let mut put = |name: &str, bytes: &[u8]| {
+            written += bytes.len() as u64;
+            if written > limit {
+                return Err(too_large(limit));
+            }
+            let path = stage.path().join(name);
+            fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, bytes)).at(&destination)
+        };
+
+        PAGE.iter().try_for_each(|(name, bytes)| put(name, bytes))?;
+        put("site.json", self.site(source_path).to_string().as_bytes())?;
+        put("check.json", &findings(source_path, Some(feed.sampler.episodes()), crew)?)?;
+        for (field, episode) in
+            self.columns.iter().flat_map(|&field| self.episodes().map(move |episode| (field, episode)))
+        {
+            put(&format!("rows/{field}/{episode}"), &column(&*feed.source, field, episode, &crew.watch)?)?;
+        }
+        let mut blocks = Vec::new();
+        for ((slot, &(number, input)), episode) in
+            self.pictures.iter().enumerate().flat_map(|input| self.episodes().map(move |episode| (input, episode)))
+        {
+            let own = feed.source.blocks(input.field, feed.source.rows_of(input.field, episode), &crew.watch)?;
+            blocks.extend(own.into_iter().map(|rows| (slot, number, episode, rows)));
+        }
+        let pack = |(slot, input, episode, rows): &(usize, u32, usize, Range<u64>), watch: &Watch| {
+            let names = (rows.start - feed.source.episodes().rows(*episode).start..)
+                .map(|step| format!("prepared/{slot}/{episode}/{step}"));
+            Ok(names.zip(self.pack(*input, rows.clone(), watch)?).collect::<Vec<_>>())
+        };
+        crew.ordered("Exporting", &blocks, pack, |pictures| {
+            pictures.iter().try_for_each(|(name, bytes)| put(name, bytes))
+        })?;
+        fs::rename(stage.path(), &destination).at(&destination)?;
+        Ok(written)
+    }
+
+    /// It names no path of the machine that made it.
+    fn site(&self, source_path: &Path) -> Value {
+        let feed = &self.dataset.feed;
+        let mut site = site(feed, feed.sampler.episodes(), &self.dataset.crew.watch);
+        let name =
+            files::absolute(source_path).ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+        (site["live"], site["dataset"], site["recipe_file"]) = (false.into(), name.into(), Value::Null);
+        site["catalog"]["unavailable"] = json!({});
+        site["recipe_text"] = format!("{:#}", feed.recipe.settings()).into();
+        site["inputs"] = self.pictures.iter().map(|(_, input)| json!(input)).collect();
+        site
+    }
+
+    pub fn require_within(bytes: u64, limit: u64) -> Result<()> {
+        if bytes > limit { Err(too_large(limit)) } else { Ok(()) }
+    }
+}
+
+fn too_large(limit: u64) -> Error {
+    Error::usage(format!("the export would take over {} MB", limit as f64 / 1e6))
+        .with_remedy("choose fewer --episodes or a smaller `resize`, or raise --max-mb")
+}

@@ -1,0 +1,15 @@
+/**
+ * epifeed's core for browsers and Node. The component decides every value; this package fetches the rows that it
+ * asks for and converts arguments and results.
+ *
+ *     const feed = await open(catalog, recipe, source);
+ *     const picks = feed.order({ seed: 7, count: 8 });
+ *     const batch = await feed.assemble(feed.plan(7, 0, picks));
+ */
+
+export { type Batch, digest, type Tensor, type Values } from "./batch.js";
+export { EpifeedError } from "./error.js";
+export { type Feed, open } from "./feed.js";
+export { parseJson, toJson } from "./json.js";
+export { type Site, type SiteEpisode, siteSource } from "./site.js";
+export type * from "./types.js";
