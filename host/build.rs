@@ -73,11 +73,15 @@ mod component {
     fn compile_module(out: &Path) -> PathBuf {
         // The outer build locks its own folder. One beside it lets clippy, tests and the wheel share a build.
         let folder = out.ancestors().nth(3).unwrap_or(out).join("component-build");
+        // Panic messages hold source paths, and an exported preview would publish the builder's home folder.
+        let sources = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+        let remap =
+            sources.map_or(String::new(), |folder| format!("\x1f--remap-path-prefix={}=cargo", folder.display()));
         let status = tool("CARGO")
             .args(["rustc", "--package", "epifeed-core", "--crate-type", "cdylib", "--profile", "component"])
             .args(["--target", TARGET, "--target-dir"])
             .arg(&folder)
-            .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128")
+            .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature=+simd128{remap}"))
             .env_remove("RUSTC_WORKSPACE_WRAPPER")
             .status()
             .expect("cargo runs");

@@ -99,6 +99,8 @@ def test_an_export_states_its_size_and_holds_only_the_chosen_episodes_without_lo
     assert stated == pytest.approx(size_of(site) / 1e6, abs=0.1)
     assert {path.name for path in [*site.glob("rows/*/*"), *site.glob("prepared/*/*")]} == {"2"}
     assert str(buffer.parent) not in (site / "site.json").read_text()
+    assert b"/.cargo/" not in b"".join(module.read_bytes() for module in site.glob("*.wasm"))
+    assert "image" in json.loads(json.loads((site / "site.json").read_text())["recipe_text"])["fields"]
 
     distance, *steps = zlib.decompress((site / "prepared/0/2/5").read_bytes())
     levels = np.cumsum(np.reshape(steps, (-1, distance)), axis=0) % 256

@@ -289,7 +289,7 @@ fn slots(recipe: &FieldRecipe, values: usize) -> Result<Option<Vec<usize>>> {
 fn literal_stats(recipe: &FieldRecipe) -> Result<&Stats> {
     match &recipe.stats {
         Some(StatsSource::Literal(stats)) => Ok(stats),
-        _ => Err(Error::Recipe("stats: the host must give the statistics as literal values".into())),
+        _ => Err(Error::Recipe("stats: nothing here can compute or load them; write their values out".into())),
     }
 }
 

@@ -43,7 +43,13 @@ impl Preview {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
         let (path, mut recipe) = (&self.input.dataset, recipe_or_default(self.recipe.as_ref())?);
         recipe.episodes = self.episodes.clone().or(recipe.episodes);
-        let dataset = Dataset::open(path, &recipe, &self.input.options(terminal))?;
+        let dataset =
+            Dataset::open(path, &recipe, &self.input.options(terminal)).map_err(|error| match error.episode() {
+                Some(_) if self.recipe.is_none() => error.with_remedy(
+                    "to see the other episodes, give a --recipe with the `episodes` that `epifeed check` lists",
+                ),
+                _ => error,
+            })?;
         if let Some(destination) = &self.export {
             let (export, limit) = (Export::new(&dataset)?, (self.max_mb * 1e6) as u64);
             let estimate = export.estimate()?;

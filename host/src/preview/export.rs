@@ -152,7 +152,9 @@ impl<'a> Export<'a> {
             files::absolute(source_path).ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
         (site["live"], site["dataset"], site["recipe_file"]) = (false.into(), name.into(), Value::Null);
         site["catalog"]["unavailable"] = json!({});
-        site["recipe_text"] = format!("{:#}", feed.recipe.settings()).into();
+        let mut listed = feed.recipe.clone();
+        listed.fields = Some(listed.fields_of(&feed.catalog));
+        site["recipe_text"] = format!("{:#}", listed.settings()).into();
         site["inputs"] = self.pictures.iter().map(|(_, input)| json!(input)).collect();
         site
     }

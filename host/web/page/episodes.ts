@@ -32,11 +32,11 @@ export function mountEpisodes(site: Site, store: Store): () => Promise<void> {
   function row({ position, number, steps, name, task }: Site["episodes"][number]): HTMLElement {
     const severity = severities.get(number);
     const variant = variants > 1 ? `variant ${position % variants}` : null;
-    const about = element("span", "about", [task, name, variant].filter(Boolean).join(" · "));
+    const about = element("span", "about", [task, name?.split("/").at(-1), variant].filter(Boolean).join(" · "));
     const badge = severity ? element("span", `badge ${severity}`, severity) : null;
     const length = element("span", "quiet", counted(steps, "step"));
     const made = element("button", "", element("b", "", String(number)), about, badge, length);
-    made.title = about.textContent ?? "";
+    made.title = [task, name, variant].filter(Boolean).join(" · ");
     made.onclick = () => store.set({ episode: position, step: 0 });
     if (position === placeOf(site, store).position) made.ariaCurrent = "true";
     else made.tabIndex = -1;

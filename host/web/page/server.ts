@@ -16,7 +16,6 @@ export async function fetchJson<Body>(url: string, options?: RequestInit): Promi
 export async function resolve(site: Site, text: string | null, signal: AbortSignal): Promise<Resolved> {
   if (text === null) return { catalog: site.catalog, recipe: site.recipe };
   if (site.live) return fetchJson("resolve", { method: "POST", headers: { "X-Epifeed": "1" }, body: text, signal });
-  const recipe = parseJson(text);
-  if (typeof recipe !== "object" || recipe === null) throw new Error("a recipe is a JSON object");
-  return { catalog: site.catalog, recipe };
+  if (!text.trimStart().startsWith("{")) throw new Error("an export reads no TOML; write the recipe as a JSON object");
+  return { catalog: site.catalog, recipe: parseJson(text) as object };
 }
