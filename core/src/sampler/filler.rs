@@ -5,7 +5,7 @@ use super::plan::{Anchor, Planned};
 use crate::error::require;
 use crate::recipe::Dropout;
 use crate::window::repeat_into;
-use crate::{Dtype, Result};
+use crate::{Dtype, Error, Result};
 
 /// A step is cut into equal parts, and each repeats its own bytes. Only planes of colour need several.
 #[derive(Clone, Debug)]
@@ -17,9 +17,14 @@ impl Filler {
         dtype.encode(values, &mut bytes);
         dtype.decode(&bytes, &mut stored);
         require!(
-            values == [0.0] || dtype.is_float() || stored == values,
-            "{key}: {dtype} cannot hold {values:?}; set `dtype`"
+            dtype != Dtype::Text || values == [0.0],
+            "{key}: text cannot hold a number; use \"zero\" for empty text"
         );
+        if let Some((value, _)) =
+            values.iter().zip(&stored).find(|(value, stored)| !dtype.is_float() && value != stored)
+        {
+            return Err(Error::Recipe(format!("{key}: {dtype} cannot hold {value}; set `dtype`")));
+        }
         Ok(Self(vec![bytes]))
     }
 

@@ -31,7 +31,7 @@ const FORMATS: [Format; 4] = [
     Format { recognises: replay_buffer::recognises, open: replay_buffer::open },
 ];
 
-const EXPECTED: &str = "give a LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos, alone or in a folder";
+const EXPECTED: &str = "give a LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, HDF5 files, a video or a folder of videos";
 
 fn format_of(path: &Path) -> Option<&'static Format> {
     FORMATS.iter().find(|format| (format.recognises)(path))

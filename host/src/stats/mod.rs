@@ -168,7 +168,7 @@ impl<'a> Subject<'a> {
             Error::usage(format!("fields.{}: {cause}", self.name)).with_remedy("use stats = \"computed\"")
         };
         if self.steps.relative.is_some() || self.steps.divide.is_some() {
-            return Err(refuse("stored statistics are of absolute values, not relative or divided ones".into()));
+            return Err(refuse("stored statistics are of absolute values, not relative ones or divided ones".into()));
         }
         if self.steps.channels == Some(Channels::Bgr) || self.steps.brighten.is_some() {
             return Err(refuse("stored statistics are of the pictures before `channels` and `brighten`".into()));
