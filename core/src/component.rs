@@ -7,7 +7,7 @@ use serde_json::json;
 
 use self::exports::epifeed::core::sampling as wit;
 use crate::pixel::{Frame, Plane};
-use crate::{Dtype, Error, Pick, Recipe, Sampler, Tensor};
+use crate::{Dtype, Error, Mixture, Pick, Recipe, Tensor};
 
 wit_bindgen::generate!({ world: "core", path: "../wit" });
 
@@ -28,7 +28,7 @@ fn from_json<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> Result<T
 }
 
 impl wit::Guest for Component {
-    type Sampler = Sampler;
+    type Sampler = Mixture;
 
     fn digest(previous: String, batch: Vec<wit::Tensor>) -> Result<String, wit::Error> {
         let lift = |wit::Tensor { name, dtype, shape, bytes }| {
@@ -39,9 +39,12 @@ impl wit::Guest for Component {
     }
 }
 
-impl wit::GuestSampler for Sampler {
+impl wit::GuestSampler for Mixture {
     fn open(catalog: String, recipe: String) -> Result<wit::Sampler, wit::Error> {
-        Ok(wit::Sampler::new(Sampler::new(&from_json("catalog", &catalog)?, &Recipe::from_json(&recipe)?)?))
+        let is_list = catalog.trim_start().starts_with('[');
+        let catalogs =
+            if is_list { from_json("list of catalogs", &catalog)? } else { vec![from_json("catalog", &catalog)?] };
+        Ok(wit::Sampler::new(Mixture::new(&catalogs, &Recipe::from_json(&recipe)?)?))
     }
 
     fn describe(&self) -> String {
@@ -49,18 +52,29 @@ impl wit::GuestSampler for Sampler {
         let outputs: Vec<_> = outputs
             .map(|out| json!({"name": *out.name, "dtype": out.dtype, "shape": out.shape, "picture": out.picture}))
             .collect();
-        json!({"samples": self.samples(), "inputs": self.inputs(), "outputs": outputs}).to_string()
+        let inputs = self.inputs().map(|(dataset, input)| {
+            let mut input = json!(input);
+            input["dataset"] = dataset.into();
+            input
+        });
+        json!({"samples": self.samples(), "inputs": inputs.collect::<Vec<_>>(), "outputs": outputs}).to_string()
     }
 
     fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Vec<wit::Pick> {
-        let picks = Sampler::order(self, seed, epoch, shuffle, start, count).into_iter();
+        let picks = Mixture::order(self, seed, epoch, shuffle, start, count).into_iter();
         picks.map(|Pick { sample, occurrence }| wit::Pick { sample, occurrence }).collect()
+    }
+
+    fn substitute(&self, seed: u64, epoch: u64, pick: wit::Pick, attempt: u32) -> wit::Pick {
+        let pick = Pick { sample: pick.sample, occurrence: pick.occurrence };
+        let Pick { sample, occurrence } = Mixture::substitute(self, seed, epoch, pick, attempt);
+        wit::Pick { sample, occurrence }
     }
 
     fn plan(&self, seed: u64, epoch: u64, picks: Vec<wit::Pick>) -> Result<wit::Plan, wit::Error> {
         let picks: Vec<_> =
             picks.into_iter().map(|wit::Pick { sample, occurrence }| Pick { sample, occurrence }).collect();
-        let plan = Sampler::plan(self, seed, epoch, &picks)?;
+        let plan = Mixture::plan(self, seed, epoch, &picks)?;
         let lower = |crate::Read { input, episode, start, count }| wit::Read { input, episode, start, count };
         Ok(wit::Plan { reads: plan.reads.into_iter().map(lower).collect(), token: plan.token })
     }
@@ -68,12 +82,12 @@ impl wit::GuestSampler for Sampler {
     fn prepare(&self, input: u32, frame: wit::Frame) -> Result<Vec<u8>, wit::Error> {
         let planes = frame.planes.iter().map(|plane| Plane { bytes: &plane.bytes, stride: plane.stride as usize });
         let frame = Frame { format: from_json("frame format", &frame.format)?, planes: planes.collect() };
-        Ok(Sampler::prepare(self, input, &frame)?)
+        Ok(Mixture::prepare(self, input, &frame)?)
     }
 
     fn assemble(&self, token: Vec<u8>, rows: Vec<Vec<u8>>) -> Result<Vec<wit::Tensor>, wit::Error> {
         let rows: Vec<&[u8]> = rows.iter().map(Vec::as_slice).collect();
-        let batch = Sampler::assemble(self, &token, &rows, |length| vec![0; length])?.into_iter();
+        let batch = Mixture::assemble(self, &token, &rows, |length| vec![0; length])?.into_iter();
         let lower = |Tensor { name, dtype, shape, bytes }| wit::Tensor {
             name: name.to_string(),
             dtype: dtype.name().into(),

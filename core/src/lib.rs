@@ -1,11 +1,13 @@
 //! All that decides a value in an epifeed batch, with no files, clock, threads or OS randomness.
 //!
-//! A host describes a dataset in a [`Catalog`] and binds a [`Recipe`] to it in a [`Sampler`]. Then,
-//! for each batch, it calls [`Sampler::order`] and [`Sampler::plan`], reads the rows that the plan
-//! names (pictures pass through [`Sampler::prepare`]), and calls [`Sampler::assemble`].
+//! A host describes each dataset in a [`Catalog`] and binds a [`Recipe`] to them in a [`Mixture`]. Then,
+//! for each batch, it calls [`Mixture::order`] and [`Mixture::plan`], reads the rows that the plan
+//! names (pictures pass through [`Mixture::prepare`]), and calls [`Mixture::assemble`]. A [`Sampler`]
+//! does the same for one dataset, and knows no weights.
 //!
 //! The same calls are exported through `wit/epifeed.wit` when the crate is built for WebAssembly.
 
+mod blocks;
 mod catalog;
 mod clip;
 #[cfg(target_arch = "wasm32")]
@@ -14,6 +16,7 @@ mod digest;
 mod draw;
 mod dtype;
 mod error;
+mod mixture;
 mod normalize;
 mod order;
 pub mod pixel;
@@ -29,6 +32,7 @@ pub use catalog::{Catalog, Episode, Field, FieldKind};
 pub use digest::{digest, hex};
 pub use dtype::Dtype;
 pub use error::{Error, Result};
+pub use mixture::Mixture;
 pub use normalize::Normalizer;
 pub use order::{Pick, Shard, Shuffle, Span};
 pub use recipe::Recipe;

@@ -1,5 +1,6 @@
 //! An epoch's one global order, and each rank's share of it.
 
+use crate::blocks::Blocks;
 use crate::draw::{Draws, mix};
 
 /// One place in an epoch's order.
@@ -7,7 +8,7 @@ use crate::draw::{Draws, mix};
 pub struct Pick {
     /// The sample's index in stored order.
     pub sample: u64,
-    /// How often the sample came up earlier in the epoch.
+    /// Differs each time that the sample comes up in the epoch, so that it draws afresh.
     pub occurrence: u64,
 }
 
@@ -24,11 +25,19 @@ pub struct Shuffle {
 
 impl Shuffle {
     pub fn new(len: u64, seed: u64, epoch: u64) -> Self {
+        Self::keyed(len, &mut Draws::new("shuffle", &[seed, epoch]))
+    }
+
+    pub(crate) fn keyed(len: u64, draws: &mut Draws) -> Self {
         // Feistel networks on very small grids are visibly uneven, hence at least 16 by 16.
         let column_bits = (len.max(1).ilog2() / 2).max(4);
         let rows = len.div_ceil(1 << column_bits).max(16);
-        let mut draws = Draws::new("shuffle", &[seed, epoch]);
         Self { len, rows, column_bits, keys: std::array::from_fn(|_| [draws.word(), draws.word()]) }
+    }
+
+    /// Another permutation of the same length, for far less than a new one costs.
+    pub(crate) fn varied(&self, variation: u64) -> Self {
+        Self { keys: self.keys.map(|keys| keys.map(|key| mix(key ^ variation))), ..*self }
     }
 
     /// `position` is below `len`.
@@ -49,6 +58,24 @@ impl Shuffle {
     }
 }
 
+/// The order of one pass over a dataset's samples.
+pub(crate) enum Permutation {
+    Stored,
+    Uniform(Shuffle),
+    Blocks(Box<Blocks>),
+}
+
+impl Permutation {
+    #[inline]
+    pub fn at(&self, position: u64) -> u64 {
+        match self {
+            Self::Stored => position,
+            Self::Uniform(shuffle) => shuffle.at(position),
+            Self::Blocks(blocks) => blocks.at(position),
+        }
+    }
+}
+
 /// How an epoch's positions are dealt to ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
@@ -56,6 +83,8 @@ pub struct Shard {
     pub rank: u32,
     pub world_size: u32,
     pub drop_last: bool,
+    /// Several ranks do not fill the last step, so some may have no part in it.
+    pub each_once: bool,
 }
 
 /// One rank's batch within a global step.
@@ -73,9 +102,12 @@ impl Shard {
         u64::from(self.batch_size) * u64::from(self.world_size)
     }
 
-    /// The batches that every rank gets from `position` to the end of an epoch of `samples`.
+    /// The batches that this rank gets from `position` to the end of an epoch of `samples`.
     pub fn batches(&self, samples: u64, position: u64) -> u64 {
         let left = samples.saturating_sub(position);
+        if self.each_once {
+            return left.saturating_sub(u64::from(self.rank) * u64::from(self.batch_size)).div_ceil(self.stride());
+        }
         if self.drop_last { left / self.stride() } else { left.div_ceil(self.stride()) }
     }
 
@@ -83,9 +115,11 @@ impl Shard {
     pub fn span(&self, samples: u64, position: u64) -> Option<Span> {
         (self.batches(samples, position) > 0).then(|| {
             let (size, left) = (u64::from(self.batch_size), samples - position);
+            let start = position + u64::from(self.rank) * size;
+            let fills = self.world_size > 1 && !self.each_once;
             Span {
-                start: position + u64::from(self.rank) * size,
-                count: if self.world_size == 1 { size.min(left) as u32 } else { self.batch_size },
+                start,
+                count: if fills { self.batch_size } else { size.min(samples - start) as u32 },
                 next: position + self.stride().min(left),
             }
         })
@@ -143,7 +177,7 @@ mod tests {
             let samples = 1 + draws.below(60);
             let resumed = draws.below(samples + 1);
             let (batch_size, world_size) = (1 + draws.below(9) as u32, 1 + draws.below(4) as u32);
-            let lead = Shard { batch_size, rank: 0, world_size, drop_last: draws.below(2) == 1 };
+            let lead = Shard { batch_size, rank: 0, world_size, drop_last: draws.below(2) == 1, each_once: false };
 
             let (mut position, mut steps, mut taken) = (resumed, 0, Vec::new());
             while let Some(step) = lead.span(samples, position) {

@@ -8,7 +8,7 @@ use crate::recipe::{AnchorRule, Filter, Part, Split};
 use crate::{Catalog, Error, Pick, Recipe, Result};
 
 /// Keeps every sum of a step and an offset far from overflowing.
-const MAX_STEPS: u64 = 1 << 48;
+pub(crate) const MAX_STEPS: u64 = 1 << 48;
 
 impl Recipe {
     /// The catalog positions of the episodes that pass `episodes`, `split` and the length filters.
@@ -180,6 +180,17 @@ impl Anchors {
     #[inline]
     pub fn start_of(&self, episode: u32) -> u64 {
         self.starts.get(episode as usize).copied().unwrap_or(0)
+    }
+
+    /// Each run of samples before `repeat` that shares an episode, with that episode's catalog position.
+    pub fn runs(&self, of_clips: bool) -> impl Iterator<Item = (u32, std::ops::Range<u64>)> {
+        self.firsts.iter().enumerate().map(move |(slot, &first)| {
+            if of_clips {
+                (self.episodes[first as usize], slot as u64..slot as u64 + 1)
+            } else {
+                (self.episodes[slot], first..self.firsts.get(slot + 1).copied().unwrap_or(self.distinct))
+            }
+        })
     }
 
     pub fn first_of(&self, episode: u32) -> u64 {

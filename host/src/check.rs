@@ -29,7 +29,13 @@ pub(crate) fn check(path: &Path, only: Option<&[u32]>, crew: &Crew) -> Result<Re
     let crew = Crew { watch: crew.watch.collecting(oddities.clone()), ..crew.clone() };
     let (mut failures, mut numbers) = (Vec::new(), Vec::new());
     match formats::open(&path, &crew) {
-        Err(error) if !path.exists() => return Err(error),
+        // Nothing is known of a dataset that is not there, or out of reach.
+        Err(error) if error.file() == Some(&path) && error.is_not_found() => return Err(error),
+        Err(error)
+            if crate::storage::is_remote(&path) && error.kind() != crate::ErrorKind::Data && !error.is_not_found() =>
+        {
+            return Err(error);
+        }
         Err(error) => failures.push(error),
         Ok(source) => {
             let chosen = (0..)
@@ -150,9 +156,12 @@ impl FieldCheck<'_> {
                 }
                 Ok(())
             };
-            let read = self.source.require_files(self.position, &[episode as u32]).and_then(|_| {
-                self.source.read_all_items(self.position, self.source.episodes().rows(episode), &mut look, watch)
-            });
+            let read = self
+                .source
+                .require_files(self.position, &[episode as u32], &Crew { threads: 1, watch: watch.clone() })
+                .and_then(|_| {
+                    self.source.read_all_items(self.position, self.source.episodes().rows(episode), &mut look, watch)
+                });
             Ok((episode, read.map_err(self.source.episodes().blame(episode)).err(), sizes, levels))
         };
 

@@ -45,7 +45,7 @@ impl Dataset {
 
     /// The number of samples in an epoch: at least 1.
     pub fn samples(&self) -> u64 {
-        self.feed.sampler.samples()
+        self.feed.mixture.samples()
     }
 
     /// The recipe with literal statistics, and `episodes` in place of filters that read data.
@@ -53,12 +53,27 @@ impl Dataset {
         &self.feed.recipe
     }
 
+    /// The threads that read and decode.
+    pub fn threads(&self) -> usize {
+        self.crew.threads
+    }
+
+    /// The budget of each loader's cache, and of this dataset's own.
+    pub fn cache_bytes(&self) -> u64 {
+        self.options.cache_budget()
+    }
+
     /// The samples with these indices in stored order, as one batch. `seed` and `epoch` key their draws.
+    /// Under a recipe with weights, the indices are positions in the epoch's shuffled order instead.
     pub fn get(&self, indices: &[u64], seed: u64, epoch: u64) -> Result<Batch> {
         if let Some(index) = indices.iter().find(|&&index| index >= self.samples()) {
             return Err(Error::usage(format!("there is no sample {index} among {}", self.samples())));
         }
-        self.get_picks(&indices.iter().map(|&sample| Pick { sample, occurrence: 0 }).collect::<Vec<_>>(), seed, epoch)
+        let pick = |&index: &u64| match self.feed.mixture.is_weighted() {
+            true => self.feed.core.order(seed, epoch, true, index, 1).map(|picks| picks[0]),
+            false => Ok(Pick { sample: index, occurrence: 0 }),
+        };
+        self.get_picks(&indices.iter().map(pick).collect::<Result<Vec<_>>>()?, seed, epoch)
     }
 
     #[doc(hidden)]
@@ -72,7 +87,7 @@ impl Dataset {
     pub fn get_any(&self, keys: &[u64], seed: u64, epoch: u64) -> Result<Vec<Batch>> {
         self.feed.batch_bytes(keys.len() as u64)?;
         self.crew.map("", keys, |&occurrence, watch| {
-            let pick = Pick { sample: self.feed.sampler.any_sample(&[seed, epoch, occurrence]), occurrence };
+            let pick = Pick { sample: self.feed.members[0].sampler.any_sample(&[seed, epoch, occurrence]), occurrence };
             let crew = Crew { threads: self.crew.threads / keys.len(), watch: watch.clone() };
             self.feed.batch(&self.feed.core.plan(seed, epoch, &[pick])?, self.cache(), &self.pool, &crew)
         })
@@ -89,32 +104,39 @@ impl Dataset {
 
     #[doc(hidden)]
     pub fn is_picture(&self, field: &str) -> bool {
-        self.feed.sampler.outputs().iter().any(|output| &*output.name == field && output.picture.is_some())
+        self.feed.mixture.outputs().iter().any(|output| &*output.name == field && output.picture.is_some())
     }
 
     /// Applies a field's normalisation to values with any leading axes, such as a robot's live state.
-    /// The levels of an 8-bit picture run from 0 to 1 here.
-    pub fn normalize(&self, field: &str, values: ArrayViewD<f64>) -> Result<ArrayD<f64>> {
-        self.map_values(field, values, epifeed_core::Normalizer::forward)
+    /// The levels of an 8-bit picture run from 0 to 1 here. A mixture needs the `dataset` whose statistics apply.
+    pub fn normalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
+        self.map_values(field, values, dataset, epifeed_core::Normalizer::forward)
     }
 
     /// Undoes a field's normalisation, such as for a policy's output. Padding from `width` is dropped.
-    pub fn unnormalize(&self, field: &str, values: ArrayViewD<f64>) -> Result<ArrayD<f64>> {
-        self.map_values(field, values, epifeed_core::Normalizer::inverse)
+    pub fn unnormalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
+        self.map_values(field, values, dataset, epifeed_core::Normalizer::inverse)
     }
 
     fn map_values(
         &self,
         field: &str,
         values: ArrayViewD<f64>,
+        dataset: Option<usize>,
         map: fn(&epifeed_core::Normalizer, &mut [f64]),
     ) -> Result<ArrayD<f64>> {
-        let Some((normalizer, step)) = self.feed.sampler.normalizer(field) else {
+        let members = &self.feed.members;
+        let member = dataset.or((members.len() == 1).then_some(0)).and_then(|dataset| members.get(dataset));
+        let member = member.ok_or_else(|| {
+            Error::usage("each dataset has its own statistics")
+                .with_remedy(format!("give `dataset`, from 0 to {}", members.len() - 1))
+        })?;
+        let Some((normalizer, step)) = member.sampler.normalizer(field) else {
             return Err(Error::usage(format!("the recipe normalises no field {field:?}")));
         };
         let step: Vec<usize> = step.iter().map(|&side| side as usize).collect();
         let (mut values, recipe) =
-            (CowArray::from(values), self.feed.recipe.fields.as_ref().and_then(|fields| fields.get(field)));
+            (CowArray::from(values), member.recipe.fields.as_ref().and_then(|fields| fields.get(field)));
         if let Some(recipe) =
             recipe.filter(|recipe| recipe.width.is_some_and(|width| values.shape().last() == Some(&(width as usize))))
         {

@@ -55,6 +55,10 @@ impl Error {
     }
 
     pub(crate) fn io(file: &Path, error: &io::Error) -> Self {
+        // Object storage passes its own errors through interfaces that take only these.
+        if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
+            return ours.clone();
+        }
         let (cause, remedy) = match error.kind() {
             io::ErrorKind::NotFound => {
                 ("no such file or folder".into(), "check the path, and that the copy is complete")
@@ -85,6 +89,18 @@ impl Error {
     pub(crate) fn with_remedy(mut self, remedy: impl fmt::Display) -> Self {
         self.0.remedy = Some(remedy.to_string());
         self
+    }
+
+    /// Names the key of the recipe that a wrong setting lies under.
+    pub(crate) fn under(mut self, key: &str) -> Self {
+        if self.0.kind == ErrorKind::Usage {
+            self.0.cause = format!("{key}: {}", self.0.cause);
+        }
+        self
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.0.kind == ErrorKind::Io(io::ErrorKind::NotFound)
     }
 
     pub fn kind(&self) -> ErrorKind {

@@ -1,9 +1,6 @@
 //! Paths, small text files, and the folder for caches.
 
-use std::cmp::Ordering;
-use std::ffi::OsStr;
-use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -11,10 +8,17 @@ use epifeed_core::recipe::StatsSource;
 use serde::de::DeserializeOwned;
 
 use crate::error::AtPath;
-use crate::{Error, Recipe, Result};
+use crate::{Error, Recipe, Result, storage};
+
+/// Of metadata, which is parsed in memory. The statistics of a million episodes fit.
+pub(crate) const MAX_TEXT_BYTES: u64 = 1 << 30;
+const MAX_RECIPE_BYTES: u64 = 64 << 20;
 
 /// Expands a leading `~`, and anchors the path so that a later change of directory does no harm.
 pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
+    if storage::is_remote(path) {
+        return storage::normalize_url(path);
+    }
     match (path.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => Ok(home.join(rest)),
         _ => {
@@ -29,9 +33,12 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
 
 /// Reads UTF-8, with or without a byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).at(path)?;
-    refuse_lfs_pointer(path, &bytes)?;
-    let text = str::from_utf8(&bytes).map_err(|_| Error::data(path, "the text is not UTF-8", "save it as UTF-8"))?;
+    decode_text(path, &storage::read(path, MAX_TEXT_BYTES)?)
+}
+
+fn decode_text(path: &Path, bytes: &[u8]) -> Result<String> {
+    refuse_lfs_pointer(path, bytes)?;
+    let text = str::from_utf8(bytes).map_err(|_| Error::data(path, "the text is not UTF-8", "save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
@@ -45,10 +52,8 @@ pub(crate) fn refuse_lfs_pointer(path: &Path, start: &[u8]) -> Result<()> {
 
 /// Explains a file that its reader refused, looking first for the commonest reasons.
 pub(crate) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
-    let mut start = Vec::new();
-    let read = fs::File::open(path)
-        .and_then(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 64), &mut start));
-    read.at(path).and_then(|_| refuse_lfs_pointer(path, &start)).err().unwrap_or_else(|| Error::damaged(path, cause))
+    let start = storage::File::open(path).and_then(|file| file.bytes(0..file.length().min(64)).at(path));
+    start.and_then(|start| refuse_lfs_pointer(path, &start)).err().unwrap_or_else(|| Error::damaged(path, cause))
 }
 
 /// Parses JSON as Python writes it, taking its bare `NaN` and `Infinity` as null.
@@ -78,7 +83,15 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// Reads a recipe in TOML or JSON. Files that it names are looked for beside it.
 pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
     let path = absolute(path.as_ref())?;
-    parse_recipe(&read_text(&path)?, &path).map_err(|error| error.in_file(&path))
+    let mut bytes = Vec::new();
+    if storage::is_remote(&path) {
+        bytes = storage::connect(&path).and_then(|()| storage::read(&path, MAX_RECIPE_BYTES))?;
+    } else {
+        // Unlike a dataset's files, a recipe may come through a pipe.
+        fs::File::open(&path).and_then(|file| file.take(MAX_RECIPE_BYTES + 1).read_to_end(&mut bytes)).at(&path)?;
+        storage::require_within(&path, bytes.len() as u64, MAX_RECIPE_BYTES)?;
+    }
+    parse_recipe(&decode_text(&path, &bytes)?, &path).map_err(|error| error.in_file(&path))
 }
 
 /// `path` is where the text's file is, or would be.
@@ -91,13 +104,16 @@ pub(crate) fn parse_recipe(text: &str, path: &Path) -> Result<Recipe> {
                 .map_err(|error| Error::usage(format!("not valid TOML: {}", error.to_string().trim())))?,
         )?
     };
-    for file in named_files(&mut recipe).filter(|file| !file.starts_with('~')) {
+    for file in named_files(&mut recipe)
+        .into_iter()
+        .filter(|file| !file.starts_with('~') && !storage::is_remote(Path::new(file)))
+    {
         *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
     }
     Ok(recipe)
 }
 
-pub(crate) fn named_files(recipe: &mut Recipe) -> impl Iterator<Item = &mut String> {
+pub(crate) fn named_files(recipe: &mut Recipe) -> Vec<&mut String> {
     fn stats_file(source: &mut Option<StatsSource>) -> Option<&mut String> {
         if let Some(StatsSource::File(file)) = source { Some(file) } else { None }
     }
@@ -105,12 +121,21 @@ pub(crate) fn named_files(recipe: &mut Recipe) -> impl Iterator<Item = &mut Stri
         let tokenizer = field.tokenize.as_mut().and_then(|rule| rule.file.as_mut());
         [stats_file(&mut field.stats), tokenizer, field.embed.as_mut().map(|rule| &mut rule.empty)]
     });
-    of_fields.chain([stats_file(&mut recipe.stats)]).flatten()
+    let of_members = recipe.datasets.iter_mut().flatten().flat_map(|member| named_files(&mut member.recipe));
+    of_fields.chain([stats_file(&mut recipe.stats)]).flatten().chain(of_members).collect()
+}
+
+/// As [`absolute`], for something that is to be written.
+pub(crate) fn destination(path: &Path) -> Result<PathBuf> {
+    if storage::is_remote(path) {
+        return Err(Error::usage("object storage is only read").with_remedy("write to a path, and upload the result"));
+    }
+    absolute(path)
 }
 
 /// Replaces a file in one step, so that nobody reads half of it.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let path = absolute(path)?;
+    let path = destination(path)?;
     let mut builder = tempfile::Builder::new();
     builder.prefix(".epifeed-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     let mut file = builder.tempfile_in(path.with_file_name("")).at(&path)?;
@@ -149,72 +174,13 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
     epifeed_core::hex(&<sha2::Sha256 as sha2::Digest>::digest(bytes))
 }
 
-/// Dot files, among them the `._*` and `.DS_Store` that macOS leaves.
-pub(crate) fn is_hidden(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(b".") || name == "__MACOSX"
-}
-
 pub(crate) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|extension| found.eq_ignore_ascii_case(extension)))
-}
-
-/// The entries of a folder that are not hidden, in [`natural_order`].
-pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<std::io::Result<Vec<_>>>()).at(folder)?;
-    let mut paths: Vec<_> =
-        entries.iter().filter(|entry| !is_hidden(&entry.file_name())).map(fs::DirEntry::path).collect();
-    paths.sort_by(|a, b| natural_order(a.as_os_str(), b.as_os_str()));
-    Ok(paths)
-}
-
-/// The files at any depth below `folder` that have one of the extensions, in [`natural_order`].
-pub(crate) fn find(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-    let walk =
-        walkdir::WalkDir::new(folder).follow_links(true).sort_by(|a, b| natural_order(a.file_name(), b.file_name()));
-    let mut found = Vec::new();
-    for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() && has_extension(entry.path(), extensions) => {
-                found.push(entry.into_path())
-            }
-            // A dangling link matters only if it stands for one of the files looked for.
-            Err(error)
-                if error.io_error().is_some_and(|io| io.kind() != std::io::ErrorKind::NotFound)
-                    || error.path().is_some_and(|path| has_extension(path, extensions)) =>
-            {
-                let path = error.path().unwrap_or(folder).to_owned();
-                return Err(Error::io(
-                    &path,
-                    &error.into_io_error().unwrap_or_else(|| std::io::Error::other("a loop of links")),
-                ));
-            }
-            _ => {}
-        }
-    }
-    Ok(found)
-}
-
-/// By bytes, but with runs of digits compared as numbers: `2.mp4` comes before `10.mp4`.
-fn natural_order(a: &OsStr, b: &OsStr) -> Ordering {
-    fn key(name: &OsStr) -> impl Iterator<Item = (u8, usize, &[u8])> {
-        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
-            let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-            if run[0].is_ascii_digit() { (b'0', digits.len(), digits) } else { (run[0], 0, run) }
-        })
-    }
-    key(a).cmp(key(b)).then_with(|| a.cmp(b))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_in_names_sort_by_value() {
-        let mut names = ["b", "a10", "a9x", "a009", "a9", "10", "2", "a"].map(OsStr::new);
-        names.sort_by(|a, b| natural_order(a, b));
-        assert_eq!(names, ["2", "10", "a", "a009", "a9", "a9x", "a10", "b"]);
-    }
 
     #[test]
     fn non_finite_numbers_become_null_outside_text() {

@@ -18,6 +18,7 @@ mod batch;
 mod buffer;
 mod check;
 mod cli;
+mod cluster;
 mod convert;
 mod dataset;
 mod engine;
@@ -29,14 +30,17 @@ mod grid;
 mod image;
 mod language;
 mod loader;
+mod machine;
+mod meter;
 mod npz;
 mod options;
 mod parallel;
-mod positioned;
 mod preview;
 mod recording;
 mod source;
+mod state;
 mod stats;
+mod storage;
 mod sync;
 mod video;
 mod watch;
@@ -46,9 +50,11 @@ pub use epifeed_core::{Dtype, Recipe, Tensor};
 pub use self::batch::{Batch, Buffer, Element};
 pub use self::dataset::Dataset;
 pub use self::error::{Error, ErrorKind, Result};
+pub use self::feed::Substitution;
 pub use self::files::read_recipe;
-pub use self::loader::{Loader, Pass, Schedule, State};
+pub use self::loader::{Loader, Pass, Schedule};
 pub use self::options::{Engine, Options};
+pub use self::state::State;
 pub use self::watch::Observer;
 
 /// What the command and the Python package are built from. It may change in any release.
@@ -60,6 +66,7 @@ pub mod internal {
 
     pub use crate::buffer::{ChunkBuffer, Taken};
     pub use crate::cli::{Terminal, run as run_command};
+    pub use crate::cluster::{Cluster, run_task};
     pub use crate::convert::Conversion;
     pub use crate::formats::zarr::{
         Encoder, Group, Sink, Staged, Store, Writer, compressor, folders_among, open_store,

@@ -4,17 +4,13 @@ use std::iter;
 use std::sync::{Arc, Mutex};
 
 use epifeed_core::{Shard, Span};
-use serde::{Deserialize, Serialize};
 
 use crate::batch::Pool;
-use crate::feed::{Cache, Feed, Job, Stream};
-use crate::files::sha256;
+use crate::feed::{Cache, Feed, Job, Stream, Substitution};
 use crate::parallel::Crew;
 use crate::sync::{PerProcess, lock};
 use crate::watch::Severity;
-use crate::{Batch, Dataset, Error, ErrorKind, Result};
-
-const STATE_VERSION: u32 = 1;
+use crate::{Batch, Dataset, Error, ErrorKind, Result, State};
 
 /// A batch this small, of rows in memory, is made faster than another thread could hand it over.
 const MAX_INLINE_BYTES: u64 = 256 << 10;
@@ -31,17 +27,31 @@ pub struct Schedule {
     pub drop_last: bool,
     pub rank: u32,
     pub world_size: u32,
+    /// For evaluation: several ranks do not fill the last step, and so may differ by one batch.
+    pub each_once: bool,
+    /// How many samples with damaged or missing data this loader may replace before it stops.
+    pub max_substitutions: u64,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { batch_size: 32, seed: 0, shuffle: true, drop_last: false, rank: 0, world_size: 1 }
+        Self {
+            batch_size: 32,
+            seed: 0,
+            shuffle: true,
+            drop_last: false,
+            rank: 0,
+            world_size: 1,
+            each_once: false,
+            max_substitutions: 0,
+        }
     }
 }
 
 impl Schedule {
     fn shard(&self) -> Shard {
-        Shard { batch_size: self.batch_size, rank: self.rank, world_size: self.world_size, drop_last: self.drop_last }
+        let Self { batch_size, rank, world_size, drop_last, each_once, .. } = *self;
+        Shard { batch_size, rank, world_size, drop_last, each_once }
     }
 
     fn job(&self, epoch: u64, span: Span) -> Job {
@@ -60,21 +70,6 @@ impl Position {
     fn next_epoch(self) -> Self {
         Self { epoch: self.epoch.wrapping_add(1), offset: 0 }
     }
-}
-
-/// How far a run has come. It is the same on every rank, and loads into any world or batch size.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct State {
-    version: u32,
-    epoch: u64,
-    /// Positions of the epoch's global order that have been handed out.
-    position: u64,
-    seed: u64,
-    shuffle: bool,
-    samples: u64,
-    /// Digests, so that a state from another run is refused.
-    episodes: String,
-    fields: String,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -101,7 +96,10 @@ pub struct Loader {
     /// The most batches in flight.
     depth: usize,
     pool: Arc<Pool>,
+    /// As at the start of the run.
+    state: State,
     cursor: Mutex<Cursor>,
+    substitutions: Mutex<Vec<Substitution>>,
     runtime: PerProcess<Mutex<Runtime>>,
 }
 
@@ -116,23 +114,30 @@ impl Loader {
                 .with_remedy("give both, and count ranks from 0"));
         }
         let (feed, crew) = (dataset.feed.clone(), dataset.crew.clone());
+        if schedule.each_once && (schedule.drop_last || schedule.max_substitutions > 0 || feed.mixture.is_weighted()) {
+            let conflict = Error::usage(
+                "each_once cannot go with drop_last, max_substitutions, or a recipe with weights or epoch_samples",
+            );
+            return Err(conflict.with_remedy("leave those out for evaluation"));
+        }
         let largest = if world_size == 1 { dataset.samples().min(batch_size.into()) } else { batch_size.into() };
         let batch_bytes = feed.batch_bytes(largest)?;
         let depth = (crew.threads + 2).min((dataset.options.memory_share() / 8 / batch_bytes).max(2) as usize);
-        let pool = Pool::new((depth + 2) * feed.sampler.inputs().len());
+        let pool = Pool::new((depth + 2) * feed.mixture.outputs().len());
         let cache_bytes = dataset.options.cache_budget();
-        let (cursor, runtime) = Default::default();
-        let loader = Self { feed, schedule, crew, cache_bytes, batch_bytes, depth, pool, cursor, runtime };
-        if loader.batches() == 0 {
+        let (state, (cursor, substitutions, runtime)) = (State::new(&feed, &schedule), Default::default());
+        let loader =
+            Self { feed, schedule, crew, cache_bytes, batch_bytes, depth, pool, state, cursor, substitutions, runtime };
+        if loader.batches() == 0 && schedule.drop_last {
             let cause = format!("an epoch has no batches, as drop_last drops all of its {} samples", dataset.samples());
             loader.crew.watch.warn(Severity::Note, "no batches", Error::usage(cause).with_remedy("lower batch_size"));
         }
         Ok(loader)
     }
 
-    /// The number of batches in a whole epoch, the same on every rank.
+    /// The number of batches in a whole epoch: the same on every rank, unless `each_once`.
     pub fn batches(&self) -> u64 {
-        self.schedule.shard().batches(self.feed.sampler.samples(), 0)
+        self.schedule.shard().batches(self.feed.mixture.samples(), 0)
     }
 
     /// Makes the next pass that epoch. Right after [`Self::load_state`], the loaded epoch keeps its position.
@@ -162,7 +167,7 @@ impl Loader {
     #[doc(hidden)]
     pub fn advance(&self, position: &mut Position) -> Result<Option<Batch>> {
         let from = *position;
-        let (batch, to) = match self.schedule.shard().span(self.feed.sampler.samples(), from.offset) {
+        let (batch, to) = match self.schedule.shard().span(self.feed.mixture.samples(), from.offset) {
             Some(span) => (Some(self.batch_at(from, span)?), Position { offset: span.next, ..from }),
             None => (None, from.next_epoch()),
         };
@@ -178,17 +183,13 @@ impl Loader {
     fn batch_at(&self, position: Position, span: Span) -> Result<Batch> {
         let Runtime { cache, stream } = &mut *lock(self.runtime.get());
         let cache = cache.get_or_insert_with(|| Arc::new(self.feed.new_cache(self.cache_bytes)));
+        let job = self.schedule.job(position.epoch, span);
         if self.batch_bytes <= MAX_INLINE_BYTES && self.feed.is_resident() {
             *stream = None;
-            return self.feed.batch(
-                &self.feed.plan(self.schedule.job(position.epoch, span))?,
-                cache,
-                &self.pool,
-                &self.crew,
-            );
+            return self.or_mended(self.feed.batch(&self.feed.plan(job)?, cache, &self.pool, &self.crew), job, cache);
         }
 
-        let (schedule, samples) = (self.schedule, self.feed.sampler.samples());
+        let (schedule, samples) = (self.schedule, self.feed.mixture.samples());
         let step_at = move |at: Position| Some((at, schedule.shard().span(samples, at.offset)?));
         let following = move |&(at, span): &(Position, Span)| {
             step_at(Position { offset: span.next, ..at }).or_else(|| step_at(at.next_epoch()))
@@ -203,66 +204,58 @@ impl Loader {
             ));
         }
         let (running, next) = stream.as_mut().expect("started above");
-        let batch = running.next(&self.crew.watch);
-        match (&batch, following(&(position, span))) {
-            (Ok(_), Some((after, _))) => *next = after,
-            (Err(error), _) if error.kind() == ErrorKind::Interrupted => {}
-            _ => *stream = None,
+        let batch = match running.next(&self.crew.watch) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            batch => self.or_mended(batch, job, cache),
+        };
+        match following(&(position, span)).filter(|_| batch.is_ok()) {
+            Some((after, _)) => *next = after,
+            None => *stream = None,
         }
         batch
     }
 
+    /// Substitutions count as their batch is handed out, so reading ahead does not move the point of stopping.
+    fn or_mended(&self, batch: Result<Batch>, job: Job, cache: &Cache) -> Result<Batch> {
+        let budget = self.schedule.max_substitutions;
+        let error = match batch {
+            Err(error) if budget > 0 && error.is_bad_data() => error,
+            batch => return batch,
+        };
+        let (batch, mut new) = self.feed.mended(job, cache, &self.pool, &self.crew)?;
+        let mut all = lock(&self.substitutions);
+        new.retain(|substitution| !all.contains(substitution));
+        if (all.len() + new.len()) as u64 > budget {
+            let remedy = format!(
+                "that would pass max_substitutions of {budget}, so run `epifeed check` and leave out the bad episodes"
+            );
+            return Err(error.with_remedy(remedy));
+        }
+        for substitution in new {
+            let Substitution { epoch, position, sample, substitute, error } = &substitution;
+            self.crew.watch.tell(&format!(
+                "sample {substitute} stands in for sample {sample} at position {position} of epoch {epoch}: {error}"
+            ));
+            all.push(substitution);
+        }
+        Ok(batch)
+    }
+
+    /// Every sample that has been replaced in the batches handed out so far.
+    pub fn substitutions(&self) -> Vec<Substitution> {
+        lock(&self.substitutions).clone()
+    }
+
     /// Counts the batches handed out, not those made ahead.
     pub fn state(&self) -> State {
-        let (Feed { catalog, recipe, sampler, .. }, Position { epoch, offset }) =
-            (&*self.feed, lock(&self.cursor).position);
-        let episodes = sampler.episodes().iter().map(|&episode| catalog.episodes[episode as usize]);
-        let words =
-            episodes.flat_map(|episode| [episode.number as u64, episode.steps]).chain([recipe.anchors.drop_first]);
-        let fields = recipe.fields_of(catalog).into_iter().map(|(name, mut field)| {
-            field.stats = None;
-            (name, field.settings())
-        });
-        let mut fields = serde_json::Value::from_iter(fields);
-        if let Some(clips) = &recipe.clips {
-            // No field can have this name, as every sample has it.
-            fields[epifeed_core::Field::FRAME_INDEX] = clips.settings();
-        }
-        let short_digest = |bytes: &[u8]| sha256(bytes)[..16].to_owned();
-        State {
-            version: STATE_VERSION,
-            epoch,
-            position: offset,
-            seed: self.schedule.seed,
-            shuffle: self.schedule.shuffle,
-            samples: sampler.samples(),
-            episodes: short_digest(&words.flat_map(u64::to_le_bytes).collect::<Vec<_>>()),
-            fields: short_digest(fields.to_string().as_bytes()),
-        }
+        let (mut state, Position { epoch, offset }) = (self.state.clone(), lock(&self.cursor).position);
+        (state.epoch, state.position) = (epoch, offset);
+        state
     }
 
     /// Makes the next pass go on from a saved state. A state of another seed, dataset or recipe is refused.
     pub fn load_state(&self, saved: &State) -> Result<()> {
-        let ours = self.state();
-        if saved.version != STATE_VERSION {
-            return Err(
-                Error::usage(format!("the state is of version {}", saved.version)).with_remedy("upgrade epifeed")
-            );
-        }
-        let differences = [
-            (saved.seed != ours.seed, format!("its seed is {}, not {}", saved.seed, ours.seed)),
-            (saved.shuffle != ours.shuffle, format!("its shuffle is {}, not {}", saved.shuffle, ours.shuffle)),
-            (saved.samples != ours.samples, format!("it has {} samples, not {}", saved.samples, ours.samples)),
-            (saved.episodes != ours.episodes, "its episodes or anchors differ".into()),
-            (saved.fields != ours.fields, "its recipe's fields or clips differ".into()),
-            (saved.position > saved.samples, format!("its position {} lies past the epoch's end", saved.position)),
-        ];
-        let differences: Vec<String> =
-            differences.into_iter().filter_map(|(differs, text)| differs.then_some(text)).collect();
-        if !differences.is_empty() {
-            let error = Error::usage(format!("the state is from another run: {}", differences.join(", and ")));
-            return Err(error.with_remedy("open the loader as it was then, or start an epoch afresh with set_epoch"));
-        }
+        saved.require_same_run(&self.state)?;
         *lock(&self.cursor) =
             Cursor { position: Position { epoch: saved.epoch, offset: saved.position }, begun: false };
         Ok(())

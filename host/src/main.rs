@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    epifeed::internal::run_command(std::env::args_os()).into()
+    epifeed::internal::run_command(std::env::args_os(), None).into()
 }

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::{env, thread};
 
-use once_cell::race::OnceBox;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-
+use crate::machine::machine_memory;
 use crate::parallel::Crew;
 use crate::watch::{Observer, Plain, Watch};
 use crate::{Error, Result};
@@ -43,14 +41,18 @@ pub struct Options {
     /// The most that decoded pictures and large rows may take, beyond the batches in flight.
     /// Absent: a quarter of this process's share of the memory.
     pub cache_bytes: Option<u64>,
-    /// How many processes share the machine. The default is `LOCAL_WORLD_SIZE`, which torchrun sets, or 1.
+    /// How many processes share the machine. The default is `LOCAL_WORLD_SIZE`, which torchrun sets,
+    /// or Open MPI's like of it, or 1.
     pub processes: usize,
     pub observer: Arc<dyn Observer>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let processes = env::var("LOCAL_WORLD_SIZE").ok().and_then(|count| count.parse().ok()).unwrap_or(1);
+        let processes = ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"]
+            .into_iter()
+            .find_map(|name| env::var(name).ok()?.parse().ok())
+            .unwrap_or(1);
         Self { engine: Engine::Native, threads: None, cache_bytes: None, processes, observer: Arc::new(Plain) }
     }
 }
@@ -72,15 +74,4 @@ impl Options {
     pub(crate) fn cache_budget(&self) -> u64 {
         self.cache_bytes.unwrap_or_else(|| self.memory_share() / 4)
     }
-}
-
-/// The installed memory, or the container's limit if that is less.
-pub(crate) fn machine_memory() -> u64 {
-    static BYTES: OnceBox<u64> = OnceBox::new();
-    *BYTES.get_or_init(|| {
-        let system =
-            System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-        let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        Box::new(system.total_memory().min(limit).max(1 << 28))
-    })
 }

@@ -1,13 +1,14 @@
 //! Work done on several threads and handed over in order.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
 use crate::error::catch_panic;
 use crate::sync::{lock, wait_briefly};
 use crate::watch::Watch;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, storage};
 
 /// Carries numbered results from workers to one consumer, with a bound on those under way.
 pub(crate) struct Conveyor<T> {
@@ -90,6 +91,12 @@ pub(crate) struct Crew {
 }
 
 impl Crew {
+    /// For work that mostly waits for the storage at `path`.
+    pub fn for_requests(&self, path: &Path) -> Self {
+        let least = if storage::is_remote(path) { storage::REQUESTS } else { 1 };
+        Self { threads: self.threads.max(least), watch: self.watch.clone() }
+    }
+
     /// Does `work` for each job and passes the results to `consume` in order, on the calling thread.
     /// The error returned is that of the earliest job that failed, whatever the thread count.
     /// A `task` that is not empty is reported as progress.
@@ -113,13 +120,13 @@ impl Crew {
             Ok(())
         };
         if self.threads.min(jobs.len()) <= 1 {
-            return drain(&mut |job| self.watch.check().and_then(|()| catch_panic(|| work(job, &self.watch))));
+            return drain(&mut |job| self.watch.check().and_then(|()| self.watch.attend(|| work(job, &self.watch))));
         }
 
         let (conveyor, watch) = (Conveyor::new(3 * self.threads), self.watch.child());
         let run = || {
             while let Some(ticket) = conveyor.ticket().filter(|&ticket| ticket < jobs.len()) {
-                conveyor.put(ticket, catch_panic(|| work(&jobs[ticket], &watch)));
+                conveyor.put(ticket, watch.attend(|| work(&jobs[ticket], &watch)));
             }
         };
         thread::scope(|scope| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use epifeed_core::{Catalog, Tensor};
 
-use crate::feed::Feed;
+use crate::feed::{Feed, Member};
 use crate::source::{Item, Source, has_items};
 use crate::{Dataset, Options, Recipe, Result, formats};
 
@@ -45,7 +45,7 @@ impl Recording {
 
     pub fn bind(&self, recipe: &Recipe) -> Result<Dataset> {
         let crew = self.options.crew()?;
-        let feed = Feed::bind(self.source.clone(), recipe, &self.options, &crew)?;
+        let feed = Feed::lone(Member::bind(self.source.clone(), recipe, &crew)?, &self.options, &crew)?;
         Ok(Dataset::over(Arc::new(feed), self.options.clone(), crew))
     }
 

@@ -10,8 +10,9 @@ use epifeed_core::pixel::Frame;
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
-use crate::error::AtPath;
 use crate::formats::zarr::Store;
+use crate::parallel::Crew;
+use crate::storage::{self, Extent};
 use crate::watch::{Severity, Watch};
 use crate::{Error, Result};
 
@@ -60,8 +61,20 @@ pub(crate) trait Source: Send + Sync {
         Vec::new()
     }
 
-    /// From now on each block is read once, so no decoder is worth keeping in order to resume it.
-    fn expect_one_pass(&self) {}
+    /// The bytes in object storage that reading one [`Self::block`] takes, as far as they can be told.
+    fn extents(&self, _field: usize, _block: Range<u64>, _watch: &Watch) -> Result<Vec<Extent>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether opening has already found every [`Self::location`] of a field.
+    fn is_found(&self, _field: usize) -> bool {
+        false
+    }
+
+    /// Its decoders, where it keeps some between reads.
+    fn videos(&self) -> Option<&crate::video::Videos> {
+        None
+    }
 
     /// The replay buffer whose `meta` a conversion carries over.
     fn zarr_store(&self) -> Option<&Arc<dyn Store>> {
@@ -234,17 +247,21 @@ impl dyn Source {
     }
 
     /// Fails if a file that holds the field's rows of these episodes is not there.
-    pub fn require_files(&self, field: usize, episodes: &[u32]) -> Result<Vec<PathBuf>> {
+    pub fn require_files(&self, field: usize, episodes: &[u32], crew: &Crew) -> Result<Vec<PathBuf>> {
         let (mut found, mut seen) = (Vec::new(), HashSet::from([OsString::new()]));
         for &episode in episodes {
             let blame = self.episodes().blame(episode as usize);
             let location = self.location(field, episode as usize).map_err(blame)?;
             if seen.insert(location.as_os_str().to_owned()) {
-                std::fs::metadata(&location).at(&location).map_err(blame)?;
-                found.push(location);
+                found.push((location, blame));
             }
         }
-        Ok(found)
+        if let Some((first, _)) = found.first().filter(|_| !self.is_found(field)) {
+            // On disk, a look costs less than handing it to a thread.
+            let crew = Crew { threads: 1, watch: crew.watch.clone() }.for_requests(first);
+            crew.ordered("", &found, |(location, blame), _| storage::require(location).map_err(blame), Ok)?;
+        }
+        Ok(found.into_iter().map(|(location, _)| location).collect())
     }
 
     /// The height and width of an episode's first picture, found by decoding it.

@@ -1,5 +1,6 @@
 //! How long work reports to its caller, and learns that it should stop.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -47,7 +48,38 @@ pub(crate) struct Watch {
     findings: Option<Arc<Findings>>,
 }
 
+thread_local! {
+    /// The watch that this thread works under, and the first outage that it has met.
+    static ATTENDED: RefCell<Option<(Watch, Option<Error>)>> = const { RefCell::new(None) };
+}
+
+/// Notes a failure of the storage itself, which says nothing about the data.
+pub(crate) fn outage(error: Error) -> Error {
+    ATTENDED.with_borrow_mut(|attended| {
+        attended.iter_mut().for_each(|(_, first)| _ = first.get_or_insert_with(|| error.clone()))
+    });
+    error
+}
+
+/// [`Watch::check`] for code that runs inside other libraries, and so has no watch at hand. It fails after an outage too.
+pub(crate) fn check_attended() -> Result<()> {
+    match ATTENDED.with_borrow(Clone::clone) {
+        Some((_, Some(first))) => Err(first),
+        Some((watch, None)) => watch.check().map_err(outage),
+        None => Ok(()),
+    }
+}
+
 impl Watch {
+    /// Runs `work`, and returns any outage in place of its result. Parsers would otherwise take one for
+    /// damage, or for a file that is not there.
+    pub fn attend<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let outer = ATTENDED.replace(Some((self.clone(), None)));
+        let result = crate::error::catch_panic(work);
+        let first = ATTENDED.replace(outer).and_then(|(_, first)| first);
+        first.map_or(result, |first| Err(outage(first)))
+    }
+
     pub fn new(observer: Arc<dyn Observer>) -> Self {
         Self { observer, stops: Vec::new(), topics: Arc::default(), findings: None }
     }
@@ -77,6 +109,11 @@ impl Watch {
 
     pub fn progress(&self, task: &str, done: usize, total: usize) {
         self.observer.progress(task, done as u64, total as u64);
+    }
+
+    /// Warns, however often.
+    pub fn tell(&self, text: &str) {
+        self.observer.warning(text);
     }
 
     /// Reports an oddity that is of interest to `check` alone.

@@ -6,12 +6,14 @@ use crate::Result;
 use crate::error::require;
 
 /// Serde would take a list for any of these tables, by the order of our struct's fields.
-const TABLES: [(&str, &str); 14] = [
+const TABLES: [(&str, &str); 16] = [
     ("fields", "{ action = {}, state = {} }"),
     ("split", "{ validation = 0.1, part = \"train\" }"),
     ("anchors", "{ drop_last = 7 }"),
     ("filter", "{ min_length = 16 }"),
     ("clips", "{ length = 16 }"),
+    ("block_shuffle", "{ size = 64, blocks = 256 }"),
+    ("episode_weights", "{ 0 = 2.0, 7 = 0.5 }"),
     ("mask_tokens", "{ blocks = 5, token = 8196 }"),
     ("drop", "{ chance = 0.1 }"),
     ("noise", "{ snr = 40 }"),
@@ -29,15 +31,15 @@ const NESTING: [&str; 4] = ["offsets", "seconds", "stats", "choose"];
 pub(super) fn refuse_common_slips(recipe: &Value) -> Result<()> {
     require!(recipe.is_object(), "a recipe is a table of keys such as `fields`");
     require!(recipe["delta_timestamps"].is_null(), "delta_timestamps: give each field its times as `seconds`");
-    require_tables("", recipe, &TABLES[..5])?;
+    require_tables("", recipe, &TABLES[..7])?;
     for (name, field) in recipe["fields"].as_object().into_iter().flatten() {
         let at = format!("fields.{name}");
         require!(!field.is_array(), "{at}: give a table such as {{ offsets = [-1, 0] }}");
-        require_tables(&format!("{at}."), field, &TABLES[5..])?;
+        require_tables(&format!("{at}."), field, &TABLES[7..])?;
         let is_near_a_key = |key: &str| {
             NESTING
                 .iter()
-                .chain(TABLES[5..].iter().map(|(key, _)| key))
+                .chain(TABLES[7..].iter().map(|(key, _)| key))
                 .any(|known| strsim::damerau_levenshtein(key, known) <= 1)
         };
         for (key, value) in field.as_object().into_iter().flatten() {

@@ -6,6 +6,7 @@ mod conditions;
 mod filter;
 mod forms;
 mod hints;
+mod mixture;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsamp
 pub use self::conditions::{Choose, Dropout, Embed, Noise, SkipStill, Statistic, Substitute, Summary, Tokenize};
 pub use self::filter::{Condition, Filter, Steps, marked_runs};
 pub use self::forms::{Dimension, Names, Numbers, Pad, Sequence, StatsSource};
+pub use self::mixture::{BlockShuffle, Member};
 use crate::error::{require, suggest};
 use crate::{Catalog, Dtype, Error, Field, Result};
 
@@ -38,6 +40,13 @@ pub struct Recipe {
     pub limit: Option<u64>,
     /// How often each sample comes up in an epoch, each time with fresh draws.
     pub repeat: Option<u32>,
+    /// By stored episode number, the relative chance of each of its samples. Others have 1.
+    pub episode_weights: Option<BTreeMap<i64, f64>>,
+    /// Absent: as many as the datasets have.
+    pub epoch_samples: Option<u64>,
+    pub block_shuffle: Option<BlockShuffle>,
+    /// Makes this a mixture. Parsing moves the shared keys into each member.
+    pub datasets: Option<Vec<Member>>,
     pub anchors: AnchorRule,
     pub clips: Option<Clips>,
     /// Steps a second, for data that states none.
@@ -214,11 +223,16 @@ impl Recipe {
         Self::from_value(value)
     }
 
-    pub fn from_value(value: serde_json::Value) -> Result<Self> {
+    pub fn from_value(mut value: serde_json::Value) -> Result<Self> {
         // A later version's keys would otherwise be reported as misspellings.
         let version = value.get("version").and_then(|version| version.as_u64()).unwrap_or(VERSION.into());
         require!(version == u64::from(VERSION), "version: this epifeed reads recipes of version {VERSION}; upgrade it");
         hints::refuse_common_slips(&value)?;
+        if let Some(keys) = value.as_object_mut()
+            && let Some(entries) = keys.remove("datasets").filter(|entries| !entries.is_null())
+        {
+            return mixture::parse(std::mem::take(keys), entries);
+        }
         serde_path_to_error::deserialize(value)
             .map_err(|error| Error::Recipe(format!("{}: {}", error.path(), reword(&error.inner().to_string()))))
     }

@@ -6,7 +6,7 @@ use crate::error::require;
 use crate::recipe::MaskTokens;
 
 /// The label of a token that was not chosen, which PyTorch's losses ignore.
-const IGNORED: i64 = -100;
+pub(crate) const IGNORED_LABEL: i64 = -100;
 const MAX_BLOCKS: u32 = 1 << 10;
 
 type Token = [u8; 8];
@@ -35,7 +35,7 @@ impl Masker {
     pub fn apply(&self, tokens: &mut [Token], labels: &mut [Token], padded: &[u8], mut draws: Draws) {
         let [steps, rows, columns] = self.grid;
         let truth = tokens.to_vec();
-        labels.fill(IGNORED.to_le_bytes());
+        labels.fill(IGNORED_LABEL.to_le_bytes());
         let mut choose = |cell: usize, fate: u64, draws: &mut Draws| {
             if padded[cell / (rows * columns)] == 0 && Some(truth[cell]) != self.padding {
                 labels[cell] = truth[cell];

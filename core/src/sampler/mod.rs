@@ -21,14 +21,16 @@ use serde::Serialize;
 
 use self::compile::Pipeline;
 pub(crate) use self::filler::Filler;
+pub(crate) use self::mask::IGNORED_LABEL;
 pub use self::plan::{Plan, Read};
 use self::window::Timing;
+use crate::blocks::Blocks;
 use crate::catalog::elements;
 use crate::clip::Clipper;
 use crate::error::require;
-use crate::order::Shuffle;
+use crate::order::{Permutation, Shuffle};
 use crate::pixel::{Frame, Preparation};
-use crate::recipe::Layout;
+use crate::recipe::{BlockShuffle, Layout};
 use crate::select::Anchors;
 use crate::{Catalog, Dtype, Episode, Error, Field, Normalizer, Pick, Recipe, Result};
 
@@ -97,6 +99,7 @@ impl Output {
 pub struct Sampler {
     episodes: Vec<Episode>,
     anchors: Anchors,
+    block_shuffle: Option<BlockShuffle>,
     clipper: Option<Clipper>,
     /// Of each episode.
     variants: u32,
@@ -109,6 +112,12 @@ pub struct Sampler {
 impl Sampler {
     /// The recipe's statistics must be literal, and its filters must read no data.
     pub fn new(catalog: &Catalog, recipe: &Recipe) -> Result<Self> {
+        require!(recipe.datasets.is_none(), "datasets: this takes the recipe of one dataset, not a mixture");
+        let block_shuffle = recipe.block_shuffle;
+        require!(
+            block_shuffle.is_none_or(|rule| rule.size.min(rule.blocks) > 0),
+            "block_shuffle: give numbers above 0"
+        );
         let mut fields = recipe.fields_of(catalog);
         if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
             fields.entry(Field::TASK.into()).or_default();
@@ -146,7 +155,7 @@ impl Sampler {
             checked.map_err(|error| error.under(&format!("fields.{}", pipeline.values.name)))?;
         }
         let episodes = catalog.episodes.clone();
-        let sampler = Self { episodes, anchors, clipper, variants, inputs, pipelines, indices };
+        let sampler = Self { episodes, anchors, block_shuffle, clipper, variants, inputs, pipelines, indices };
 
         for pair in sampler.outputs().windows(2) {
             let name = &pair[0].name;
@@ -208,15 +217,39 @@ impl Sampler {
     /// `count` picks from position `start` of an epoch. Positions past its end wrap to its start.
     pub fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Vec<Pick> {
         let len = self.samples();
-        let shuffle = shuffle.then(|| Shuffle::new(len, seed, epoch));
+        let permutation = self.permutation(seed, epoch, shuffle);
         let (mut position, mut occurrence) = (start % len, start / len);
         let picks = (0..count).map(|_| {
-            let pick = Pick { sample: shuffle.as_ref().map_or(position, |shuffle| shuffle.at(position)), occurrence };
+            let pick = Pick { sample: permutation.at(position), occurrence };
             (position, occurrence) =
                 if position + 1 == len { (0, occurrence.wrapping_add(1)) } else { (position + 1, occurrence) };
             pick
         });
         picks.collect()
+    }
+
+    pub(crate) fn permutation(&self, seed: u64, epoch: u64, shuffle: bool) -> Permutation {
+        match self.block_shuffle {
+            _ if !shuffle => Permutation::Stored,
+            Some(rule) => Permutation::Blocks(Box::new(Blocks::new(self.samples(), rule, seed, epoch))),
+            None => Permutation::Uniform(Shuffle::new(self.samples(), seed, epoch)),
+        }
+    }
+
+    pub(crate) fn stored_numbers(&self) -> impl Iterator<Item = i64> {
+        self.episodes.iter().map(|episode| episode.number)
+    }
+
+    /// Each episode's stored number and its samples before `repeat`.
+    pub(crate) fn samples_by_episode(&self) -> impl Iterator<Item = (i64, std::ops::Range<u64>)> {
+        let runs = self.anchors.runs(self.clipper.is_some());
+        runs.map(|(episode, samples)| (self.episodes[episode as usize].number, samples))
+    }
+
+    /// The recipe's field that an output belongs to. The indices belong to none.
+    pub(crate) fn field_of(&self, output: &Output) -> Option<&str> {
+        let pipeline = self.pipelines.iter().find(|pipeline| pipeline.outputs().any(|own| own == output))?;
+        Some(&pipeline.values.name)
     }
 
     /// Turns a frame into the row of a picture input.

@@ -2,6 +2,8 @@
 //!
 //! A histogram from the least to the greatest value would be ruined by a single outlier.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Moments, QUANTILES, Stats, greater, lesser, quantile};
 
 /// Bins in one histogram, over all dimensions and quantiles, unless that leaves a bracket too few.
@@ -9,7 +11,7 @@ const TOTAL_BINS: usize = 1 << 20;
 /// A bracket reaches this many standard errors to each side, so about one in a billion misses.
 const REACH: f64 = 6.0;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Bracket {
     low: f64,
     high: f64,
@@ -17,14 +19,14 @@ struct Bracket {
 }
 
 /// For each dimension and quantile, the range to look at closely.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Brackets {
     dimensions: Vec<(Moments, [Bracket; 5])>,
     bins: usize,
 }
 
 /// Its ends make ties and discrete values come out exact.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Bin {
     count: u64,
     min: f64,
@@ -32,7 +34,7 @@ struct Bin {
 }
 
 /// Counts and extremes only, so the order of adding and merging changes nothing.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Histogram {
     /// For each dimension and quantile, the values below its bracket.
     below: Vec<[u64; 5]>,

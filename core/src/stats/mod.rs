@@ -96,7 +96,7 @@ impl Stats {
 }
 
 /// One dimension's count, ends, mean and sum of squared deviations.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Moments {
     count: f64,
     min: f64,

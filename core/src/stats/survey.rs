@@ -1,5 +1,7 @@
 //! The first pass: exact moments, and a sample of rows that says where the quantiles lie.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Brackets, Moments, QUANTILES, Stats, greater, lesser, quantile};
 use crate::draw::mix;
 
@@ -8,7 +10,7 @@ const KEPT_VALUES: u64 = 1 << 21;
 /// Even very wide rows keep this many, or the brackets would say nothing.
 const LEAST_KEPT_ROWS: u64 = 512;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Survey {
     dimensions: Vec<Moments>,
     /// A row is kept if its hash is at most this.

@@ -3,6 +3,7 @@
 import json
 import operator
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +37,10 @@ def absolute(path: PathLike) -> str:
     """Anchored now, so that a worker with another working directory opens the same files."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"a path must be a str or a Path that is not empty, not {path!r}")
+    if re.match(r"(?i)(s3|https?):/[^/]", os.fspath(path)):
+        raise UsageError("a URL needs both of its slashes, and Path removes one; give it as a str")
+    if re.match(r"[a-zA-Z0-9]{2,}://", os.fspath(path)):
+        return os.fspath(path)
     return os.path.join(os.getcwd(), os.path.expanduser(path))
 
 

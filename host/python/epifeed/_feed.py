@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arguments import PathLike, RecipeLike, absolute, recipe_json, resources
+from ._arguments import PathLike, RecipeLike, absolute, recipe_json, resources, whole
+from ._ranks import local_ranks
 
 
 class Opened:
@@ -19,7 +20,7 @@ class Opened:
         self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None
     ) -> None:
         self.path = absolute(path)
-        self._settings = (str(engine), *resources(threads, cache_bytes))
+        self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks())
         self._open(recipe_json(recipe))
 
     def _open(self, recipe: str) -> None:
@@ -59,24 +60,29 @@ class Feed:
         recipe: dict[str, Any] = json.loads(self._opened.native.resolved_recipe(), object_hook=_without_nulls)
         return recipe
 
-    def normalize(self, field: str, values: Any) -> Any:
-        """Applies the field's normalisation to values with any leading axes, such as a robot's live state."""
-        return self._map_values(field, values, forward=True)
+    def normalize(self, field: str, values: Any, dataset: int | None = None) -> Any:
+        """Applies the field's normalisation to values with any leading axes, such as a robot's live state.
 
-    def unnormalize(self, field: str, values: Any) -> Any:
+        A mixture needs the index of the `dataset` whose statistics apply.
+        """
+        return self._map_values(field, values, dataset, forward=True)
+
+    def unnormalize(self, field: str, values: Any, dataset: int | None = None) -> Any:
         """Undoes the field's normalisation, such as for a policy's output, and drops any padding from `width`.
 
         A torch tensor comes back as one on the same device, without gradients. The result is float32
         unless `values` is float64. Relative values stay relative.
         """
-        return self._map_values(field, values, forward=False)
+        return self._map_values(field, values, dataset, forward=False)
 
-    def _map_values(self, field: str, values: Any, forward: bool) -> Any:
+    def _map_values(self, field: str, values: Any, dataset: int | None, forward: bool) -> Any:
+        index = None if dataset is None else whole("dataset", dataset, bits=32)
+
         def mapped(array: ArrayLike, dtype: type) -> NDArray[Any]:
             # A batch's 8-bit pictures enter the normalisation as levels from 0 to 1.
             unit = 255 if forward and is_8_bit and self._opened.native.is_picture(field) else 1
             return self._opened.native.map_values(
-                field, np.asarray(np.asarray(array, np.float64) / unit), forward
+                field, np.asarray(np.asarray(array, np.float64) / unit), index, forward
             ).astype(dtype)
 
         is_8_bit = str(getattr(values, "dtype", "")).endswith("uint8")

@@ -1,15 +1,15 @@
 """Batches in a seeded order."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from . import _native
 from ._arguments import PathLike, RecipeLike, to_json, whole
-from ._errors import UsageError
+from ._errors import UsageError, warn
 from ._feed import Feed, Opened
+from ._ranks import place_in_world, require_same_world
 
 
 class Loader(Feed):
@@ -19,7 +19,7 @@ class Loader(Feed):
     keep and change.
 
     Args:
-        path: A dataset in any format that epifeed reads.
+        path: A dataset in any format that epifeed reads, or for a mixture the folder that its paths start from.
         recipe: A dict, or the path of a TOML or JSON file. None gives one step of every field.
         batch_size: Samples in each of this rank's batches.
         seed: Keys the order and the random choices. Give every rank the same.
@@ -32,7 +32,13 @@ class Loader(Feed):
         engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
         output: "numpy" or "torch".
         transform: Called on each batch, in the iterating thread. Its result is what the loop gets.
+        each_once: For evaluation: several ranks do not fill the last step, and so may differ by one batch.
+        pin_memory: With output="torch", copy each batch to page-locked memory where there is CUDA.
+        max_substitutions: How many samples with damaged or missing data may be replaced before the loader stops.
     """
+
+    # Lightning reads this from whatever has a `sampler`.
+    batch_sampler = None
 
     def __init__(
         self,
@@ -49,34 +55,70 @@ class Loader(Feed):
         engine: Literal["native", "wasm"] = "native",
         output: Literal["numpy", "torch"] = "numpy",
         transform: Callable[[dict[str, Any]], Any] | None = None,
+        each_once: bool = False,
+        pin_memory: bool = False,
+        max_substitutions: int = 0,
     ) -> None:
         if output not in ("numpy", "torch"):
             raise UsageError(f'output must be "numpy" or "torch", not {output!r}')
         if transform is not None and not callable(transform):
             raise UsageError(f"transform must be a function of a batch, not {transform!r}")
         if output == "torch":
-            _torch_converter()
+            _torch_converter(pin_memory=False)
+        elif pin_memory:
+            raise UsageError('pin_memory needs output="torch"')
+        self._pins = bool(pin_memory) and sys.modules["torch"].cuda.is_available()
+        if pin_memory and not self._pins:
+            warn("pin_memory does nothing, as there is no CUDA device")
         self._output, self._transform = output, transform
+        rank, self._world_size = place_in_world(rank, world_size)
+        self._found_its_world = world_size is None
         self._schedule = (
             whole("batch_size", batch_size, least=1, bits=32),
             whole("seed", seed),
             bool(shuffle),
             bool(drop_last),
-            *place_in_world(rank, world_size),
+            rank,
+            self._world_size,
+            bool(each_once),
+            whole("max_substitutions", max_substitutions),
         )
         self._opened = Opened(path, recipe, engine, threads, cache_bytes)
         self._native = _native.Loader(self._opened.native, self._schedule)
 
     def __len__(self) -> int:
-        """The batches in a whole epoch, the same on every rank."""
+        """The batches in a whole epoch: the same on every rank, unless `each_once`."""
         return self._native.batches()
 
     def __iter__(self) -> Iterator[Any]:
+        if self._found_its_world:
+            require_same_world(self._world_size)
         # Unlike a generator, `map` goes on after an exception, so a failed batch is tried again and not skipped.
         batches: Iterator[Any] = self._native.begin_pass()
         if self._output == "torch":
-            batches = map(_torch_converter(), batches)
+            batches = map(_torch_converter(self._pins), batches)
         return batches if self._transform is None else map(self._transform, batches)
+
+    @property
+    def sampler(self) -> "Loader":
+        """The loader itself, for trainers that call `loader.sampler.set_epoch`."""
+        return self
+
+    @property
+    def threads(self) -> int:
+        """As given, or as chosen for this process."""
+        return self._opened.native.resources()[0]
+
+    @property
+    def cache_bytes(self) -> int:
+        """As given, or as chosen for this process."""
+        return self._opened.native.resources()[1]
+
+    @property
+    def substitutions(self) -> list[dict[str, Any]]:
+        """The `epoch`, `position`, `sample`, `substitute` and `error` of each sample that has been replaced."""
+        substitutions: list[dict[str, Any]] = json.loads(self._native.substitutions())
+        return substitutions
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. After `load_state_dict`, the loaded epoch keeps its position."""
@@ -103,29 +145,18 @@ class Loader(Feed):
         return f"epifeed.Loader({self._opened.path!r}, {len(self)} batches of {self._schedule[0]})"
 
 
-def place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        found = distributed.get_rank(), distributed.get_world_size()
-    elif "TORCHELASTIC_RUN_ID" in os.environ:
-        found = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    else:
-        found = 0, 1
-    world_size = found[1] if world_size is None else whole("world_size", world_size, least=1, bits=32)
-    if rank is None and world_size not in (1, found[1]):
-        raise UsageError(f"world_size is {world_size}, but the rank is not known; give `rank` too")
-    if rank is None:
-        return found[0] if world_size > 1 else 0, world_size
-    return whole("rank", rank, bits=32), world_size
-
-
-def _torch_converter() -> Callable[[dict[str, Any]], dict[str, Any]]:
+def _torch_converter(pin_memory: bool) -> Callable[[dict[str, Any]], dict[str, Any]]:
     try:
         from torch import from_numpy
     except ImportError as error:
         raise UsageError(f'output="torch" needs PyTorch ({error}); install it, or use output="numpy"') from error
 
+    def pinned(values: Any) -> Any:
+        return from_numpy(values).pin_memory()
+
+    convert = pinned if pin_memory else from_numpy
+
     def to_torch(batch: dict[str, Any]) -> dict[str, Any]:
-        return {name: values if type(values) is list else from_numpy(values) for name, values in batch.items()}
+        return {name: values if type(values) is list else convert(values) for name, values in batch.items()}
 
     return to_torch

@@ -34,8 +34,10 @@ impl Dataset {
         engine: &str,
         threads: Option<usize>,
         cache_bytes: Option<u64>,
+        local_ranks: Option<usize>,
     ) -> PyResult<Self> {
         let (messenger, mut options) = Messenger::with_options(threads, cache_bytes);
+        options.processes = local_ranks.unwrap_or(options.processes);
         let inner = messenger.call(py, || {
             options.engine = engine.parse()?;
             epifeed::Dataset::open(path, &Recipe::from_json(recipe)?, &options)
@@ -52,6 +54,11 @@ impl Dataset {
 
     fn samples(&self) -> u64 {
         self.inner.samples()
+    }
+
+    /// The threads and the cache's bytes.
+    fn resources(&self) -> (usize, u64) {
+        (self.inner.threads(), self.inner.cache_bytes())
     }
 
     fn is_picture(&self, field: &str) -> bool {
@@ -99,12 +106,13 @@ impl Dataset {
         py: Python<'py>,
         field: &str,
         values: PyReadonlyArrayDyn<f64>,
+        dataset: Option<usize>,
         forward: bool,
     ) -> PyResult<Bound<'py, PyArrayDyn<f64>>> {
         let mapped = if forward {
-            self.inner.normalize(field, values.as_array())
+            self.inner.normalize(field, values.as_array(), dataset)
         } else {
-            self.inner.unnormalize(field, values.as_array())
+            self.inner.unnormalize(field, values.as_array(), dataset)
         };
         Ok(mapped.map_err(|error| to_python(py, &error))?.into_pyarray(py))
     }
@@ -118,11 +126,20 @@ pub struct Loader {
 
 #[pymethods]
 impl Loader {
-    /// `schedule` is the batch size, seed, shuffle, drop_last, rank and world size.
+    /// `schedule` is the batch size, seed, shuffle, drop_last, rank, world size, each_once and max_substitutions.
     #[new]
-    fn new(py: Python<'_>, dataset: &Dataset, schedule: (u32, u64, bool, bool, u32, u32)) -> PyResult<Self> {
+    fn new(py: Python<'_>, dataset: &Dataset, schedule: (u32, u64, bool, bool, u32, u32, bool, u64)) -> PyResult<Self> {
         let mut own = Schedule::default();
-        (own.batch_size, own.seed, own.shuffle, own.drop_last, own.rank, own.world_size) = schedule;
+        (
+            own.batch_size,
+            own.seed,
+            own.shuffle,
+            own.drop_last,
+            own.rank,
+            own.world_size,
+            own.each_once,
+            own.max_substitutions,
+        ) = schedule;
         let inner = dataset.messenger.call(py, || epifeed::Loader::new(&dataset.inner, own))?;
         Ok(Self { inner, messenger: dataset.messenger.clone() })
     }
@@ -136,11 +153,16 @@ impl Loader {
     }
 
     fn begin_pass(this: Py<Self>) -> Pass {
-        Pass { position: Some(this.get().inner.begin_pass()), loader: this }
+        Pass { loader: this, position: None, is_over: false }
     }
 
     fn state(&self) -> String {
         serde_json::json!(self.inner.state()).to_string()
+    }
+
+    /// As JSON.
+    fn substitutions(&self) -> String {
+        serde_json::json!(self.inner.substitutions()).to_string()
     }
 
     fn load_state(&self, py: Python<'_>, state: &str) -> PyResult<()> {
@@ -154,7 +176,9 @@ impl Loader {
 #[pyclass]
 pub struct Pass {
     loader: Py<Loader>,
+    /// Taken at the first batch, since Lightning sets the epoch after it has made the iterator.
     position: Option<Position>,
+    is_over: bool,
 }
 
 #[pymethods]
@@ -164,11 +188,13 @@ impl Pass {
     }
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        let (Loader { inner, messenger }, Some(mut position)) = (self.loader.get(), self.position) else {
+        if self.is_over {
             return Ok(None);
-        };
+        }
+        let Loader { inner, messenger } = self.loader.get();
+        let mut position = *self.position.get_or_insert_with(|| inner.begin_pass());
         let batch = messenger.call(py, || inner.advance(&mut position))?;
-        self.position = batch.is_some().then_some(position);
+        (self.position, self.is_over) = (Some(position), batch.is_none());
         batch.map(|batch| to_dict(py, batch)).transpose()
     }
 }

@@ -5,6 +5,7 @@ mod buffers;
 mod calls;
 mod feeds;
 mod live;
+mod ray;
 mod recordings;
 mod stores;
 
@@ -15,7 +16,7 @@ use pyo3::prelude::*;
 /// Runs the `epifeed` command and returns its exit status.
 #[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| epifeed::internal::run_command(arguments))
+    py.detach(|| epifeed::internal::run_command(arguments, Some(std::sync::Arc::new(ray::Ray))))
 }
 
 #[pymodule]
@@ -26,6 +27,8 @@ mod _native {
     use super::feeds::{Dataset, Loader, Pass, read_recipe};
     #[pymodule_export]
     use super::live::{ChunkBuffer, read_embedding};
+    #[pymodule_export]
+    use super::ray::run_task;
     #[pymodule_export]
     use super::recordings::{Recording, shuffled};
     #[pymodule_export]

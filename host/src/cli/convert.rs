@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Input, Terminal};
+use super::{Input, Ray, Terminal};
 use crate::Result;
+use crate::cluster::Cluster;
 use crate::convert::{Conversion, Settings};
 
 /// Convert a dataset to a Diffusion Policy replay buffer
@@ -43,6 +44,8 @@ pub(super) struct Convert {
     /// Replace a replay buffer at the destination
     #[arg(long)]
     overwrite: bool,
+    #[command(flatten)]
+    ray: Ray,
 }
 
 /// The camera, if one is named, and the height and width.
@@ -53,7 +56,7 @@ fn resolution(text: &str) -> std::result::Result<(Option<String>, [u32; 2]), &'s
 }
 
 impl Convert {
-    pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
+    pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
         let listed = |names: &Vec<String>| names.iter().filter(|name| !name.is_empty()).cloned().collect();
         let settings = Settings {
             keys: self.keys.as_ref().map(listed),
@@ -67,7 +70,8 @@ impl Convert {
             verify: !self.no_verify,
             as_original: false,
         };
-        let conversion = Conversion::new(&self.input.dataset, settings, &self.input.options(terminal))?;
+        let mut conversion = Conversion::new(&self.input.dataset, settings, &self.input.options(terminal))?;
+        conversion.spread_over(ray, self.ray.address.as_deref(), &self.input.dataset)?;
         conversion.write_to_path(&self.destination, self.overwrite)?;
         let (episodes, steps) = (conversion.episodes(), conversion.steps());
         terminal.print(&format!("wrote {episodes} episodes, {steps} steps to {}", self.destination.display()))

@@ -1,5 +1,6 @@
 //! The `epifeed` command. Results go to standard output, and all else to standard error.
 
+mod advice;
 mod bench;
 mod check;
 mod component;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use clap::{Args, Parser, Subcommand};
 
 pub use self::terminal::Terminal;
+use crate::cluster::Cluster;
 use crate::parallel::Crew;
 use crate::{Dataset, Engine, ErrorKind, Options, Recipe, Result};
 
@@ -52,7 +54,8 @@ enum Command {
 /// The arguments of every command.
 #[derive(Args)]
 struct Input {
-    /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos
+    /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos,
+    /// as a path or an s3:// or https:// URL. For a mixture, the folder that its paths start from
     dataset: PathBuf,
     /// Threads for reading and decoding [default: one a core]
     #[arg(long, value_name = "T")]
@@ -73,6 +76,14 @@ struct Sampling {
     /// Where the core runs; both give the same bytes
     #[arg(long, value_enum, default_value_t)]
     engine: Engine,
+}
+
+/// The argument of the commands that a cluster can share.
+#[derive(Args)]
+struct Ray {
+    /// Spread the work over a Ray cluster, with the same result. Its nodes need the dataset at the same path or URL
+    #[arg(long = "ray", value_name = "ADDRESS", num_args = 0..=1, require_equals = true, default_missing_value = "auto")]
+    address: Option<String>,
 }
 
 impl Input {
@@ -96,8 +107,19 @@ fn recipe_or_default(path: Option<&PathBuf>) -> Result<Recipe> {
     path.map_or_else(|| Ok(Recipe::default()), crate::read_recipe).map_err(crate::Error::usage)
 }
 
+/// For the commands that are about one dataset.
+fn lone_recipe(path: Option<&PathBuf>) -> Result<Recipe> {
+    let recipe = recipe_or_default(path)?;
+    if recipe.datasets.is_some() {
+        let refusal = crate::Error::usage("this command takes one dataset, and the recipe is a mixture");
+        return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
+    }
+    Ok(recipe)
+}
+
 /// Runs the command with these arguments, the program's name first, and returns its exit status.
-pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+/// Without `ray`, the flag of that name is refused.
+pub fn run(arguments: impl IntoIterator<Item = OsString>, ray: Option<Arc<dyn Cluster>>) -> u8 {
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {
@@ -110,9 +132,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let status = match cli.command {
         Command::Inspect(command) => command.run(&terminal).map(succeeded),
         Command::Sample(command) => command.run(&terminal).map(succeeded),
-        Command::Stats(command) => command.run(&terminal).map(succeeded),
+        Command::Stats(command) => command.run(&terminal, ray.as_ref()).map(succeeded),
         Command::Check(command) => command.run(&terminal).map(|sound| if sound { 0 } else { BAD_DATA }),
-        Command::Convert(command) => command.run(&terminal).map(succeeded),
+        Command::Convert(command) => command.run(&terminal, ray.as_ref()).map(succeeded),
         Command::Preview(command) => command.run(&terminal).map(succeeded),
         Command::Component(command) => command.run().map(succeeded),
         Command::Bench(command) => command.run(&terminal).map(succeeded),

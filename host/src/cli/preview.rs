@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use super::{Input, Terminal, recipe_or_default};
+use super::{Input, Terminal, lone_recipe};
 use crate::preview::{Export, Live, Server};
 use crate::{Dataset, Result};
 
@@ -41,7 +41,7 @@ pub(super) struct Preview {
 
 impl Preview {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
-        let (path, mut recipe) = (&self.input.dataset, recipe_or_default(self.recipe.as_ref())?);
+        let (path, mut recipe) = (&self.input.dataset, lone_recipe(self.recipe.as_ref())?);
         recipe.episodes = self.episodes.clone().or(recipe.episodes);
         let dataset =
             Dataset::open(path, &recipe, &self.input.options(terminal)).map_err(|error| match error.episode() {

@@ -45,7 +45,7 @@ impl Sample {
         }
         let (end, keeps) =
             (self.start.saturating_add(self.count).min(samples), self.out.is_some() || self.sheet.is_some());
-        let (count, outputs) = (end - self.start, feed.sampler.outputs());
+        let (count, outputs) = (end - self.start, feed.mixture.outputs());
         if keeps {
             feed.batch_bytes(count).map_err(|error| error.with_remedy("lower --count"))?;
         }

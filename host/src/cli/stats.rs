@@ -5,7 +5,8 @@ use epifeed_core::recipe::StatsSource;
 use epifeed_core::{Dtype, FieldKind};
 use serde_json::{Map, Value};
 
-use super::{Input, Terminal, recipe_or_default};
+use super::{Input, Ray, Terminal, lone_recipe};
+use crate::cluster::{Cluster, Spread};
 use crate::feed::measured_catalog;
 use crate::stats::Subject;
 use crate::{Result, files, formats};
@@ -28,7 +29,7 @@ pub(super) struct Stats {
     #[arg(long)]
     cameras: bool,
     /// Give RDT's dataset_stat.json entry for this name, over the recipe's anchors. --out keeps a file's other entries
-    #[arg(long, value_name = "NAME", requires = "recipe", conflicts_with_all = ["episodes", "cameras"])]
+    #[arg(long, value_name = "NAME", requires = "recipe", conflicts_with_all = ["episodes", "cameras", "address"])]
     rdt: Option<String>,
     /// The recipe's field that --rdt describes
     #[arg(long, value_name = "FIELD", default_value = "states", requires = "rdt")]
@@ -39,11 +40,13 @@ pub(super) struct Stats {
     /// Save the JSON, for a recipe's `stats` to name
     #[arg(long, value_name = "FILE.json")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    ray: Ray,
 }
 
 impl Stats {
-    pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
-        let (crew, mut recipe) = (self.input.crew(terminal)?, recipe_or_default(self.recipe.as_ref())?);
+    pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
+        let (crew, mut recipe) = (self.input.crew(terminal)?, lone_recipe(self.recipe.as_ref())?);
         if let Some(name) = &self.rdt {
             let earlier = self.out.as_ref().filter(|path| path.exists());
             let mut entries: Map<String, Value> =
@@ -59,6 +62,7 @@ impl Stats {
             return terminal.print(&self.save(entries)?);
         }
         let source = formats::open(&files::absolute(&self.input.dataset)?, &crew)?;
+        let spread = Spread::new(ray, self.ray.address.as_deref(), &self.input.dataset, &*source)?;
         let mut fields = recipe.fields_of(source.catalog());
         let short = source.catalog().fields.iter().filter(|field| recipe.fields.is_none() && !field.lengths.is_empty());
         fields.extend(short.map(|field| (field.name.clone(), Default::default())));
@@ -86,7 +90,8 @@ impl Stats {
         let mut entries = Map::new();
         let mut rows = vec![["field", "min", "max", "mean", "std", "q01", "q50", "q99"].map(String::from)];
         for (name, field) in &fields {
-            let subject = Subject::new(&*source, &catalog, &recipe, name, field)?;
+            let mut subject = Subject::new(&*source, &catalog, &recipe, name, field)?;
+            subject.spread = spread.as_ref();
             if !subject.is_tractable() && field.normalize.is_none() {
                 terminal.message(&format!(
                     "leaving out {name:?}, which has no values or too many; a recipe can set stats_per = \"channel\""

@@ -71,7 +71,7 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, crew:
     }
 
     let episodes = source.episodes().occupied();
-    chosen.iter().try_for_each(|&position| source.require_files(position, &episodes).map(drop))?;
+    chosen.iter().try_for_each(|&position| source.require_files(position, &episodes, crew).map(drop))?;
     crew.map("", &chosen, |position, watch| {
         let crew = Crew { threads: 1, watch: watch.clone() };
         if is_camera(position) {

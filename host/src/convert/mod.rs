@@ -2,15 +2,18 @@
 
 mod columns;
 mod pipeline;
+mod task;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::columns::Column;
+pub(crate) use self::task::Task;
+use crate::cluster::{Cluster, Spread};
 use crate::formats::replay_buffer::{EPISODE_ENDS, NOTES, Notes};
 use crate::formats::zarr::{self, Sink, Staged, Writer};
 use crate::parallel::Crew;
@@ -18,7 +21,7 @@ use crate::source::Source;
 use crate::{Error, Options, Result, files, formats};
 
 /// What to convert, and how. Compressors are short names or numcodecs configurations.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// Fields other than cameras. Absent: all. So for `cameras`.
@@ -45,6 +48,7 @@ pub struct Conversion {
     options: Options,
     crew: Crew,
     encode_threads: usize,
+    spread: Option<Spread>,
 }
 
 impl Conversion {
@@ -54,7 +58,17 @@ impl Conversion {
         let encode_threads = Options { threads: settings.encode_threads, ..options.clone() }.crew()?.threads;
         let source = formats::open(&files::absolute(path)?, &crew)?;
         let columns = columns::choose(&*source, &settings, &crew)?;
-        Ok(Self { source, columns, settings, options: options.clone(), crew, encode_threads })
+        Ok(Self { source, columns, settings, options: options.clone(), crew, encode_threads, spread: None })
+    }
+
+    /// `path` is the one that it was made with.
+    pub(crate) fn spread_over(
+        &mut self,
+        cluster: Option<&Arc<dyn Cluster>>,
+        address: Option<&str>,
+        path: &Path,
+    ) -> Result<()> {
+        Spread::new(cluster, address, path, &*self.source).map(|spread| self.spread = spread)
     }
 
     pub fn steps(&self) -> u64 {
@@ -66,7 +80,7 @@ impl Conversion {
     }
 
     pub fn write_to_path(&self, path: &Path, overwrite: bool) -> Result<()> {
-        let destination = files::absolute(path)?;
+        let destination = files::destination(path)?;
         let nearest = destination.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
         let groups =
             self.source.zarr_store().into_iter().flat_map(|store| ["data", "meta"].map(|group| store.locate(group)));
@@ -90,6 +104,10 @@ impl Conversion {
     }
 
     pub fn write(&self, sink: Box<dyn Sink>) -> Result<()> {
+        self.crew.watch.attend(|| self.write_attended(sink))
+    }
+
+    fn write_attended(&self, sink: Box<dyn Sink>) -> Result<()> {
         let (writer, source) = (Writer::new(sink, &self.options)?, &*self.source);
         let (jobs, mut attributes) = (self.jobs()?, json!({}));
         if let Some(store) = source.zarr_store() {
@@ -98,7 +116,10 @@ impl Conversion {
             attributes = Some(zarr::meta_attributes(store)?).filter(Value::is_object).unwrap_or(attributes);
         }
         self.columns.iter().try_for_each(|column| writer.declare(&column.array))?;
-        self.pump(&jobs, &writer)?;
+        match &self.spread {
+            Some(spread) => self.pump_through(spread, &jobs, &writer)?,
+            None => self.pump(&jobs, &writer)?,
+        }
 
         let fields = self.columns.iter().map(|column| column.field.clone()).collect();
         attributes[NOTES] = json!(Notes::of(&epifeed_core::Catalog { fields, ..source.catalog().clone() }));

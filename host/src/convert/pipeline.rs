@@ -15,6 +15,9 @@ use crate::sync::lock;
 use crate::watch::Watch;
 use crate::{Error, ErrorKind, Result};
 
+/// Rows of a column that are decoded in one go.
+pub(super) type Job<'a> = (&'a Column, Range<u64>);
+
 /// The rows of one block of an output array.
 struct Block<'a> {
     column: &'a Column,
@@ -23,8 +26,9 @@ struct Block<'a> {
 }
 
 impl Conversion {
-    pub(super) fn pump(&self, jobs: &[(&Column, Range<u64>)], writer: &Writer) -> Result<()> {
-        self.source.expect_one_pass();
+    pub(super) fn pump(&self, jobs: &[Job], writer: &Writer) -> Result<()> {
+        // Each block is read once, so no decoder is worth keeping in order to resume it.
+        self.source.videos().inspect(|videos| videos.keep_at_most(1));
         let inflight = self.settings.max_inflight.unwrap_or(5 * self.encode_threads).clamp(1, 1 << 16);
         let (sender, receiver) = mpsc::sync_channel::<Block>(inflight - 1);
         let (receiver, failure) = (Mutex::new(receiver), OnceLock::new());
@@ -59,7 +63,7 @@ impl Conversion {
     }
 
     /// For a camera, each keyframe interval or chunk of the source. For other columns, each block of the result.
-    pub(super) fn jobs(&self) -> Result<Vec<(&Column, Range<u64>)>> {
+    pub(super) fn jobs(&self) -> Result<Vec<Job<'_>>> {
         let (mut jobs, mut clips) = (Vec::new(), Vec::new());
         for column in &self.columns {
             if let Rows::Pictures(_) = column.rows {

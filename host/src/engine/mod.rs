@@ -8,7 +8,7 @@ mod wasm;
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
-use epifeed_core::{Catalog, Pick, Plan, Sampler, Tensor};
+use epifeed_core::{Catalog, Mixture, Pick, Plan, Tensor};
 
 use crate::batch::{Buffer, Pool};
 use crate::{Engine, Recipe, Result};
@@ -26,37 +26,42 @@ pub(crate) fn component_bytes() -> Result<&'static [u8]> {
 /// The calls of `wit/epifeed.wit` that a feed makes, from any number of threads.
 pub(crate) trait Core: Send + Sync {
     fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Result<Vec<Pick>>;
+    fn substitute(&self, seed: u64, epoch: u64, pick: Pick, attempt: u32) -> Result<Pick>;
     fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan>;
     fn prepare(&self, input: u32, frame: &Frame) -> Result<Vec<u8>>;
     fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>>;
 }
 
-impl Core for Sampler {
+impl Core for Mixture {
     fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Result<Vec<Pick>> {
-        Ok(Sampler::order(self, seed, epoch, shuffle, start, count))
+        Ok(Mixture::order(self, seed, epoch, shuffle, start, count))
+    }
+
+    fn substitute(&self, seed: u64, epoch: u64, pick: Pick, attempt: u32) -> Result<Pick> {
+        Ok(Mixture::substitute(self, seed, epoch, pick, attempt))
     }
 
     fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan> {
-        Ok(Sampler::plan(self, seed, epoch, picks)?)
+        Ok(Mixture::plan(self, seed, epoch, picks)?)
     }
 
     fn prepare(&self, input: u32, frame: &Frame) -> Result<Vec<u8>> {
-        Ok(Sampler::prepare(self, input, frame)?)
+        Ok(Mixture::prepare(self, input, frame)?)
     }
 
     fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>> {
-        Ok(Sampler::assemble(self, token, rows, |len| pool.take(len))?)
+        Ok(Mixture::assemble(self, token, rows, |len| pool.take(len))?)
     }
 }
 
 impl Engine {
-    /// `sampler` is the linked core, opened on the same catalog and recipe.
+    /// `mixture` is the linked core, opened on the same catalogs and recipe.
     #[cfg_attr(not(feature = "wasm"), expect(unused_variables))]
-    pub(crate) fn start(self, sampler: &Arc<Sampler>, catalog: &Catalog, recipe: &Recipe) -> Result<Arc<dyn Core>> {
+    pub(crate) fn start(self, mixture: &Arc<Mixture>, catalogs: &[&Catalog], recipe: &Recipe) -> Result<Arc<dyn Core>> {
         match self {
-            Self::Native => Ok(sampler.clone()),
+            Self::Native => Ok(mixture.clone()),
             #[cfg(feature = "wasm")]
-            Self::Wasm => Ok(Arc::new(wasm::Sandbox::new(sampler, catalog, recipe, wasm::Limits::DEFAULT)?)),
+            Self::Wasm => Ok(Arc::new(wasm::Sandbox::new(mixture, catalogs, recipe, wasm::Limits::DEFAULT)?)),
             #[cfg(not(feature = "wasm"))]
             Self::Wasm => {
                 Err(crate::Error::usage("this build has no wasm engine").with_remedy("build with the `wasm` feature"))

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use epifeed_core::pixel::Frame;
-use epifeed_core::{Catalog, Dtype, Pick, Plan, Read, Sampler, Tensor};
+use epifeed_core::{Catalog, Dtype, Mixture, Pick, Plan, Read, Tensor};
 use wasmtime::component::{Linker, ResourceAny};
 use wasmtime::{Store, StoreLimits, StoreLimitsBuilder, Trap};
 
@@ -31,7 +31,7 @@ impl Limits {
 }
 
 pub(super) struct Sandbox {
-    catalog: String,
+    catalogs: String,
     recipe: String,
     limits: Limits,
     sample_bytes: u64,
@@ -50,13 +50,13 @@ struct Instance {
 type Reply<T> = wasmtime::Result<std::result::Result<T, wit::Error>>;
 
 impl Sandbox {
-    pub fn new(sampler: &Sampler, catalog: &Catalog, recipe: &Recipe, limits: Limits) -> Result<Self> {
+    pub fn new(mixture: &Mixture, catalogs: &[&Catalog], recipe: &Recipe, limits: Limits) -> Result<Self> {
         let sandbox = Self {
-            catalog: serde_json::to_string(catalog).expect("a catalog has only string keys"),
+            catalogs: serde_json::to_string(catalogs).expect("a catalog has only string keys"),
             recipe: recipe.to_json(),
             limits,
-            sample_bytes: sampler.sample_bytes(),
-            input_bytes: sampler.inputs().iter().map(|input| input.row_bytes.unwrap_or(0) as u64).collect(),
+            sample_bytes: mixture.sample_bytes(),
+            input_bytes: mixture.inputs().map(|(_, input)| input.row_bytes.unwrap_or(0) as u64).collect(),
             idle: PerProcess::default(),
         };
         let first = sandbox.instantiate()?;
@@ -70,11 +70,11 @@ impl Sandbox {
         let mut store = Store::new(component.engine(), limits);
         store.limiter(|limits| limits);
         let open = || {
-            self.refuel(&mut store, (self.catalog.len() + self.recipe.len()) as u64)?;
+            self.refuel(&mut store, (self.catalogs.len() + self.recipe.len()) as u64)?;
             // The linker is empty, so a component that imported anything would not start.
             let bindings = bindings::Core::instantiate(&mut store, &component, &Linker::new(component.engine()))?;
             let sampler =
-                bindings.epifeed_core_sampling().sampler().call_open(&mut store, &self.catalog, &self.recipe)?;
+                bindings.epifeed_core_sampling().sampler().call_open(&mut store, &self.catalogs, &self.recipe)?;
             Ok(sampler.map(|sampler| Instance { store, bindings, sampler }))
         };
         self.unwrap_reply(open())
@@ -126,6 +126,13 @@ impl Core for Sandbox {
         let picks = self
             .call(bytes, |core, store, own| core.call_order(store, own, seed, epoch, shuffle, start, count).map(Ok))?;
         Ok(picks.into_iter().map(|wit::Pick { sample, occurrence }| Pick { sample, occurrence }).collect())
+    }
+
+    fn substitute(&self, seed: u64, epoch: u64, pick: Pick, attempt: u32) -> Result<Pick> {
+        let pick = wit::Pick { sample: pick.sample, occurrence: pick.occurrence };
+        let other =
+            self.call(0, |core, store, own| core.call_substitute(store, own, seed, epoch, pick, attempt).map(Ok))?;
+        Ok(Pick { sample: other.sample, occurrence: other.occurrence })
     }
 
     fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan> {

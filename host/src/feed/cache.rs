@@ -117,6 +117,10 @@ impl Cache {
         Lease { cache: self, keys }
     }
 
+    pub(super) fn has(&self, key: Key) -> bool {
+        lock(&self.state).has(key)
+    }
+
     /// Claims the block that holds `key`, unless another thread has.
     pub(super) fn claim(&self, key: Key, block: Range<u64>) -> Option<Claim<'_>> {
         let (first, state) = (Key { row: block.start, ..key }, &mut *lock(&self.state));

@@ -1,12 +1,68 @@
 //! Getting a batch's rows into the cache, a block at a time, with the work shared between threads.
 
+use std::sync::Arc;
+
+use epifeed_core::{Plan, Read};
+
 use super::Feed;
 use super::cache::{Cache, Key, Lease, Row};
+use super::member::Supply;
 use crate::Result;
-use crate::source::{Item, has_items};
+use crate::meter::{self, Stage};
+use crate::parallel::Crew;
+use crate::source::Item;
+use crate::storage;
 use crate::watch::Watch;
 
 impl Feed {
+    /// Loads the tables that a plan needs, and returns the rows of each of its other reads.
+    pub(super) fn read(&self, plan: &Plan, lease: &Lease, watch: &Watch) -> Result<Vec<Row>> {
+        self.tables.load(&plan.reads, watch)?;
+        let cached = self.gather(lease, watch)?;
+        // The cache holds rows apart, and the core wants those of one read side by side.
+        let mut rest = &cached[..];
+        let rows = plan.reads.iter().filter(|read| !self.tables.holds(read.input)).map(|read| {
+            let supply @ Supply { source, input, .. } = &self.supplies[read.input as usize];
+            if supply.is_direct {
+                return meter::timed(Stage::Decoding, || {
+                    source.read_rows(input.field, supply.rows(read), watch).map(Arc::new)
+                });
+            }
+            Ok(match rest.split_off(..read.count as usize).expect("one entry for each key") {
+                [row] => row.clone(),
+                rows => Arc::new(rows.iter().map(|row| &row[..]).collect::<Vec<_>>().concat()),
+            })
+        });
+        rows.collect()
+    }
+
+    /// Brings what a plan needs out of object storage, many requests at a time, and returns its size.
+    /// Bad data is left for the real read to find.
+    pub(super) fn fetch_ahead(&self, plan: &Plan, cache: &Cache, watch: &Watch) -> Result<u64> {
+        let is_needed = |read: &&Read| {
+            let supply = &self.supplies[read.input as usize];
+            let is_missing = || supply.rows(read).any(|row| !cache.has(Key { input: read.input, row }));
+            supply.is_remote && if self.is_cached(read.input) { is_missing() } else { self.tables.rows(read).is_none() }
+        };
+        let extents = |read: &&Read, watch: &Watch| {
+            let supply @ Supply { source, input, .. } = &self.supplies[read.input as usize];
+            if self.tables.holds(read.input) {
+                self.tables.load(&[**read], watch).ok();
+                return Ok(Vec::new());
+            }
+            let blocks = source.blocks(input.field, supply.rows(read), watch).unwrap_or_default();
+            Ok(blocks
+                .into_iter()
+                .flat_map(|block| source.extents(input.field, block, watch).unwrap_or_default())
+                .collect())
+        };
+        let (reads, crew) = (
+            Vec::from_iter(plan.reads.iter().filter(is_needed)),
+            Crew { threads: storage::REQUESTS, watch: watch.clone() },
+        );
+        storage::fetch_ahead(crew.map("", &reads, extents)?.into_iter().flatten().collect(), &crew)
+    }
+
     /// Returns one row for each of the lease's keys.
     ///
     /// A thread decodes the blocks that no other has claimed, and waits for the rest.
@@ -19,17 +75,26 @@ impl Feed {
             let mut rest = &missing[..];
             while let [first, ..] = *rest {
                 watch.check()?;
-                let block = self.source.block(self.sampler.inputs()[first.input as usize].field, first.row, watch)?;
+                let supply = &self.supplies[first.input as usize];
+                let block = meter::timed(Stage::Reading, || supply.source.block(supply.input.field, first.row, watch))?;
                 let count = rest.iter().take_while(|key| key.input == first.input && key.row < block.end).count();
                 let ours = rest.split_off(..count).expect("counted above");
-                let Some(mut claim) = lease.cache.claim(first, block) else { continue };
-                claim.rows.retain(|&row| self.uses(row));
+                let Some(mut claim) = lease.cache.claim(first, block.clone()) else { continue };
+                claim.rows.retain(|&row| supply.uses(row));
+                let decode = |rows: &[u64]| {
+                    let work = || meter::timed(Stage::Decoding, || self.decode(first.input, rows, lease.cache, watch));
+                    if !supply.input.is_picture() {
+                        return work();
+                    }
+                    let is_encoded = supply.source.is_encoded(supply.input.field);
+                    meter::counting_frames(if is_encoded { rows.len() as u64 } else { block.end - block.start }, work)
+                };
                 // Damage in a row that we only meant to keep for later must not fail this batch.
-                if let Err(error) = self.decode(first.input, &claim.rows, lease.cache, watch) {
+                if let Err(error) = decode(&claim.rows) {
                     if claim.rows.len() <= ours.len() {
                         return Err(error);
                     }
-                    self.decode(first.input, &ours.iter().map(|key| key.row).collect::<Vec<_>>(), lease.cache, watch)?;
+                    decode(&ours.iter().map(|key| key.row).collect::<Vec<_>>())?;
                 }
             }
             if !lease.missing().is_empty() {
@@ -38,27 +103,23 @@ impl Feed {
         }
     }
 
-    /// A chunk may reach into episodes that the recipe leaves out.
-    fn uses(&self, row: u64) -> bool {
-        self.sampler.episodes().binary_search(&(self.source.episodes().of_row(row) as u32)).is_ok()
-    }
-
     /// `rows` ascend, share a block, and are at least one.
     fn decode(&self, input: u32, rows: &[u64], cache: &Cache, watch: &Watch) -> Result<()> {
-        let field = self.sampler.inputs()[input as usize].field;
-        if has_items(&self.catalog.fields[field]) {
+        let supply = &self.supplies[input as usize];
+        let (source, field) = (&supply.source, supply.input.field);
+        if supply.has_items {
             let mut keep = |row, item: Item| {
                 let bytes = match item {
-                    Item::Frame(frame) => self.core.prepare(input, frame)?,
+                    Item::Frame(frame) => meter::timed(Stage::Resizing, || self.core.prepare(input, frame))?,
                     Item::Text(text) => text.into(),
                 };
                 cache.insert(Key { input, row }, bytes);
                 Ok(())
             };
-            return self.source.read_items(field, rows, &mut keep, watch);
+            return source.read_items(field, rows, &mut keep, watch);
         }
         let span = rows[0]..rows[rows.len() - 1] + 1;
-        let bytes = self.source.read_rows(field, span.clone(), watch)?;
+        let bytes = source.read_rows(field, span.clone(), watch)?;
         let row_bytes = bytes.len() / (span.end - span.start) as usize;
         for &row in rows {
             cache.insert(Key { input, row }, bytes[(row - span.start) as usize * row_bytes..][..row_bytes].into());

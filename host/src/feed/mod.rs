@@ -1,97 +1,128 @@
-//! From plans to batches: a dataset bound to a recipe, and the reading that serves it.
+//! From plans to batches: datasets bound to a recipe, and the reading that serves them.
 
 mod cache;
 mod gather;
+mod member;
 mod resolve;
 mod stream;
+mod substitute;
 mod tables;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use epifeed_core::{Catalog, Input, Plan, Read, Sampler};
+use epifeed_core::{Mixture, Plan, Read};
 
 pub(crate) use self::cache::Cache;
 use self::cache::{Key, Lease};
+pub(crate) use self::member::Member;
+use self::member::Supply;
 pub(crate) use self::resolve::{left_out, measured_catalog};
 pub(crate) use self::stream::{Job, Stream};
+pub use self::substitute::Substitution;
 use self::tables::Tables;
 use crate::batch::{Batch, Pool};
 use crate::engine::Core;
 use crate::language::Embedder;
+use crate::meter::{self, Stage};
 use crate::parallel::Crew;
-use crate::source::{Source, has_items};
 use crate::watch::Watch;
-use crate::{Error, Options, Recipe, Result, files, formats};
+use crate::{Error, Options, Recipe, Result, files, storage, video};
 
-/// All that does not change once a dataset is open. Any number of threads and forked processes share it.
+/// All that does not change once the datasets are open. Any number of threads and forked processes share it.
 pub(crate) struct Feed {
-    pub source: Arc<dyn Source>,
-    pub catalog: Catalog,
-    /// With literal statistics, and `episodes` in place of filters that read data.
+    /// One, unless the recipe has `datasets`.
+    pub members: Vec<Member>,
+    /// Resolved, as the members' own are.
     pub recipe: Recipe,
     /// The linked core, for what the host must know. Samples come from `core`.
-    pub sampler: Arc<Sampler>,
+    pub mixture: Arc<Mixture>,
     pub core: Arc<dyn Core>,
+    /// One for each input.
+    supplies: Vec<Supply>,
     tables: Tables,
-    /// For each input, whether its rows are read afresh for every sample.
-    direct: Vec<bool>,
     embedders: Vec<Embedder>,
 }
 
 impl Feed {
     pub fn open(path: &Path, recipe: &Recipe, options: &Options, crew: &Crew) -> Result<Self> {
-        let path = files::absolute(path)?;
-        let feed = Self::bind(formats::open(&path, crew)?, recipe, options, crew);
-        feed.map_err(|error| if error.kind() == crate::ErrorKind::Data { error.in_file(&path) } else { error })
+        let Some(listed) = &recipe.datasets else {
+            return Self::lone(Member::open(path, recipe, crew)?, options, crew);
+        };
+        let (root, mut resolved, mut members) = (files::absolute(path)?, listed.clone(), Vec::new());
+        for (dataset, entry) in resolved.iter_mut().enumerate() {
+            let own = Path::new(&entry.path);
+            let path = if own.starts_with("~") || storage::is_remote(own) { own.into() } else { root.join(own) };
+            let member = Member::open(&path, &entry.recipe, crew);
+            let member = member.map_err(|error| error.under(&format!("datasets[{dataset}]")))?;
+            // Each open file and decoder counts against the process's limits.
+            member.source.videos().inspect(|videos| videos.keep_at_most(3 * video::IDLE_CURSORS / listed.len()));
+            entry.recipe = member.recipe.clone();
+            members.push(member);
+        }
+        let mut recipe = recipe.clone();
+        recipe.datasets = Some(resolved);
+        Self::new(members, recipe, options, crew)
     }
 
-    pub fn bind(source: Arc<dyn Source>, recipe: &Recipe, options: &Options, crew: &Crew) -> Result<Self> {
-        let (catalog, recipe) = resolve::resolve(&*source, recipe, crew)?;
-        let sampler = Arc::new(Sampler::new(&catalog, &recipe)?);
-        for input in sampler.inputs() {
-            source.require_files(input.field, sampler.episodes())?;
-        }
-        if sampler.inputs().iter().any(Input::is_picture) {
+    pub fn lone(member: Member, options: &Options, crew: &Crew) -> Result<Self> {
+        let recipe = member.recipe.clone();
+        Self::new(vec![member], recipe, options, crew)
+    }
+
+    fn new(members: Vec<Member>, recipe: Recipe, options: &Options, crew: &Crew) -> Result<Self> {
+        let samplers: Vec<_> = members.iter().map(|member| member.sampler.clone()).collect();
+        let mixture = Arc::new(Mixture::over(&samplers, &recipe)?);
+        let supplies: Vec<Supply> = members.iter().flat_map(Member::supplies).collect();
+        if supplies.iter().any(|supply| supply.input.is_picture()) {
             crate::batch::keep_working_memory();
         }
-        let is_direct = |input: &Input| !has_items(&catalog.fields[input.field]) && source.is_direct(input.field);
-        let direct: Vec<bool> = sampler.inputs().iter().map(is_direct).collect();
-        let tables = Tables::new(&*source, &sampler, &direct, options.memory_share() / 4, &crew.watch)?;
-        let core = options.engine.start(&sampler, &catalog, &recipe)?;
-        let embedded =
-            recipe.fields.iter().flatten().filter_map(|(name, field)| Some(Embedder::new(name, field.embed.as_ref()?)));
-        let embedders = embedded.collect::<Result<_>>()?;
-        Ok(Self { source, catalog, recipe, sampler, core, tables, direct, embedders })
+        let tables = Tables::new(&supplies, options.memory_share() / 4, &crew.watch)?;
+        let catalogs: Vec<_> = members.iter().map(|member| &member.catalog).collect();
+        let core = options.engine.start(&mixture, &catalogs, &recipe)?;
+        let mut embedded = std::collections::BTreeMap::new();
+        for (name, field) in members.iter().flat_map(|member| member.recipe.fields.iter().flatten()) {
+            if *embedded.entry(name).or_insert(&field.embed) != &field.embed {
+                return Err(Error::usage(format!("fields.{name}: `embed` must be the same for every dataset")));
+            }
+        }
+        let embedders = embedded.into_iter().filter_map(|(name, rule)| Some(Embedder::new(name, rule.as_ref()?)));
+        let embedders = embedders.collect::<Result<_>>()?;
+        Ok(Self { members, recipe, mixture, core, supplies, tables, embedders })
     }
 
     pub fn sample_bytes(&self) -> u64 {
-        self.sampler.sample_bytes() + self.embedders.iter().map(Embedder::sample_bytes).sum::<u64>()
+        self.mixture.sample_bytes() + self.embedders.iter().map(Embedder::sample_bytes).sum::<u64>()
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.members.iter().any(|member| member.is_remote)
     }
 
     fn is_cached(&self, input: u32) -> bool {
-        !self.tables.holds(input) && !self.direct[input as usize]
+        !self.tables.holds(input) && !self.supplies[input as usize].is_direct
     }
 
-    /// Reads all that any sample could need, so that a cache with room for it never misses.
+    /// Reads all that any sample of the first dataset could need, so that a cache with room for it never misses.
     pub fn preload(&self, cache: &Cache, crew: &Crew) -> Result<()> {
+        let Member { source, sampler, .. } = &self.members[0];
         let load = |&episode: &u32, watch: &Watch| {
-            let reads = (0..).zip(self.sampler.inputs()).map(|(input, stored)| {
-                let rows = self.source.rows_of(stored.field, episode as usize);
+            let reads = (0..).zip(sampler.inputs()).map(|(input, stored)| {
+                let rows = source.rows_of(stored.field, episode as usize);
                 Read { input, episode, start: 0, count: (rows.end - rows.start) as u32 }
             });
             let plan = Plan { reads: reads.collect(), token: Vec::new() };
-            self.tables.load(&*self.source, &plan.reads, watch)?;
+            self.tables.load(&plan.reads, watch)?;
             self.gather(&cache.lease(self.keys(&plan), None), watch).map(drop)
         };
-        crew.ordered("Preloading", self.sampler.episodes(), load, Ok)
+        crew.ordered("Preloading", sampler.episodes(), load, Ok)
     }
 
     /// Refuses a batch that could not be allocated, before trying.
     pub fn batch_bytes(&self, samples: u64) -> Result<u64> {
         // Planning takes memory for every sample, however small it is.
         let bytes = samples.saturating_mul(self.sample_bytes() + 128);
-        if bytes > crate::options::machine_memory() / 4 || samples > u32::MAX.into() {
+        if bytes > crate::machine::machine_memory() / 4 || samples > u32::MAX.into() {
             let cause = format!(
                 "a batch of {samples} would take {} MB, over a quarter of this machine's memory",
                 bytes / 1_000_000
@@ -103,20 +134,22 @@ impl Feed {
         Ok(bytes)
     }
 
-    /// An empty cache that knows how much this feed could put in it.
+    fn cached(&self) -> impl Iterator<Item = &Supply> {
+        (0..).zip(&self.supplies).filter(|(input, _)| self.is_cached(*input)).map(|(_, supply)| supply)
+    }
+
+    /// About how much this feed could put in a cache.
+    pub fn cacheable_bytes(&self) -> u64 {
+        self.cached()
+            .map(|supply| supply.steps().saturating_mul(cache::weight(supply.usual_bytes)))
+            .fold(0, u64::saturating_add)
+    }
+
     pub fn new_cache(&self, budget: u64) -> Cache {
-        let steps: u64 =
-            self.sampler.episodes().iter().map(|&episode| self.catalog.episodes[episode as usize].steps).sum();
-        let cached = (0..).zip(self.sampler.inputs()).filter(|(input, _)| self.is_cached(*input));
-        let sizes: Vec<u64> =
-            cached.map(|(_, input)| cache::weight(input.usual_bytes(&self.catalog.fields[input.field]))).collect();
         // Pictures that keep their stored size may be larger than the first, so nothing says that all fit.
-        let vary = self.sampler.inputs().iter().any(|input| input.is_picture() && input.row_bytes.is_none());
-        Cache::new(
-            budget,
-            if vary { u64::MAX } else { steps.saturating_mul(sizes.iter().sum()) },
-            sizes.into_iter().min().unwrap_or(1),
-        )
+        let vary = self.cached().any(|supply| supply.input.is_picture() && supply.input.row_bytes.is_none());
+        let lightest = self.cached().map(|supply| cache::weight(supply.usual_bytes)).min();
+        Cache::new(budget, if vary { u64::MAX } else { self.cacheable_bytes() }, lightest.unwrap_or(1))
     }
 
     /// Whether batches can be made without reading anything.
@@ -127,17 +160,18 @@ impl Feed {
     /// The cache entries that a plan needs, in the order of its reads.
     fn keys(&self, plan: &Plan) -> Vec<Key> {
         let cached = plan.reads.iter().filter(|read| self.is_cached(read.input));
-        let keys = cached.flat_map(|read| {
-            let start = self.source.episodes().rows(read.episode as usize).start + read.start;
-            (start..start + u64::from(read.count)).map(|row| Key { input: read.input, row })
-        });
-        keys.collect()
+        cached
+            .flat_map(|read| self.supplies[read.input as usize].rows(read).map(|row| Key { input: read.input, row }))
+            .collect()
     }
 
     /// Makes a batch that no stream has foreseen, decoding on up to `threads` threads.
     pub fn batch(&self, plan: &Plan, cache: &Cache, pool: &Arc<Pool>, crew: &Crew) -> Result<Batch> {
         let lease = cache.lease(self.keys(plan), None);
         let missing = lease.missing();
+        if self.is_remote() {
+            self.fetch_ahead(plan, cache, &crew.watch)?;
+        }
         // Starting a thread is worth it only for another camera or sample, not for the next frame.
         let stretches = missing.chunk_by(|a, b| a.input == b.input && b.row - a.row < 16).count();
         if stretches.min(crew.threads) > 1 {
@@ -147,29 +181,16 @@ impl Feed {
     }
 
     fn finish(&self, plan: &Plan, lease: &Lease, pool: &Arc<Pool>, watch: &Watch) -> Result<Batch> {
-        self.tables.load(&*self.source, &plan.reads, watch)?;
-        let cached = self.gather(lease, watch)?;
-        // The cache holds rows apart, and the core wants those of one read side by side.
-        let mut rest = &cached[..];
-        let of_reads = plan.reads.iter().filter(|read| !self.tables.holds(read.input)).map(|read| {
-            if self.direct[read.input as usize] {
-                let start = self.source.episodes().rows(read.episode as usize).start + read.start;
-                let field = self.sampler.inputs()[read.input as usize].field;
-                return self.source.read_rows(field, start..start + u64::from(read.count), watch).map(Arc::new);
-            }
-            Ok(match rest.split_off(..read.count as usize).expect("one entry for each key") {
-                [row] => row.clone(),
-                rows => Arc::new(rows.iter().map(|row| &row[..]).collect::<Vec<_>>().concat()),
-            })
+        let read = if self.is_resident() { Vec::new() } else { watch.attend(|| self.read(plan, lease, watch))? };
+        let mut read = read.iter();
+        let rows = plan.reads.iter().map(|of| self.tables.rows(of).unwrap_or_else(|| read.next().expect("read above")));
+        meter::note_used(|| {
+            plan.reads.iter().filter(|read| self.supplies[read.input as usize].input.is_picture()).count()
         });
-        let of_reads = of_reads.collect::<Result<Vec<_>>>()?;
-        let mut of_reads = of_reads.iter();
-        let rows = plan
-            .reads
-            .iter()
-            .map(|read| self.tables.rows(read).unwrap_or_else(|| of_reads.next().expect("gathered above")));
-        let mut batch = self.core.assemble(&plan.token, &rows.collect::<Vec<_>>(), pool)?;
-        self.embedders.iter().try_for_each(|embedder| embedder.apply(&mut batch, pool))?;
-        Ok(Batch(batch))
+        meter::timed(Stage::Assembling, || {
+            let mut batch = self.core.assemble(&plan.token, &rows.collect::<Vec<_>>(), pool)?;
+            self.embedders.iter().try_for_each(|embedder| embedder.apply(&mut batch, pool))?;
+            Ok(Batch(batch))
+        })
     }
 }

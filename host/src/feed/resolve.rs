@@ -13,6 +13,9 @@ use crate::{Error, ErrorKind, Recipe, Result, language, stats};
 
 /// Returns the catalog with true picture sizes, and the recipe as the core takes it.
 pub(super) fn resolve(source: &(dyn Source + 'static), given: &Recipe, crew: &Crew) -> Result<(Catalog, Recipe)> {
+    if given.datasets.is_some() {
+        return Err(Error::usage("datasets: this takes the recipe of one dataset, not a mixture"));
+    }
     if given.fields.is_none() {
         for (name, reason) in left_out(source.catalog()) {
             crew.watch.warn(

@@ -1,6 +1,6 @@
 //! Threads that make a known sequence of batches ahead of the consumer.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 
 use epifeed_core::Plan;
@@ -11,11 +11,15 @@ use crate::Result;
 use crate::batch::{Batch, Pool};
 use crate::error::catch_panic;
 use crate::parallel::{Conveyor, Crew, spawn_failed, worker};
-use crate::sync::lock;
+use crate::storage::BUFFER_BYTES;
+use crate::sync::{lock, wait_briefly};
 use crate::watch::Watch;
 
 /// The most uses to look ahead for at a time, so that the first batch does not wait long.
 const FORESIGHT_STEP: usize = 1 << 14;
+/// Threads that each fetch one coming batch's bytes from object storage, and the most batches that they get ahead.
+const SCOUTS: usize = 4;
+const SCOUTED_BATCHES: u64 = 16;
 
 /// One batch of an epoch's order.
 #[derive(Clone, Copy, Debug)]
@@ -41,11 +45,22 @@ struct Agenda {
     horizon: Jobs,
 }
 
+/// The jobs whose bytes are still to be fetched.
+struct Frontier {
+    jobs: std::iter::Peekable<Jobs>,
+    /// Batches handed out.
+    taken: u64,
+    /// How many batches beyond those fit in the storage's buffer.
+    reach: u64,
+}
+
 struct Shared {
     feed: Arc<Feed>,
     cache: Arc<Cache>,
     pool: Arc<Pool>,
     agenda: Mutex<Agenda>,
+    frontier: Mutex<Frontier>,
+    moved: Condvar,
     conveyor: Conveyor<Batch>,
     watch: Watch,
 }
@@ -66,10 +81,16 @@ impl Stream {
         depth: usize,
         crew: &Crew,
     ) -> Result<Self> {
-        let agenda = Mutex::new(Agenda { next: Box::new((0..).zip(jobs.clone())), horizon: Box::new((0..).zip(jobs)) });
-        let shared =
-            Arc::new(Shared { feed, cache, pool, agenda, conveyor: Conveyor::new(depth), watch: crew.watch.child() });
+        let numbered = || Box::new((0u64..).zip(jobs.clone())) as Jobs;
+        let agenda = Mutex::new(Agenda { next: numbered(), horizon: numbered() });
+        let frontier = Mutex::new(Frontier { jobs: numbered().peekable(), taken: 0, reach: 2 });
+        let (conveyor, moved, watch) = (Conveyor::new(depth), Condvar::new(), crew.watch.child());
+        let shared = Arc::new(Shared { feed, cache, pool, agenda, frontier, moved, conveyor, watch });
         let mut stream = Self { shared, workers: Vec::new() };
+        for _ in 0..if stream.shared.feed.is_remote() { SCOUTS } else { 0 } {
+            let shared = stream.shared.clone();
+            stream.workers.push(worker().spawn(move || shared.scout()).map_err(spawn_failed)?);
+        }
         for _ in 0..crew.threads.min(depth) {
             let shared = stream.shared.clone();
             stream.workers.push(worker().spawn(move || shared.work()).map_err(spawn_failed)?);
@@ -79,7 +100,12 @@ impl Stream {
 
     /// The next job's batch. Call it no more often than there are jobs.
     pub fn next(&self, watch: &Watch) -> Result<Batch> {
-        self.shared.conveyor.take(watch)
+        let batch = self.shared.conveyor.take(watch);
+        if self.shared.feed.is_remote() {
+            lock(&self.shared.frontier).taken += 1;
+            self.shared.moved.notify_all();
+        }
+        batch
     }
 }
 
@@ -87,6 +113,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.shared.watch.stop();
         self.shared.conveyor.close();
+        self.shared.moved.notify_all();
         self.workers.drain(..).for_each(|worker| drop(worker.join()));
         self.shared.cache.forget_future();
     }
@@ -102,6 +129,26 @@ impl Shared {
             drop(agenda);
             let finish = |(plan, lease)| catch_panic(|| self.feed.finish(&plan, &lease, &self.pool, &self.watch));
             self.conveyor.put(ticket, begun.and_then(finish));
+        }
+    }
+
+    /// Failures are left to the workers, which meet them again in the batch that they belong to.
+    fn scout(&self) {
+        let mut frontier = lock(&self.frontier);
+        while self.watch.check().is_ok() && frontier.jobs.peek().is_some() {
+            let (taken, reach) = (frontier.taken, frontier.reach);
+            match frontier.jobs.next_if(|(number, _)| *number < taken + reach) {
+                None => frontier = wait_briefly(&self.moved, frontier),
+                Some((number, _)) if number < taken => {}
+                Some((_, job)) => {
+                    drop(frontier);
+                    let fetched =
+                        self.watch.attend(|| self.feed.fetch_ahead(&self.feed.plan(job)?, &self.cache, &self.watch));
+                    frontier = lock(&self.frontier);
+                    frontier.reach =
+                        fetched.map_or(1, |bytes| (BUFFER_BYTES / 2 / bytes.max(1)).clamp(1, SCOUTED_BATCHES));
+                }
+            }
         }
     }
 

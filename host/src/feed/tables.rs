@@ -3,14 +3,16 @@
 //! Each segment is read when first needed. From then on reading it takes no lock, and forked
 //! workers share its pages.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
-use epifeed_core::{Read, Sampler};
+use epifeed_core::Read;
 use once_cell::race::OnceBox;
 
+use super::member::Supply;
 use crate::Result;
-use crate::source::{Segment, Source, has_items};
+use crate::meter::{self, Stage};
+use crate::source::{Segment, Source};
 use crate::sync::{PerProcess, lock};
 use crate::watch::Watch;
 
@@ -19,6 +21,7 @@ const MAX_ROW_BYTES: usize = 4096;
 const LOCKS: usize = 32;
 
 struct Part {
+    source: Arc<dyn Source>,
     field: usize,
     segment: Segment,
     bytes: OnceBox<Vec<u8>>,
@@ -40,22 +43,14 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Takes on the small columns of the sampler's episodes that are not `direct`, while they fit in `budget`.
-    pub fn new(
-        source: &(dyn Source + 'static),
-        sampler: &Sampler,
-        direct: &[bool],
-        mut budget: u64,
-        watch: &Watch,
-    ) -> Result<Self> {
+    /// Takes on the small columns that are not direct, while they fit in `budget`.
+    pub fn new(supplies: &[Supply], mut budget: u64, watch: &Watch) -> Result<Self> {
         let (mut columns, mut parts) = (Vec::new(), Vec::new());
-        for (input, direct) in sampler.inputs().iter().zip(direct) {
-            let small = input.row_bytes.filter(|&bytes| {
-                bytes <= MAX_ROW_BYTES && !direct && !has_items(&source.catalog().fields[input.field])
-            });
+        for Supply { source, sampler, input, has_items, is_direct, .. } in supplies {
+            let small = input.row_bytes.filter(|&bytes| bytes <= MAX_ROW_BYTES && !is_direct && !has_items);
             let segments = small.map_or(Ok(Vec::new()), |_| source.segments(input.field, sampler.episodes(), watch))?;
             let rows: u64 = segments.iter().map(|segment| segment.rows.end - segment.rows.start).sum();
-            let Some(row_bytes) = small.filter(|&bytes| rows * bytes as u64 <= budget) else {
+            let Some(row_bytes) = small.filter(|&bytes| rows.saturating_mul(bytes as u64) <= budget) else {
                 columns.push(None);
                 continue;
             };
@@ -66,7 +61,7 @@ impl Tables {
                     let first = source.episodes().rows(episode as usize).start - segment.rows.start;
                     places[episode as usize] = (parts.len() as u32, first);
                 }
-                parts.push(Part { field: input.field, segment, bytes: OnceBox::new() });
+                parts.push(Part { source: source.clone(), field: input.field, segment, bytes: OnceBox::new() });
             }
             columns.push(Some(Column { row_bytes, places }));
         }
@@ -87,7 +82,7 @@ impl Tables {
     }
 
     /// Reads the parts that `reads` need.
-    pub fn load(&self, source: &dyn Source, reads: &[Read], watch: &Watch) -> Result<()> {
+    pub fn load(&self, reads: &[Read], watch: &Watch) -> Result<()> {
         if self.is_loaded() {
             return Ok(());
         }
@@ -96,7 +91,7 @@ impl Tables {
             .filter_map(|read| Some(self.columns[read.input as usize].as_ref()?.places[read.episode as usize].0));
         // First those that no other thread is busy with, then the rest.
         for (number, patient) in needed.clone().map(|part| (part, false)).chain(needed.map(|part| (part, true))) {
-            let Part { field, segment, bytes } = &self.parts[number as usize];
+            let Part { source, field, segment, bytes } = &self.parts[number as usize];
             if bytes.get().is_some() {
                 continue;
             }
@@ -104,7 +99,8 @@ impl Tables {
             let guard = if patient { Some(lock(mutex)) } else { mutex.try_lock().ok() };
             if guard.is_some() && bytes.get().is_none() {
                 watch.check()?;
-                bytes.set(Box::new(source.read_rows(*field, segment.rows.clone(), watch)?)).ok();
+                let rows = meter::timed(Stage::Decoding, || source.read_rows(*field, segment.rows.clone(), watch))?;
+                bytes.set(Box::new(rows)).ok();
                 self.loaded.fetch_add(1, Ordering::Release);
             }
         }

@@ -9,14 +9,12 @@ pub(crate) mod replay_buffer;
 mod videos;
 pub(crate) mod zarr;
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::AtPath;
 use crate::parallel::Crew;
 use crate::source::Source;
-use crate::{Error, Result, files, video};
+use crate::{Error, Result, files, storage, video};
 
 struct Format {
     recognises: fn(&Path) -> bool,
@@ -39,7 +37,19 @@ fn format_of(path: &Path) -> Option<&'static Format> {
 
 /// `path` is absolute.
 pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
-    let is_folder = fs::metadata(path).at(path)?.is_dir();
+    if storage::is_remote(path) {
+        storage::connect(path)?;
+    }
+    crew.watch.attend(|| recognise(path, crew))
+}
+
+fn recognise(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
+    let extensions = [video::EXTENSIONS, hdf5::EXTENSIONS].concat();
+    if storage::can_list(path) {
+        storage::require(path)?;
+    }
+    let is_folder =
+        if storage::can_list(path) { storage::is_folder(path) } else { !files::has_extension(path, &extensions) };
     if let Some(format) = format_of(path) {
         return (format.open)(path, crew);
     }
@@ -55,11 +65,12 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
     }
 
     // Downloads often unpack into a folder with the dataset one level down.
-    let entries = files::list(path)?;
-    let extensions = [video::EXTENSIONS, hdf5::EXTENSIONS].concat();
+    let entries = storage::list(path)?;
     let has_episodes = entries.iter().any(|entry| files::has_extension(entry, &extensions));
+    // Each look at an entry in object storage is a request, and a bucket's files are no datasets.
+    let entries = if storage::is_remote(path) { storage::folders(path)? } else { entries };
     match &entries.into_iter().filter(|entry| format_of(entry).is_some()).collect::<Vec<_>>()[..] {
-        [only] if !has_episodes => return open(only, crew),
+        [only] if !has_episodes => return recognise(only, crew),
         all @ [_, ..] if all.iter().all(|entry| lmdb::recognises(entry)) => {
             return lmdb::open_variants(all, None, crew);
         }
@@ -74,7 +85,7 @@ pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
     }
     // ALOHA leaves videos beside its HDF5 files, for people to look at.
     let (tables, videos): (Vec<_>, Vec<_>) =
-        files::find(path, &extensions)?.into_iter().partition(|file| files::has_extension(file, hdf5::EXTENSIONS));
+        storage::find(path, &extensions)?.into_iter().partition(|file| files::has_extension(file, hdf5::EXTENSIONS));
     let found = if tables.is_empty() { &videos } else { &tables };
     // Another dataset's files are not episodes of this one.
     let mut folders: Vec<&Path> =

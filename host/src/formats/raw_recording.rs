@@ -11,6 +11,7 @@ use super::replay_buffer::ReplayBuffer;
 use super::zarr;
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Source};
+use crate::storage::{self, Extent};
 use crate::video::{self, Index, Timeline, Videos};
 use crate::watch::Watch;
 use crate::{Error, Result, files};
@@ -32,7 +33,7 @@ struct RawRecording {
 }
 
 pub(super) fn recognises(path: &Path) -> bool {
-    path.join(BUFFER).is_dir() && path.join("videos").is_dir()
+    storage::is_folder(&path.join(BUFFER)) && storage::is_folder(&path.join("videos"))
 }
 
 pub(super) fn open(root: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
@@ -42,13 +43,12 @@ pub(super) fn open(root: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
         Some((stem.parse::<u64>().ok()?, path))
     };
     let mut cameras: BTreeMap<u64, BTreeMap<u64, PathBuf>> = BTreeMap::new();
-    let folders =
-        files::list(&root.join("videos"))?.into_iter().filter(|path| path.is_dir() && path.extension().is_none());
+    let folders = storage::folders(&root.join("videos"))?.into_iter().filter(|path| path.extension().is_none());
     for (episode, folder) in
         folders.filter_map(numbered).filter(|(episode, _)| *episode < buffer.catalog.episodes.len() as u64)
     {
         for (camera, file) in
-            files::list(&folder)?.into_iter().filter(|file| files::has_extension(file, &["mp4"])).filter_map(numbered)
+            storage::list(&folder)?.into_iter().filter(|file| files::has_extension(file, &["mp4"])).filter_map(numbered)
         {
             cameras.entry(camera).or_default().insert(episode, file);
         }
@@ -156,8 +156,15 @@ impl Source for RawRecording {
         if self.camera(field).is_some() { self.video(field, episode) } else { self.buffer.location(field, episode) }
     }
 
-    fn expect_one_pass(&self) {
-        self.videos.expect_one_pass();
+    fn videos(&self) -> Option<&Videos> {
+        Some(&self.videos)
+    }
+
+    fn extents(&self, field: usize, block: Range<u64>, watch: &Watch) -> Result<Vec<Extent>> {
+        match self.camera(field) {
+            Some(_) => video::extents(self, field, block, watch),
+            None => self.buffer.extents(field, block, watch),
+        }
     }
 
     fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::zarr::{self, Array, Store};
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Item, Source};
+use crate::storage::{self, Extent};
 use crate::watch::{Severity, Watch};
 use crate::{Error, ErrorKind, Result, files};
 
@@ -43,8 +44,9 @@ pub(crate) struct ReplayBuffer {
 }
 
 pub(super) fn recognises(path: &Path) -> bool {
-    (path.is_file() && files::has_extension(path, &["zip"]))
-        || [".zgroup", "zarr.json", ".zarray", EPISODE_ENDS].iter().any(|mark| path.join(mark).exists())
+    (files::has_extension(path, &["zip"]) && storage::is_file(path))
+        || [".zgroup", "zarr.json", ".zarray"].iter().any(|mark| storage::is_file(&path.join(mark)))
+        || storage::is_folder(&path.join(EPISODE_ENDS))
 }
 
 pub(super) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
@@ -225,6 +227,14 @@ impl Source for ReplayBuffer {
 
     fn is_encoded(&self, _: usize) -> bool {
         false
+    }
+
+    fn extents(&self, field: usize, block: Range<u64>, _: &Watch) -> Result<Vec<Extent>> {
+        Ok(self.arrays[field].extents(block))
+    }
+
+    fn is_found(&self, _: usize) -> bool {
+        true
     }
 
     fn zarr_store(&self) -> Option<&Arc<dyn Store>> {

@@ -8,6 +8,7 @@ use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Source};
+use crate::storage::Extent;
 use crate::video::{self, Index, Timeline, Videos};
 use crate::watch::Watch;
 use crate::{Error, Result};
@@ -22,7 +23,7 @@ struct VideoFiles {
 
 /// Episodes are named by their paths from `root`.
 pub(super) fn open(root: &Path, paths: Vec<PathBuf>, crew: &Crew) -> Result<Arc<dyn Source>> {
-    let summaries = crew.map("Counting frames", &paths, |path, watch| {
+    let summaries = crew.for_requests(root).map("Counting frames", &paths, |path, watch| {
         let summary = video::summarize(path, watch);
         watch.check().map(|()| summary)
     })?;
@@ -85,8 +86,12 @@ impl Source for VideoFiles {
         self.video(field, episode)
     }
 
-    fn expect_one_pass(&self) {
-        self.videos.expect_one_pass();
+    fn videos(&self) -> Option<&Videos> {
+        Some(&self.videos)
+    }
+
+    fn extents(&self, field: usize, block: Range<u64>, watch: &Watch) -> Result<Vec<Extent>> {
+        video::extents(self, field, block, watch)
     }
 
     fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{PAGE, column, findings, require_page, require_previewable, row_bytes, site};
 use crate::error::AtPath;
+use crate::feed::Member;
 use crate::source::Item;
 use crate::watch::Watch;
 use crate::{Dataset, Error, Result, files};
@@ -22,6 +23,7 @@ const PROBES: usize = 8;
 /// The episodes that a dataset's recipe uses.
 pub(crate) struct Export<'a> {
     dataset: &'a Dataset,
+    member: &'a Member,
     /// The inputs that are pictures.
     pictures: Vec<(u32, &'a Input)>,
     columns: Vec<usize>,
@@ -29,35 +31,40 @@ pub(crate) struct Export<'a> {
 
 impl<'a> Export<'a> {
     pub fn new(dataset: &'a Dataset) -> Result<Self> {
-        let (feed, inputs) = (&dataset.feed, dataset.feed.sampler.inputs());
-        require_page().and_then(|()| require_previewable(&feed.recipe))?;
+        let (member, inputs) = (&dataset.feed.members[0], dataset.feed.members[0].sampler.inputs());
+        require_page().and_then(|()| require_previewable(&member.recipe))?;
         let is_plotted = |&field: &usize| {
-            row_bytes(&feed.catalog.fields[field]) <= MAX_PLOTTED_ROW_BYTES
-                && feed.source.require_files(field, feed.sampler.episodes()).is_ok()
+            row_bytes(&member.catalog.fields[field]) <= MAX_PLOTTED_ROW_BYTES
+                && member.source.require_files(field, member.sampler.episodes(), &dataset.crew).is_ok()
         };
         let columns =
-            (0..feed.catalog.fields.len()).filter(|&field| feed.catalog.fields[field].kind != FieldKind::Picture);
+            (0..member.catalog.fields.len()).filter(|&field| member.catalog.fields[field].kind != FieldKind::Picture);
         let columns =
             columns.filter(|field| inputs.iter().any(|input| input.field == *field) || is_plotted(field)).collect();
-        Ok(Self { dataset, pictures: (0..).zip(inputs).filter(|(_, input)| input.is_picture()).collect(), columns })
+        Ok(Self {
+            dataset,
+            member,
+            pictures: (0..).zip(inputs).filter(|(_, input)| input.is_picture()).collect(),
+            columns,
+        })
     }
 
     fn episodes(&self) -> impl Iterator<Item = usize> + Clone {
-        self.dataset.feed.sampler.episodes().iter().map(|&episode| episode as usize)
+        self.member.sampler.episodes().iter().map(|&episode| episode as usize)
     }
 
     /// In bytes, from a few pictures spread over the episodes.
     pub fn estimate(&self) -> Result<u64> {
-        let feed = &self.dataset.feed;
-        let rows = |field| self.episodes().flat_map(move |episode| feed.source.rows_of(field, episode));
+        let member = self.member;
+        let rows = |field| self.episodes().flat_map(move |episode| member.source.rows_of(field, episode));
         let count = |field| {
             self.episodes()
-                .map(|episode| feed.source.rows_of(field, episode))
+                .map(|episode| member.source.rows_of(field, episode))
                 .map(|rows| rows.end - rows.start)
                 .sum::<u64>()
         };
         let mut bytes = PAGE.iter().map(|(_, file)| file.len() as u64).sum::<u64>();
-        bytes += self.columns.iter().map(|&field| count(field) * row_bytes(&feed.catalog.fields[field])).sum::<u64>();
+        bytes += self.columns.iter().map(|&field| count(field) * row_bytes(&member.catalog.fields[field])).sum::<u64>();
         for &(number, input) in &self.pictures {
             let probes: Vec<u64> =
                 rows(input.field).step_by((count(input.field) as usize).div_ceil(PROBES).max(1)).collect();
@@ -70,15 +77,15 @@ impl<'a> Export<'a> {
 
     /// Each row's picture: zlib of a distance, and then of each byte less the one that far before it.
     fn pack(&self, input: u32, rows: Range<u64>, watch: &Watch) -> Result<Vec<Vec<u8>>> {
-        let (feed, mut packed) = (&self.dataset.feed, Vec::new());
-        let stored = &feed.sampler.inputs()[input as usize];
-        let field = &feed.catalog.fields[stored.field];
+        let (member, mut packed) = (self.member, Vec::new());
+        let stored = &member.sampler.inputs()[input as usize];
+        let field = &member.catalog.fields[stored.field];
         let distance =
             field.dtype.size() * if stored.layout() == Some(Layout::Hwc) { field.shape[2] as usize } else { 1 };
         let mut compressor = libdeflater::Compressor::default();
         let mut keep = |_, item: Item| {
             let Item::Frame(frame) = item else { unreachable!("a camera gives frames") };
-            let row = feed.core.prepare(input, frame)?;
+            let row = member.sampler.prepare(input, frame)?;
             let earlier = std::iter::repeat_n(&0, distance).chain(&row);
             let steps: Vec<u8> = [distance as u8]
                 .into_iter()
@@ -89,13 +96,13 @@ impl<'a> Export<'a> {
             packed.push(out[..length].to_vec());
             Ok(())
         };
-        feed.source.read_all_items(stored.field, rows, &mut keep, watch)?;
+        member.source.read_all_items(stored.field, rows, &mut keep, watch)?;
         Ok(packed)
     }
 
     /// The folder appears only once it is whole. Returns the bytes written, which are at most `limit`.
     pub fn write(&self, source_path: &Path, destination: &Path, limit: u64) -> Result<u64> {
-        let (Dataset { feed, crew, .. }, destination) = (self.dataset, files::absolute(destination)?);
+        let (member, crew, destination) = (self.member, &self.dataset.crew, files::destination(destination)?);
         if destination.symlink_metadata().is_ok()
             && !fs::read_dir(&destination).is_ok_and(|mut entries| entries.next().is_none())
         {
@@ -119,21 +126,21 @@ impl<'a> Export<'a> {
 
         PAGE.iter().try_for_each(|(name, bytes)| put(name, bytes))?;
         put("site.json", self.site(source_path).to_string().as_bytes())?;
-        put("check.json", &findings(source_path, Some(feed.sampler.episodes()), crew)?)?;
+        put("check.json", &findings(source_path, Some(member.sampler.episodes()), crew)?)?;
         for (field, episode) in
             self.columns.iter().flat_map(|&field| self.episodes().map(move |episode| (field, episode)))
         {
-            put(&format!("rows/{field}/{episode}"), &column(&*feed.source, field, episode, &crew.watch)?)?;
+            put(&format!("rows/{field}/{episode}"), &column(&*member.source, field, episode, &crew.watch)?)?;
         }
         let mut blocks = Vec::new();
         for ((slot, &(number, input)), episode) in
             self.pictures.iter().enumerate().flat_map(|input| self.episodes().map(move |episode| (input, episode)))
         {
-            let own = feed.source.blocks(input.field, feed.source.rows_of(input.field, episode), &crew.watch)?;
+            let own = member.source.blocks(input.field, member.source.rows_of(input.field, episode), &crew.watch)?;
             blocks.extend(own.into_iter().map(|rows| (slot, number, episode, rows)));
         }
         let pack = |(slot, input, episode, rows): &(usize, u32, usize, Range<u64>), watch: &Watch| {
-            let names = (rows.start - feed.source.episodes().rows(*episode).start..)
+            let names = (rows.start - member.source.episodes().rows(*episode).start..)
                 .map(|step| format!("prepared/{slot}/{episode}/{step}"));
             Ok(names.zip(self.pack(*input, rows.clone(), watch)?).collect::<Vec<_>>())
         };
@@ -146,14 +153,14 @@ impl<'a> Export<'a> {
 
     /// It names no path of the machine that made it.
     fn site(&self, source_path: &Path) -> Value {
-        let feed = &self.dataset.feed;
-        let mut site = site(feed, feed.sampler.episodes(), &self.dataset.crew.watch);
+        let member = self.member;
+        let mut site = site(member, member.sampler.episodes(), &self.dataset.crew.watch);
         let name =
             files::absolute(source_path).ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
         (site["live"], site["dataset"], site["recipe_file"]) = (false.into(), name.into(), Value::Null);
         site["catalog"]["unavailable"] = json!({});
-        let mut listed = feed.recipe.clone();
-        listed.fields = Some(listed.fields_of(&feed.catalog));
+        let mut listed = member.recipe.clone();
+        listed.fields = Some(listed.fields_of(&member.catalog));
         site["recipe_text"] = format!("{:#}", listed.settings()).into();
         site["inputs"] = self.pictures.iter().map(|(_, input)| json!(input)).collect();
         site

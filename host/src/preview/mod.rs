@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 pub(crate) use self::export::Export;
 pub(crate) use self::http::Server;
 pub(crate) use self::routes::Live;
-use crate::feed::Feed;
+use crate::feed::Member;
 use crate::parallel::Crew;
 use crate::source::{Item, Source, has_items};
 use crate::watch::{Severity, Watch};
@@ -47,8 +47,8 @@ fn require_previewable(recipe: &Recipe) -> Result<()> {
 }
 
 /// `site.json`, without the keys that say where the dataset and the recipe came from.
-fn site(feed: &Feed, episodes: &[u32], watch: &Watch) -> Value {
-    let Feed { source, catalog, recipe, .. } = feed;
+fn site(member: &Member, episodes: &[u32], watch: &Watch) -> Value {
+    let Member { source, catalog, recipe, .. } = member;
     let tasks = catalog.fields.iter().enumerate().find_map(|(position, field)| match &field.kind {
         FieldKind::Labels(texts) if field.name == Field::TASK => Some((position, texts)),
         _ => None,

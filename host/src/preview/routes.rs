@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::http::{Reply, Request, Server};
 use super::{PAGE, column, findings, require_page, require_previewable, site};
-use crate::feed::Feed;
+use crate::feed::{Feed, Member};
 use crate::parallel::Crew;
 use crate::source::Item;
 use crate::sync::lock;
@@ -33,19 +33,21 @@ pub(crate) struct Live {
 impl Live {
     /// `path` and `recipe_file` are as the user typed them, and are those that `dataset` was opened with.
     pub fn new(dataset: Dataset, path: &Path, recipe_file: Option<&Path>) -> Result<Self> {
-        let feed = &*dataset.feed;
-        require_page().and_then(|()| require_previewable(&feed.recipe))?;
+        let member = &dataset.feed.members[0];
+        require_page().and_then(|()| require_previewable(&member.recipe))?;
         let every_field = || {
             let tables =
-                feed.recipe.fields_of(&feed.catalog).into_keys().map(|name| format!("[fields.{}]\n", json!(name)));
+                member.recipe.fields_of(&member.catalog).into_keys().map(|name| format!("[fields.{}]\n", json!(name)));
             Ok(tables.collect::<Vec<_>>().join("\n"))
         };
         let beside = files::absolute(recipe_file.unwrap_or(Path::new("recipe.toml")))?;
         let text = recipe_file.map_or_else(every_field, |_| files::read_text(&beside))?;
-        let named_files =
-            files::named_files(&mut files::parse_recipe(&text, &beside)?).map(|file| file.clone()).collect();
+        let named_files = files::named_files(&mut files::parse_recipe(&text, &beside)?)
+            .into_iter()
+            .map(|file| file.clone())
+            .collect();
 
-        let mut site = site(feed, &feed.source.episodes().occupied(), &dataset.crew.watch);
+        let mut site = site(member, &member.source.episodes().occupied(), &dataset.crew.watch);
         (site["live"], site["dataset"], site["recipe_text"]) =
             (true.into(), path.to_string_lossy().into(), text.into());
         site["recipe_file"] = recipe_file.map(Path::to_string_lossy).into();
@@ -58,7 +60,7 @@ impl Live {
     }
 
     fn answer(&self, request: &Request) -> Result<Reply> {
-        let (source, watch) = (&*self.dataset.feed.source, &self.dataset.crew.watch);
+        let (source, watch) = (&*self.dataset.feed.members[0].source, &self.dataset.crew.watch);
         let parts: Vec<&str> = request.path.split('/').collect();
         let numbers: Option<Vec<usize>> = parts[1..].iter().map(|part| part.parse().ok()).collect();
         let exists = |field: usize, episode: usize| {
@@ -89,18 +91,18 @@ impl Live {
     fn resolve(&self, text: &str) -> Result<Vec<u8>> {
         let mut recipe = files::parse_recipe(text, &self.recipe_file)?;
         require_previewable(&recipe)?;
-        if files::named_files(&mut recipe).any(|file| !self.named_files.contains(file)) {
+        if files::named_files(&mut recipe).into_iter().any(|file| !self.named_files.contains(file)) {
             let refusal = Error::usage("an edited recipe may name only the files that the served one names");
             return Err(refusal.with_remedy("put the file in the recipe, and start the preview again"));
         }
         let (_turn, Dataset { feed, options, crew, .. }) = (lock(&self.resolving), &self.dataset);
-        let feed = Feed::bind(feed.source.clone(), &recipe, options, crew)?;
-        Ok(json!({"catalog": feed.catalog, "recipe": feed.recipe}).to_string().into())
+        let feed = Feed::lone(Member::bind(feed.members[0].source.clone(), &recipe, crew)?, options, crew)?;
+        Ok(json!({"catalog": feed.members[0].catalog, "recipe": feed.recipe}).to_string().into())
     }
 
     /// The length of a JSON head as `u32`, the head, and the planes.
     fn frame(&self, field: usize, episode: usize, step: u64) -> Result<Vec<u8>> {
-        let (source, mut body) = (&*self.dataset.feed.source, Vec::new());
+        let (source, mut body) = (&*self.dataset.feed.members[0].source, Vec::new());
         let rows = source.rows_of(field, episode);
         if source.catalog().fields[field].kind != FieldKind::Picture || step >= rows.end - rows.start {
             return Err(Error::usage(format!("the field has no picture at step {step}")));

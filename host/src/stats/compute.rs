@@ -6,8 +6,9 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use epifeed_core::stats::{Levels, Outcome, Stats, Survey};
+use epifeed_core::stats::{Brackets, Histogram, Levels, Outcome, Stats, Survey};
 use epifeed_core::{Dtype, Sampler};
+use serde::{Deserialize, Serialize};
 
 use super::Subject;
 use crate::Result;
@@ -19,72 +20,132 @@ use crate::watch::Watch;
 /// About the size of a part.
 const PART_BYTES: u64 = 256 << 10;
 
-pub(super) fn compute(subject: &Subject, crew: &Crew) -> Result<Stats> {
-    let (width, dtype) = (subject.dimensions(), subject.output.dtype);
-    let task = format!("Statistics of {}", subject.name);
-    if subject.output.picture.is_some() && dtype == Dtype::Uint8 {
-        return Ok(tally(subject, &task, crew, || Levels::new(width), Levels::add, Levels::merge)?.finish());
-    }
-    let decode = |bytes: &[u8]| {
-        let mut values = Vec::new();
-        dtype.decode(bytes, &mut values);
-        values
-    };
-    let rows = subject.sampler.samples().saturating_mul(subject.output.bytes() / (width * dtype.size()) as u64);
-    let mut whole = Survey::new(width, rows);
-    let survey = |first_row, bytes: &[u8]| {
-        let mut part = Survey::new(width, rows);
-        part.add(&decode(bytes), first_row);
-        part
-    };
-    scan(subject, &task, crew, survey, |part| whole.merge(part))?;
-    Ok(match whole.finish() {
-        Outcome::Done(stats) => *stats,
-        Outcome::SecondPass(brackets) => {
-            let add =
-                |histogram: &mut epifeed_core::stats::Histogram, bytes: &[u8]| histogram.add(&brackets, &decode(bytes));
-            tally(subject, &task, crew, || brackets.histogram(), add, |ours, theirs| ours.merge(theirs))?
-                .finish(&brackets)
-        }
-    })
+/// What is made of the values in one pass over them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Pass {
+    Levels,
+    Survey,
+    Histogram(Brackets),
 }
 
-/// For counts, where order does not matter: each thread adds to whichever tally is free.
-fn tally<T: Send>(
-    subject: &Subject,
-    task: &str,
-    crew: &Crew,
-    new: impl Fn() -> T + Sync,
-    add: impl Fn(&mut T, &[u8]) + Sync,
-    merge: impl Fn(&mut T, &T),
-) -> Result<T> {
-    let free = Mutex::new(Vec::new());
-    let count = |_, bytes: &[u8]| {
-        let taken = lock(&free).pop();
-        let mut tally = taken.unwrap_or_else(&new);
-        add(&mut tally, bytes);
-        lock(&free).push(tally);
-    };
-    scan(subject, task, crew, count, |()| {})?;
-    let mut total = new();
-    lock(&free).iter().for_each(|tally| merge(&mut total, tally));
-    Ok(total)
+/// A pass's result for some of the values. Surveys must be merged in order.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Tally {
+    Levels(Levels),
+    Survey(Survey),
+    Histogram(Histogram),
+}
+
+/// What is read in one go.
+pub(super) enum Units {
+    Episodes,
+    Segments(Vec<Segment>),
+}
+
+impl Units {
+    pub fn of(Subject { source, sampler, output, .. }: &Subject, crew: &Crew) -> Result<Self> {
+        if output.picture.is_some() {
+            return Ok(Self::Episodes);
+        }
+        source.segments(sampler.inputs()[0].field, sampler.episodes(), &crew.watch).map(Self::Segments)
+    }
+}
+
+pub(super) fn compute(subject: &Subject, crew: &Crew) -> Result<Stats> {
+    let units = Units::of(subject, crew)?;
+    let count = if let Units::Segments(segments) = &units { segments.len() } else { subject.sampler.episodes().len() };
+    let is_8_bit = subject.output.picture.is_some() && subject.output.dtype == Dtype::Uint8;
+    let mut pass = if is_8_bit { Pass::Levels } else { Pass::Survey };
+    loop {
+        let mut whole = pass.empty(subject);
+        match subject.spread {
+            Some(spread) => pass.run_through(spread, subject, count, crew, |part| whole.merge(part))?,
+            None => pass.run(subject, &units, 0..count, crew, |part| whole.merge(part))?,
+        }
+        pass = match (whole, pass) {
+            (Tally::Levels(levels), _) => return Ok(levels.finish()),
+            (Tally::Histogram(histogram), Pass::Histogram(brackets)) => return Ok(histogram.finish(&brackets)),
+            (Tally::Survey(survey), _) => match survey.finish() {
+                Outcome::Done(stats) => return Ok(*stats),
+                Outcome::SecondPass(brackets) => Pass::Histogram(brackets),
+            },
+            _ => unreachable!("a pass makes its own kind of tally"),
+        };
+    }
+}
+
+impl Tally {
+    fn merge(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Levels(ours), Self::Levels(theirs)) => ours.merge(&theirs),
+            (Self::Survey(ours), Self::Survey(theirs)) => ours.merge(theirs),
+            (Self::Histogram(ours), Self::Histogram(theirs)) => ours.merge(&theirs),
+            _ => unreachable!("a pass makes one kind of tally"),
+        }
+    }
+}
+
+impl Pass {
+    fn empty(&self, subject: &Subject) -> Tally {
+        let width = subject.dimensions();
+        let rows_a_sample = subject.output.bytes() / (width * subject.output.dtype.size()) as u64;
+        match self {
+            Self::Levels => Tally::Levels(Levels::new(width)),
+            Self::Survey => Tally::Survey(Survey::new(width, subject.sampler.samples().saturating_mul(rows_a_sample))),
+            Self::Histogram(brackets) => Tally::Histogram(brackets.histogram()),
+        }
+    }
+
+    /// Passes the tallies of some of the units to `consume`, in the order in which they are to be merged.
+    pub fn run(
+        &self,
+        subject: &Subject,
+        units: &Units,
+        chosen: Range<usize>,
+        crew: &Crew,
+        mut consume: impl FnMut(Tally),
+    ) -> Result<()> {
+        // For counts, order does not matter, so each thread adds to whichever tally is free.
+        let free = Mutex::new(Vec::new());
+        let add = |first_row, bytes: &[u8]| {
+            let taken = lock(&free).pop();
+            let (mut tally, mut values) = (taken.unwrap_or_else(|| self.empty(subject)), Vec::new());
+            if !matches!(self, Self::Levels) {
+                subject.output.dtype.decode(bytes, &mut values);
+            }
+            match (&mut tally, self) {
+                (Tally::Levels(levels), _) => levels.add(bytes),
+                (Tally::Histogram(histogram), Self::Histogram(brackets)) => histogram.add(brackets, &values),
+                (Tally::Survey(survey), _) => {
+                    survey.add(&values, first_row);
+                    return Some(tally);
+                }
+                _ => unreachable!("a pass makes its own kind of tally"),
+            }
+            lock(&free).push(tally);
+            None
+        };
+        scan(subject, units, chosen, crew, add, |tally| tally.into_iter().for_each(&mut consume))?;
+        lock(&free).drain(..).for_each(consume);
+        Ok(())
+    }
 }
 
 /// Passes each part's first row and bytes to `visit`, and its results to `consume` in order.
 fn scan<T: Send>(
     subject: &Subject,
-    task: &str,
+    units: &Units,
+    chosen: Range<usize>,
     crew: &Crew,
     visit: impl Fn(u64, &[u8]) -> T + Sync,
     mut consume: impl FnMut(T),
 ) -> Result<()> {
-    let Subject { source, sampler, .. } = subject;
+    let (Subject { source, sampler, .. }, task) = (subject, &subject.task());
     let (field, consume) = (sampler.inputs()[0].field, |results: Vec<T>| {
         results.into_iter().for_each(&mut consume);
         Ok(())
     });
-    if subject.output.picture.is_some() {
+    let Units::Segments(segments) = units else {
         let pictures = |&episode: &u32, watch: &Watch| {
             let mut results = Vec::new();
             let mut deliver = |row, item: Item| {
@@ -96,10 +157,10 @@ fn scan<T: Send>(
             source.read_all_items(field, source.episodes().rows(episode as usize), &mut deliver, watch)?;
             Ok(results)
         };
-        return crew.ordered(task, sampler.episodes(), pictures, consume);
-    }
+        return crew.ordered(task, &sampler.episodes()[chosen], pictures, consume);
+    };
 
-    let segments = source.segments(field, sampler.episodes(), &crew.watch)?;
+    let segments = &segments[chosen];
     let part_rows = (PART_BYTES / subject.output.bytes()).max(1);
     let numbers = |segment: &Segment, watch: &Watch| {
         let columns = sampler.inputs().iter().map(|input| source.read_rows(input.field, segment.rows.clone(), watch));
@@ -114,7 +175,7 @@ fn scan<T: Send>(
             Ok(visit(rows.start, &values(subject, segment, &columns, rows.clone())?))
         })
     };
-    crew.ordered(task, &segments, numbers, consume)
+    crew.ordered(task, segments, numbers, consume)
 }
 
 /// The values of the samples anchored at `rows`, without their padded steps.

@@ -3,21 +3,22 @@
 mod compute;
 pub(crate) mod rdt;
 mod saved;
+mod task;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use epifeed_core::recipe::{Channels, FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource};
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Output, Sampler};
 
 pub(crate) use self::saved::parse_entry;
+pub(crate) use self::task::Task;
+use crate::cluster::Spread;
 use crate::files::{self, CacheFile};
 use crate::parallel::Crew;
 use crate::source::Source;
 use crate::watch::Severity;
-use crate::{Error, ErrorKind, Recipe, Result};
+use crate::{Error, ErrorKind, Recipe, Result, storage};
 
 /// Raise it when computed values change, so that cached ones are not used.
 const METHOD: u32 = 1;
@@ -38,6 +39,10 @@ pub(crate) struct Subject<'a> {
     warns: bool,
     /// The recipe's own rate, which gives `seconds` their meaning.
     fps: Option<f64>,
+    /// Absent: all.
+    episodes: Option<Vec<i64>>,
+    /// Where the work is done, if not here.
+    pub spread: Option<&'a Spread>,
     /// Makes those values as its one field, [`Self::VALUES`].
     sampler: Sampler,
     output: Output,
@@ -92,10 +97,17 @@ impl<'a> Subject<'a> {
             mode,
             warns: field.normalize.is_some() || !field.needs_stats(),
             fps,
+            episodes: scope.episodes.clone(),
+            spread: None,
             sampler,
             output,
             shape,
         })
+    }
+
+    /// For a progress bar.
+    fn task(&self) -> String {
+        format!("Statistics of {}", self.name)
     }
 
     fn dimensions(&self) -> usize {
@@ -195,18 +207,14 @@ impl<'a> Subject<'a> {
             );
             return Err(Error::usage(cause).with_remedy("set stats_per = \"channel\""));
         }
-        let whole = |error: Error| match error.kind() {
-            ErrorKind::Data | ErrorKind::Io(_) => error.with_remedy(
-                "statistics are computed from every episode, so mend it, or save those of the sound ones with \
-                     `epifeed stats --episodes` and name the file in the recipe's `stats`",
-            ),
-            _ => error,
-        };
+        let remedy = "statistics are computed from every episode, so mend it, or save those of the sound ones with \
+                      `epifeed stats --episodes` and name the file in the recipe's `stats`";
+        let whole = |error: Error| if error.is_bad_data() { error.with_remedy(remedy) } else { error };
         let mut locations = self.source.metadata_locations();
         for input in self.sampler.inputs() {
-            locations.extend(self.source.require_files(input.field, self.sampler.episodes()).map_err(whole)?);
+            locations.extend(self.source.require_files(input.field, self.sampler.episodes(), crew).map_err(whole)?);
         }
-        let (stamps, settled) = stamps(&locations);
+        let stamps = stamps(&locations, crew);
         let identity = (
             METHOD,
             self.source.catalog(),
@@ -214,35 +222,28 @@ impl<'a> Subject<'a> {
             self.steps.settings(),
             &self.output.shape,
             self.fps.map(f64::to_bits),
-            stamps,
+            &stamps,
         );
         let cache =
             CacheFile::new(&format!("stats-{}", files::sha256(serde_json::json!(identity).to_string().as_bytes())));
-        if let Some(stats) = cache.read().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        if let Some(stats) =
+            stamps.as_ref().and_then(|_| cache.read()).and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        {
             return Ok(stats);
         }
         let stats = compute::compute(self, crew).map_err(whole)?;
-        if settled {
+        if stamps.is_some() {
             cache.write(serde_json::json!(stats).to_string().as_bytes());
         }
         Ok(stats)
     }
 }
 
-/// A digest of each file's path, size and times, and whether a further change would alter it.
-fn stamps(locations: &[PathBuf]) -> (String, bool) {
-    /// File times move in ticks, so a second write within one leaves no trace.
-    const TICK: Duration = Duration::from_millis(20);
-    let (mut text, mut settled, now) = (String::new(), true, SystemTime::now());
-    let walks =
-        locations.iter().flat_map(|location| walkdir::WalkDir::new(location).follow_links(true).sort_by_file_name());
-    for entry in walks {
-        let Ok((file, entry)) = entry.and_then(|entry| Ok((entry.metadata()?, entry))) else {
-            return (String::new(), false);
-        };
-        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-        text += &format!("{:?} {} {times:?}\n", entry.path(), file.len());
-        settled &= file.modified().is_ok_and(|time| now.duration_since(time).is_ok_and(|age| age > TICK));
-    }
-    (files::sha256(text.as_bytes()), settled)
+/// A digest of each file's path and version, unless a change might not alter it.
+fn stamps(locations: &[PathBuf], crew: &Crew) -> Option<String> {
+    let crew = Crew { threads: 1, watch: crew.watch.clone() }
+        .for_requests(locations.first().filter(|first| storage::can_list(first))?);
+    let files = crew.map("", locations, |location, _| storage::walk(location)).ok()?.into_iter().flatten();
+    let lines = files.map(|file| Some(format!("{:?} {}\n", file.path, file.stamp?)));
+    Some(files::sha256(lines.collect::<Option<String>>()?.as_bytes()))
 }

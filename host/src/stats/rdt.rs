@@ -20,6 +20,7 @@ pub(crate) fn entry(path: &Path, recipe: &Recipe, field: &str, name: &str, optio
     (plain.from, plain.divide, plain.slots) = (given.from.clone(), given.divide.clone(), given.slots.clone());
     (plain.width, plain.dtype) = (given.width, Some(epifeed_core::Dtype::Float64));
     (recipe.fields, recipe.repeat) = (Some([(field.to_owned(), plain)].into()), None);
+    (recipe.episode_weights, recipe.epoch_samples) = (None, None);
     let dataset = Dataset::open(path, &recipe, options)?;
 
     let mut stats = None;

@@ -1,17 +1,17 @@
 //! A decoder and its place in a file.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
 
 use super::ffmpeg::{Decoder, Picture, Sendable};
+use super::h264;
 use super::index::{Index, Place, Shown};
 use crate::error::AtPath;
+use crate::storage::File;
 use crate::watch::Watch;
-use crate::{Error, Result};
+use crate::{Error, Result, meter};
 
 /// With fewer packets than this behind it, starting again costs less than keeping a decoder aside.
 const LEAST_PROGRESS: u32 = 4;
@@ -36,7 +36,7 @@ impl Cursor {
     }
 
     fn with_decoder(index: &Arc<Index>, decoder: Decoder) -> Result<Self> {
-        let (index, file) = (index.clone(), File::open(&index.path).at(&index.path)?);
+        let (index, file) = (index.clone(), index.file.open()?);
         Ok(Self { index, file, decoder, entry: 0, next_packet: None, awaited: BTreeMap::new(), ready: BTreeMap::new() })
     }
 
@@ -73,7 +73,17 @@ impl Cursor {
         let index = self.index.clone();
         if !self.can_go_on_to(&index, frames) {
             self.entry = index.entry(frames[0]);
-            self.decoder.restart(!index.entries[self.entry].open);
+            let first =
+                index.codec.is_h264().then(|| load_packet(&index, &self.file, index.entries[self.entry].packet));
+            let traits = first.transpose()?.map(|mut packet| h264::traits(packet.bytes_mut(), &index.codec.headers));
+            if index.is_skimmed && traits.is_some_and(|traits| !traits.idr && !traits.intra) {
+                return Err(Error::damaged(
+                    &index.path,
+                    format!("frame {} cannot be decoded: its keyframe is none", frames[0]),
+                ));
+            }
+            // After any other keyframe, packets may mention earlier pictures, and the decoder will complain of that.
+            self.decoder.restart(traits.is_none_or(|traits| traits.idr));
             self.next_packet = Some(index.entries[self.entry].packet);
             self.awaited.clear();
             self.ready.clear();
@@ -99,11 +109,16 @@ impl Cursor {
                 } else {
                     let stored = *index.packets.get(next as usize).ok_or_else(|| damaged("the packets run out"))?;
                     let expected = stored.rank.filter(|&rank| rank >= index.entries[self.entry].rank);
-                    if stored.disposable && !expected.is_some_and(is_kept) {
+                    let mut sendable = load_packet(&index, &self.file, next)?;
+                    if !expected.is_some_and(is_kept)
+                        && index.codec.is_h264()
+                        && h264::traits(sendable.bytes_mut(), &index.codec.headers).disposable
+                    {
                         continue;
                     }
                     self.awaited.extend(expected.map(|rank| (rank, next)));
-                    Some(load_packet(&index, &self.file, next)?)
+                    meter::note_video_frame();
+                    Some(sendable)
                 };
                 self.decode(sendable.as_ref(), is_kept).map_err(|cause| damaged(&cause))?;
             }

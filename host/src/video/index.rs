@@ -5,10 +5,13 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use epifeed_core::pixel::Orientation;
+use once_cell::race::OnceBox;
 
 use super::ffmpeg::Codec;
+use crate::storage::{Extent, Handle};
 
 /// Where a packet's bytes are.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +27,6 @@ pub(super) struct Packet {
     pub size: u32,
     /// Absent if decoding it gives no picture.
     pub rank: Option<u32>,
-    /// No other picture refers to this one.
-    pub disposable: bool,
     /// As the container says. Some decoders take any other packet as a difference.
     pub key: bool,
 }
@@ -36,8 +37,6 @@ pub(super) struct Entry {
     pub packet: u32,
     /// Pictures of lower rank need an earlier entry, even if their packets come later.
     pub rank: u32,
-    /// Later packets may mention pictures from before it, and the decoder will complain of that.
-    pub open: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +49,11 @@ pub(super) struct Shown {
 #[derive(Debug)]
 pub(crate) struct Index {
     pub path: PathBuf,
+    pub(super) file: Handle,
+    /// It was made from the container's header alone, which may call a packet a keyframe that is none.
+    pub(super) is_skimmed: bool,
+    /// The index made from the packets themselves, once that has been tried.
+    pub(super) thorough: OnceBox<Option<Arc<Index>>>,
     pub(super) codec: Codec,
     pub(super) orientation: Orientation,
     /// Seconds a tick, as numerator and denominator.
@@ -109,6 +113,15 @@ impl Index {
         };
         let entry = self.entry(frame);
         first_from(entry)..first_from(entry + 1)
+    }
+
+    /// The bytes from a frame's entry to the next.
+    pub(super) fn extent(&self, frame: u32) -> Option<Extent> {
+        let entry = self.entry(frame);
+        let end = self.entries.get(entry + 1).map_or(self.packets.len(), |next| next.packet as usize);
+        let (first, last) = (self.packets[self.entries[entry].packet as usize], self.packets[end - 1]);
+        let (Place::File(start), Place::File(last_start)) = (first.place, last.place) else { return None };
+        self.file.extent(start..last_start.saturating_add(last.size.into()))
     }
 
     pub(super) fn memory(&self) -> usize {

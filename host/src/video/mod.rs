@@ -17,11 +17,12 @@ use std::sync::{Arc, Mutex};
 use self::cursor::Cursor;
 pub(crate) use self::index::Index;
 pub(crate) use self::scan::summarize;
-use crate::Result;
-use crate::options::machine_memory;
+use crate::machine::machine_memory;
 use crate::source::{Deliver, Episodes, Item};
+use crate::storage::{Extent, Handle};
 use crate::sync::{PerProcess, Recent, lock};
 use crate::watch::Watch;
+use crate::{ErrorKind, Result};
 
 pub(crate) const EXTENSIONS: &[&str] = &[
     "mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "m2ts", "mpg", "mpeg", "flv", "wmv", "ogv", "3gp", "ivf",
@@ -29,7 +30,7 @@ pub(crate) const EXTENSIONS: &[&str] = &[
 ];
 
 /// Decoders kept between reads, each with one open file. A thread that is decoding holds one more.
-const IDLE_CURSORS: usize = 12;
+pub(crate) const IDLE_CURSORS: usize = 12;
 
 /// A format's rule for which frame of which file each step gets.
 pub(crate) trait Timeline {
@@ -63,12 +64,14 @@ impl Videos {
         }
     }
 
-    pub fn expect_one_pass(&self) {
-        self.most_idle.store(1, Ordering::Relaxed);
+    pub fn keep_at_most(&self, decoders: usize) {
+        self.most_idle.fetch_min(decoders.max(1), Ordering::Relaxed);
     }
 
     fn index(&self, path: &Path, watch: &Watch) -> Result<Arc<Index>> {
-        self.indexes.get(&path.to_owned(), || scan::scan(path, watch), Index::memory)
+        let index =
+            self.indexes.get(&path.to_owned(), || scan::scan(&Handle::new(path)?, true, watch), Index::memory)?;
+        Ok(index.thorough.get().cloned().flatten().unwrap_or(index))
     }
 
     /// The cursor that has least to do before it can give `frames`.
@@ -126,6 +129,24 @@ pub(crate) fn block(timeline: &impl Timeline, field: usize, row: u64, watch: &Wa
         ..row + after.iter().take_while(inside).count() as u64)
 }
 
+/// Where a [`block`]'s packets lie in object storage.
+pub(crate) fn extents(timeline: &impl Timeline, field: usize, block: Range<u64>, watch: &Watch) -> Result<Vec<Extent>> {
+    let clip = Clip::at(timeline, field, block.start, watch)?;
+    Ok(Vec::from_iter(clip.index.extent(clip.frames[(block.start - clip.first_row) as usize])))
+}
+
+/// A second opinion on a file whose header has led to a failure. It must show the same frames.
+fn thorough_index(index: &Index, watch: &Watch) -> Result<Option<Arc<Index>>> {
+    let scan = || match scan::scan(&index.file, false, watch) {
+        Err(error) if error.kind() != ErrorKind::Data => Err(error),
+        scanned => {
+            let packets = |index: &Index| Vec::from_iter(index.frames.iter().map(|frame| frame.packet));
+            Ok(Box::new(scanned.ok().filter(|scanned| packets(scanned) == packets(index)).map(Arc::new)))
+        }
+    };
+    if index.is_skimmed { index.thorough.get_or_try_init(scan).cloned() } else { Ok(None) }
+}
+
 /// Decodes the frames of `rows`, which share a [`block`].
 pub(crate) fn read(
     timeline: &impl Timeline,
@@ -140,15 +161,23 @@ pub(crate) fn read(
         rows.iter().map(|&row| (clip.frames[(row - clip.first_row) as usize], row)).collect();
     wanted.sort_unstable();
     let mut groups = wanted.chunk_by(|a, b| a.0 == b.0);
-    let frames: Vec<u32> = groups.clone().map(|group| group[0].0).collect();
 
-    let mut decode = || {
-        let mut cursor = videos.cursor(&clip.index, &frames)?;
-        cursor.read(&frames, watch, |frame| {
-            groups.next().into_iter().flatten().try_for_each(|&(_, row)| deliver(row, Item::Frame(frame)))
-        })?;
-        videos.put_back(cursor);
-        Ok(())
+    // The outer error is the caller's own, and the inner one the video's.
+    let mut decode = |index: &Arc<Index>| {
+        let (frames, mut refusal) = (Vec::from_iter(groups.clone().map(|group| group[0].0)), Ok(()));
+        let mut cursor = videos.cursor(index, &frames)?;
+        let read = cursor.read(&frames, watch, |frame| {
+            refusal = groups.next().into_iter().flatten().try_for_each(|&(_, row)| deliver(row, Item::Frame(frame)));
+            refusal.clone()
+        });
+        refusal.map(|()| read.map(|()| videos.put_back(cursor)))
     };
-    decode().map_err(|error: crate::Error| videos.episodes.blame(clip.episode)(error.in_file(&clip.index.path)))
+    let read = decode(&clip.index).and_then(|read| match read {
+        Err(error) if error.kind() == ErrorKind::Data => match thorough_index(&clip.index, watch)? {
+            Some(index) => decode(&index)?,
+            None => Err(error),
+        },
+        read => read,
+    });
+    read.map_err(|error| videos.episodes.blame(clip.episode)(error.in_file(&clip.index.path)))
 }

@@ -1,14 +1,12 @@
 //! Building a video's index.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::cursor::load_packet;
 use super::ffmpeg::{Decoder, Demuxed, Demuxer};
 use super::h264;
 use super::index::{Entry, Index, Packet, Place, Shown};
-use crate::error::AtPath;
+use crate::storage::{File, Handle};
 use crate::watch::Watch;
 use crate::{Error, Result};
 
@@ -57,7 +55,9 @@ pub(crate) struct Summary {
 pub(crate) fn summarize(path: &Path, watch: &Watch) -> Result<Summary> {
     /// More than any codec reorders.
     const OPENING_PACKETS: usize = 18;
-    let mut demuxer = Demuxer::open(path)?;
+    let file = Handle::new(path)?;
+    let mut demuxer = Demuxer::open(&file)?;
+    demuxer.skim();
     if let Some(listed) = demuxer.listed_frames().filter(|_| demuxer.codec.has_one_picture_a_packet()) {
         let mut opening = Vec::new();
         while opening.len() < OPENING_PACKETS
@@ -72,7 +72,7 @@ pub(crate) fn summarize(path: &Path, watch: &Watch) -> Result<Summary> {
             });
         }
     }
-    let index = scan(path, watch)?;
+    let index = scan(&file, true, watch)?;
     let ticks: Vec<i64> = index.frames.iter().map(|frame| frame.ticks).collect();
     Ok(Summary { frames: ticks.len() as u64, fps: steady_rate(&ticks, index.time_base) })
 }
@@ -84,11 +84,15 @@ fn steady_rate(ticks: &[i64], [numerator, denominator]: [i32; 2]) -> Option<f64>
     (steady && period > 0.0).then(|| f64::from(denominator) / (period * f64::from(numerator)))
 }
 
-pub(super) fn scan(path: &Path, watch: &Watch) -> Result<Index> {
-    let (mut demuxer, file) = (Demuxer::open(path)?, File::open(path).at(path)?);
+/// Reads the whole file, unless it `may_skim` and the header leaves no doubt.
+pub(super) fn scan(handle: &Handle, may_skim: bool, watch: &Watch) -> Result<Index> {
+    let (path, mut demuxer, file) = (&handle.path, Demuxer::open(handle)?, handle.open()?);
     let (listed, verbatim) = (demuxer.listed_frames(), demuxer.stores_packets_verbatim());
     let mut index = Index {
         path: path.into(),
+        file: handle.clone(),
+        is_skimmed: may_skim && demuxer.skim(),
+        thorough: Default::default(),
         codec: demuxer.codec.clone(),
         orientation: demuxer.orientation,
         time_base: demuxer.time_base,
@@ -104,22 +108,23 @@ pub(super) fn scan(path: &Path, watch: &Watch) -> Result<Index> {
         watch.check()?;
         index.headers.extend(packet.new_headers.map(|headers| (stamps.len() as u32, headers.to_vec())));
         index.palettes.extend(packet.palette.map(|palette| (stamps.len() as u32, palette.to_vec())));
-        let traits = index.codec.is_h264().then(|| h264::traits(packet.bytes, &index.codec.headers));
+        let traits =
+            packet.bytes.filter(|_| index.codec.is_h264()).map(|bytes| h264::traits(bytes, &index.codec.headers));
         let place = match packet
             .position
-            .and_then(|position| if verbatim { Some(position) } else { locate(&file, position, packet.bytes) })
+            .and_then(|position| if verbatim { Some(position) } else { locate(&file, position, packet.bytes?) })
         {
             Some(position) => Place::File(position),
             None if index.held.len() > MAX_HELD_BYTES => {
                 return Err(Error::data(path, "this container is read into memory, and the file is over 1 GiB", REMUX));
             }
             None => {
-                index.held.extend(packet.bytes);
-                Place::Held((index.held.len() - packet.bytes.len()) as u32)
+                let Some(bytes) = packet.bytes else { return scan(handle, false, watch) };
+                index.held.extend(bytes);
+                Place::Held((index.held.len() - bytes.len()) as u32)
             }
         };
-        let disposable = traits.is_some_and(|traits| traits.disposable);
-        index.packets.push(Packet { place, size: packet.bytes.len() as u32, rank: None, disposable, key: packet.key });
+        index.packets.push(Packet { place, size: packet.size, rank: None, key: packet.key });
         stamps.push(Stamp::of(&packet, traits));
     }
     if let Some(listed) = listed.filter(|listed| stamps.len() < listed.packets) {
@@ -131,6 +136,7 @@ pub(super) fn scan(path: &Path, watch: &Watch) -> Result<Index> {
 
     let displayed = match order_by_stamps(&stamps).filter(|_| demuxer.stamps_give_display_order()) {
         Some(displayed) => displayed,
+        None if index.is_skimmed => return scan(handle, false, watch),
         None => order_by_decoding(&index, &file, &stamps, watch)?,
     };
     rank(&mut index, &stamps, &displayed)?;
@@ -139,9 +145,8 @@ pub(super) fn scan(path: &Path, watch: &Watch) -> Result<Index> {
 
 /// Finds a packet's bytes in the file, shortly after the position that the container gave.
 fn locate(file: &File, position: u64, bytes: &[u8]) -> Option<u64> {
-    let mut nearby = vec![0; bytes.len() + MAX_PACKET_HEADER];
-    let read = file.read_at(&mut nearby, position).ok()?;
-    Some(position + nearby[..read].windows(bytes.len()).position(|window| window == bytes)? as u64)
+    let end = position.saturating_add((bytes.len() + MAX_PACKET_HEADER) as u64).min(file.length());
+    Some(position + file.bytes(position..end).ok()?.windows(bytes.len()).position(|window| window == bytes)? as u64)
 }
 
 /// The packets in display order, if their times leave no doubt of it.
@@ -204,12 +209,12 @@ fn rank(index: &mut Index, stamps: &[Stamp], displayed: &[u32]) -> Result<()> {
     index.frames.iter_mut().zip(times).for_each(|(frame, ticks)| frame.ticks = ticks);
 
     let first = stamps.iter().position(|stamp| stamp.key).unwrap_or(0);
-    index.entries.push(Entry { packet: first as u32, rank: 0, open: stamps[first].open });
+    index.entries.push(Entry { packet: first as u32, rank: 0 });
     let mut highest = None;
     for (packet, (stamp, stored)) in stamps.iter().zip(&index.packets).enumerate() {
         // An entry serves every picture of its rank and above, so none of those may precede it.
         if let Some(rank) = stored.rank.filter(|_| stamp.key && packet > first && stored.rank > highest) {
-            index.entries.push(Entry { packet: packet as u32, rank, open: stamp.open });
+            index.entries.push(Entry { packet: packet as u32, rank });
         }
         highest = highest.max(stored.rank);
     }

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 
 from .._arguments import whole
 from .._errors import RangeError, UsageError
-from .._loader import place_in_world
+from .._ranks import place_in_world
 
 _STATE_VERSION = 1
 # The words before the items' counts.

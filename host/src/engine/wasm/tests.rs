@@ -3,15 +3,15 @@ use epifeed_core::{Episode, Field, FieldKind};
 
 use super::*;
 
-fn open(field: &str, limits: Limits) -> (Sampler, Result<Sandbox>) {
+fn open(field: &str, limits: Limits) -> (Mixture, Result<Sandbox>) {
     let catalog = Catalog {
         episodes: vec![Episode { number: 0, steps: 4 }],
         fields: vec![Field::new("camera", Dtype::Uint8, &[0, 0, 3], FieldKind::Picture)],
         ..Catalog::default()
     };
     let recipe = Recipe::from_json(&format!(r#"{{"fields": {{"camera": {field}}}}}"#)).unwrap();
-    let sampler = Sampler::new(&catalog, &recipe).unwrap();
-    let sandbox = Sandbox::new(&sampler, &catalog, &recipe, limits);
+    let sampler = Mixture::new(std::slice::from_ref(&catalog), &recipe).unwrap();
+    let sandbox = Sandbox::new(&sampler, &[&catalog], &recipe, limits);
     (sampler, sandbox)
 }
 

@@ -8,7 +8,7 @@ use hdf5_pure::{Chunk, Dataset, Datatype, DatatypeByteOrder, Layout};
 use super::file::Opened;
 use crate::Result;
 use crate::grid::{byte_count, copy_overlap};
-use crate::options::machine_memory;
+use crate::machine::machine_memory;
 use crate::watch::Watch;
 
 const DEFLATE: u16 = 1;

@@ -1,12 +1,11 @@
 //! An HDF5 file read by position. hdf5-pure parses its structure, in safe Rust and without a lock.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::links::{Links, Watched};
 use crate::error::{AtPath, decoding};
+use crate::storage::File;
 use crate::{Error, Result, files};
 
 #[derive(Clone)]
@@ -18,8 +17,8 @@ pub(super) struct Opened {
 
 impl Opened {
     pub fn new(path: &Path) -> Result<Self> {
-        let file = File::open(path).at(path)?;
-        Ok(Self { path: path.into(), length: file.metadata().at(path)?.len(), file: Arc::new(file) })
+        let file = File::open(path)?;
+        Ok(Self { path: path.into(), length: file.length(), file: Arc::new(file) })
     }
 
     /// `key` says what the bytes belong to.
@@ -27,9 +26,7 @@ impl Opened {
         if start.checked_add(count).is_none_or(|end| end > self.length) {
             return Err(self.damaged(key, "it reaches past the end of the file"));
         }
-        let mut bytes = vec![0; count as usize];
-        self.file.read_exact_at(&mut bytes, start).at(&self.path)?;
-        Ok(bytes)
+        self.file.bytes(start..start + count).at(&self.path)
     }
 
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> std::io::Result<()> {

@@ -19,7 +19,7 @@ use self::array::{Array, Chunks, Element};
 use self::columns::{Column, Form};
 use self::file::Opened;
 use crate::image::Image;
-use crate::options::machine_memory;
+use crate::machine::machine_memory;
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Item, Source};
 use crate::sync::Recent;
@@ -56,6 +56,7 @@ struct Hdf5 {
 /// Episodes are named by their paths from `root`.
 pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dyn Source>> {
     let surveys = crew
+        .for_requests(root)
         .map("Reading HDF5 files", paths, |path, _| Ok(Opened::new(path).and_then(|file| survey::episodes(&file))))?;
     let (mut catalog, mut stored, mut numbers, mut tasks) =
         (Catalog::default(), Vec::new(), Vec::new(), tasks::Tasks::default());

@@ -10,7 +10,10 @@ use super::info::{Info, Slot, Version};
 use super::parquet::Table;
 use crate::parallel::Crew;
 use crate::watch::Watch;
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, storage};
+
+/// Of chunks, and of files in each, on a web server.
+const MAX_PROBED: u32 = 1000;
 
 pub(super) struct Declared {
     pub number: i64,
@@ -38,9 +41,7 @@ pub(super) struct Stretch {
 /// Sorted by number.
 pub(super) fn read(info: &Info, crew: &Crew) -> Result<Vec<Declared>> {
     let mut episodes: Vec<Declared> = if info.version == Version::V30 {
-        let folder = info.root.join("meta/episodes");
-        std::fs::metadata(&folder).map_err(|error| Error::io(&folder, &error))?;
-        let listings = files::find(&folder, &["parquet"])?;
+        let listings = listings(&info.root.join("meta/episodes"))?;
         crew.map("", &listings, |listing, watch| from_parquet(info, listing, watch))?.into_iter().flatten().collect()
     } else {
         from_json_lines(info)?
@@ -52,6 +53,18 @@ pub(super) fn read(info: &Info, crew: &Crew) -> Result<Vec<Declared>> {
         );
     }
     Ok(episodes)
+}
+
+fn listings(folder: &Path) -> Result<Vec<PathBuf>> {
+    if storage::can_list(folder) {
+        return storage::require(folder).and_then(|()| storage::find(folder, &["parquet"]));
+    }
+    // LeRobot numbers them without gaps.
+    let file = |chunk: u32, file: u32| folder.join(format!("chunk-{chunk:03}/file-{file:03}.parquet"));
+    let of_chunk =
+        |chunk| (0..MAX_PROBED).map(|number| file(chunk, number)).take_while(|path| storage::is_file(path)).collect();
+    storage::require(&file(0, 0))?;
+    Ok((0..MAX_PROBED).map(of_chunk).take_while(|files: &Vec<_>| !files.is_empty()).flatten().collect())
 }
 
 pub(super) fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {

@@ -23,10 +23,10 @@ use self::features::Storage;
 use self::info::Info;
 use self::stored_stats::StoredStats;
 use self::tables::Tables;
-use crate::error::AtPath;
 use crate::image::Image;
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Item, Source};
+use crate::storage::{self, Extent};
 use crate::video::{self, Timeline, Videos};
 use crate::watch::{Severity, Watch};
 use crate::{Error, Result};
@@ -49,12 +49,13 @@ struct LeRobot {
 
 pub(super) fn recognises(path: &Path) -> bool {
     // Without its info file, a partial download would pass for a folder of videos.
-    let marks = [info::FILE, "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/tasks.parquet", "data/chunk-000"];
-    marks.iter().any(|mark| path.join(mark).symlink_metadata().is_ok())
+    let marks = [info::FILE, "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/tasks.parquet"];
+    marks.iter().any(|mark| storage::is_file(&path.join(mark))) || storage::is_folder(&path.join("data/chunk-000"))
 }
 
 pub(super) fn open(root: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
     let info = Info::read(root)?;
+    let crew = &crew.for_requests(root);
     let declared = episodes::read(&info, crew)?;
     let tables = Tables::survey(&info, &declared, crew)?;
     let lengths = declared.iter().zip(tables.lengths());
@@ -117,7 +118,7 @@ impl LeRobot {
         let table = self.tables.location(self.episodes.of_row(row))?;
         let name = named.ok_or_else(|| Error::damaged(table, format!("{column:?} lacks a picture")))?;
         let path = self.info.inside(&String::from_utf8_lossy(&name))?;
-        std::fs::read(&path).at(&path)
+        storage::read(&path, crate::files::MAX_TEXT_BYTES)
     }
 
     fn read_table_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, watch: &Watch) -> Result<()> {
@@ -182,8 +183,15 @@ impl Source for LeRobot {
         }
     }
 
-    fn expect_one_pass(&self) {
-        self.videos.expect_one_pass();
+    fn videos(&self) -> Option<&Videos> {
+        Some(&self.videos)
+    }
+
+    fn extents(&self, field: usize, block: Range<u64>, watch: &Watch) -> Result<Vec<Extent>> {
+        match &self.storage[field] {
+            Storage::Video(_) => video::extents(self, field, block, watch),
+            _ => self.tables.extents(&self.catalog.fields[field].name, block),
+        }
     }
 
     fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {

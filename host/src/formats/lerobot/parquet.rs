@@ -1,6 +1,6 @@
 //! Reading one column of a Parquet file at a time, by rows.
 
-use std::fs::File;
+use std::io::BufReader;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,11 +14,12 @@ use parquet::data_type::{
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
-use crate::error::{AtPath, decoding};
+use crate::error::decoding;
+use crate::storage::{Extent, File, Handle, Positioned};
 use crate::watch::Watch;
 use crate::{Error, Result, files};
 
@@ -28,7 +29,35 @@ const STEP_ROWS: usize = 2048;
 /// A file's footer. The file itself is opened for each read.
 pub(super) struct Table {
     pub path: PathBuf,
+    file: Handle,
     metadata: ParquetMetaData,
+}
+
+/// A file as the Parquet library reads it.
+struct Opened(Arc<File>);
+
+impl Opened {
+    fn new(file: &Handle) -> Result<Self> {
+        file.open().map(|file| Self(Arc::new(file)))
+    }
+}
+
+impl Length for Opened {
+    fn len(&self) -> u64 {
+        self.0.length()
+    }
+}
+
+impl ChunkReader for Opened {
+    type T = BufReader<Positioned>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(BufReader::new(Positioned::new(self.0.clone(), start.min(self.len())..self.len())))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        Ok(self.0.bytes(start..start.saturating_add(length as u64))?.into())
+    }
 }
 
 /// Consecutive rows of one column within one row group.
@@ -51,21 +80,29 @@ struct Decoded<'a, T> {
 
 impl Table {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).at(path)?;
+        let file = Handle::new(path)?;
+        let opened = Opened::new(&file)?;
         let parse = || {
             ParquetMetaDataReader::new()
-                .parse_and_finish(&file)
+                .parse_and_finish(&opened)
                 .map_err(|error| files::unreadable(path, format!("this is not a whole Parquet file ({error})")))
         };
         let metadata = decoding(path, parse)?;
         if metadata.row_groups().iter().any(|group| !(0..1 << 40).contains(&group.num_rows())) {
             return Err(Error::damaged(path, "a row group has an impossible number of rows"));
         }
-        Ok(Self { path: path.into(), metadata })
+        Ok(Self { path: path.into(), file, metadata })
     }
 
     pub fn memory(&self) -> usize {
         self.metadata.memory_size()
+    }
+
+    /// Of the cells' whole column chunk.
+    pub fn extent(&self, cells: &Cells) -> Option<Extent> {
+        let chunk = self.metadata.row_group(cells.group).column(cells.column);
+        let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+        self.file.extent(start..start.checked_add_signed(chunk.compressed_size())?)
     }
 
     pub fn group_rows(&self) -> impl Iterator<Item = u64> {
@@ -128,7 +165,7 @@ impl Table {
         let failed = |error: ParquetError| self.damaged(cells.column, error);
         decoding(&self.path, || {
             let (group, leaf) = (self.metadata.row_group(cells.group), &self.leaves()[cells.column]);
-            let file = Arc::new(File::open(&self.path).at(&self.path)?);
+            let file = Arc::new(Opened::new(&self.file)?);
             let pages = SerializedPageReader::new(file, group.column(cells.column), group.num_rows() as usize, None)
                 .map_err(failed)?;
             let mut reader = ColumnReaderImpl::<T>::new(leaf.clone(), Box::new(pages));
@@ -266,7 +303,7 @@ impl Table {
 
     /// Rows of any nesting, each as JSON.
     pub fn records(&self, cells: &Cells) -> Result<Vec<Option<Bytes>>> {
-        let read = |file: File| {
+        let read = |file: Opened| {
             let (reader, schema) = (SerializedFileReader::new(file)?, self.metadata.file_metadata().schema_descr());
             let projection = Type::group_type_builder(schema.name())
                 .with_fields(vec![schema.get_column_root_ptr(cells.column)])
@@ -278,8 +315,7 @@ impl Table {
                 .collect::<parquet::errors::Result<_>>()
         };
         decoding(&self.path, || {
-            read(File::open(&self.path).at(&self.path)?)
-                .map_err(|error: ParquetError| self.damaged(cells.column, error))
+            read(Opened::new(&self.file)?).map_err(|error: ParquetError| self.damaged(cells.column, error))
         })
     }
 }

@@ -12,7 +12,7 @@ use super::depth::DepthUnit;
 use super::episodes::read_json_lines;
 use super::info::{Info, Version};
 use crate::stats::parse_entry;
-use crate::{Result, files};
+use crate::{Result, files, storage};
 
 type Entries = BTreeMap<String, Value>;
 
@@ -35,7 +35,7 @@ impl StoredStats {
 
 fn read(info: &Info) -> Result<(BTreeMap<String, Stats>, PathBuf)> {
     let [by_episode, whole] = ["meta/episodes_stats.jsonl", "meta/stats.json"].map(|name| info.root.join(name));
-    if info.version == Version::V21 && by_episode.exists() {
+    if info.version == Version::V21 && storage::is_file(&by_episode) {
         #[derive(serde::Deserialize)]
         struct Line {
             stats: Entries,
@@ -49,6 +49,6 @@ fn read(info: &Info) -> Result<(BTreeMap<String, Stats>, PathBuf)> {
             by_episode,
         ));
     }
-    let entries: Entries = if whole.exists() { files::read_json(&whole)? } else { Entries::new() };
+    let entries: Entries = if storage::is_file(&whole) { files::read_json(&whole)? } else { Entries::new() };
     Ok((entries.into_iter().map(|(name, entry)| (name, parse_entry(&entry))).collect(), whole))
 }

@@ -11,11 +11,12 @@ use epifeed_core::{Dtype, Field};
 use super::episodes::Declared;
 use super::info::{Info, Version};
 use super::parquet::{Cells, Table};
-use crate::options::machine_memory;
+use crate::machine::machine_memory;
 use crate::parallel::Crew;
+use crate::storage::{self, Extent};
 use crate::sync::Recent;
 use crate::watch::{Severity, Watch};
-use crate::{Error, Result, files};
+use crate::{Error, Result};
 
 /// Consecutive rows of a file.
 #[derive(Clone, Debug)]
@@ -59,8 +60,8 @@ impl Tables {
         let shared = info.version == Version::V30;
         let mut paths: Vec<PathBuf> = named.iter().flatten().cloned().collect();
         // Published v3 datasets have stale file numbers, which LeRobot itself never looks at.
-        if let Some(folder) = info.table_folder()?.filter(|folder| shared && folder.is_dir()) {
-            paths.extend(files::find(&folder, &["parquet"])?);
+        if let Some(folder) = info.table_folder()?.filter(|folder| shared && storage::is_folder(folder)) {
+            paths.extend(storage::find(&folder, &["parquet"])?);
         }
         paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
@@ -280,6 +281,18 @@ impl Tables {
             visit(&table, &Cells { column, group, rows: start..end })?;
         }
         Ok(())
+    }
+
+    /// Nothing for a column that the tables lack, such as the task's text.
+    pub fn extents(&self, column: &str, rows: Range<u64>) -> Result<Vec<Extent>> {
+        let mut extents = Vec::new();
+        if self.columns.contains_key(column) {
+            self.visit(column, None, rows, |table, cells| {
+                extents.extend(table.extent(cells));
+                Ok(())
+            })?;
+        }
+        Ok(extents)
     }
 
     /// Rows of the column named as `field`, in the field's type.

@@ -34,7 +34,7 @@ impl Tasks {
         let path = ["meta/tasks.parquet", "meta/tasks.jsonl"]
             .map(|name| info.root.join(name))
             .into_iter()
-            .find(|path| path.symlink_metadata().is_ok());
+            .find(|path| crate::storage::is_file(path));
         let Some(path) = path.filter(|_| tables.dtype(TASK_INDEX).is_some()) else {
             let texts: Option<Vec<String>> = declared.iter().map(|episode| episode.task.clone()).collect();
             if texts.is_none() {

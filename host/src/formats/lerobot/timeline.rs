@@ -41,7 +41,7 @@ impl Camera {
             stretch.slot.file.into_iter().for_each(|file| claims.entry(file).or_default().push(episode));
             if !present {
                 let path = info.video_path(stretch.slot, name)?;
-                present = path.symlink_metadata().is_ok();
+                present = crate::storage::is_file(&path);
                 first.get_or_insert(path);
             }
         }

@@ -14,7 +14,7 @@ use crate::npz::{self, Member};
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Source, cast, wider};
 use crate::watch::Watch;
-use crate::{Error, ErrorKind, Result, files};
+use crate::{Error, ErrorKind, Result, files, storage};
 
 /// Records that one thread indexes at a time.
 const RECORDS_A_JOB: usize = 256;
@@ -34,7 +34,7 @@ struct Lmdb {
 }
 
 pub(super) fn recognises(path: &Path) -> bool {
-    path.join("data.mdb").is_file() || (path.is_file() && files::has_extension(path, &["mdb", "lmdb"]))
+    storage::is_file(&path.join("data.mdb")) || (files::has_extension(path, &["mdb", "lmdb"]) && storage::is_file(path))
 }
 
 pub(super) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {

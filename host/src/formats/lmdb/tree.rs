@@ -1,13 +1,11 @@
 //! The B-tree of an LMDB 0.9 file, with every offset checked. liblmdb trusts its pages, and crashes on damaged ones.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::AtPath;
-use crate::positioned::Positioned;
+use crate::storage::{self, File, Positioned};
 use crate::watch::Watch;
 use crate::{Error, Result, files};
 
@@ -24,7 +22,6 @@ const MAX_DEPTH: u64 = 32;
 pub(super) struct Database {
     pub path: PathBuf,
     file: Arc<File>,
-    length: u64,
 }
 
 /// A key, and where its value lies in the file.
@@ -37,18 +34,17 @@ fn number(bytes: &[u8], at: usize, size: usize) -> Option<u64> {
 impl Database {
     /// `path` is the folder that holds `data.mdb`, or such a file. No lock file is made or read.
     pub fn open(path: &Path) -> Result<Self> {
-        let path = if path.is_file() { path.into() } else { path.join("data.mdb") };
-        let file = File::open(&path).at(&path)?;
-        Ok(Self { length: file.metadata().at(&path)?.len(), file: Arc::new(file), path })
+        let path = Some(path.join("data.mdb"))
+            .filter(|inner| storage::is_file(inner) || !storage::is_file(path))
+            .unwrap_or(path.into());
+        Ok(Self { file: Arc::new(File::open(&path)?), path })
     }
 
     pub fn bytes(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        if range.start > range.end || range.end > self.length {
+        if range.start > range.end || range.end > self.file.length() {
             return Err(Error::damaged(&self.path, "the database is cut short"));
         }
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.file.read_exact_at(&mut bytes, range.start).at(&self.path)?;
-        Ok(bytes)
+        self.file.bytes(range).at(&self.path)
     }
 
     /// Every entry of the main database, in the order of its keys.

@@ -15,7 +15,8 @@ use super::Store;
 use super::picture_codec::PictureCodec;
 use crate::error::decoding;
 use crate::grid::{byte_count, copy_overlap};
-use crate::options::machine_memory;
+use crate::machine::machine_memory;
+use crate::storage::Extent;
 use crate::watch::Watch;
 use crate::{Error, Result};
 
@@ -53,7 +54,7 @@ impl Array {
         }
         let parsed = serde_json::from_value(plain)
             .map_err(|_| Error::damaged(&location, "this is not a zarr array's metadata"))?;
-        let adapter = |picture| Arc::new(Adapter { store: store.clone(), picture });
+        let adapter = |picture| Arc::new(Adapter { store: store.clone(), metadata_key: key.into(), picture });
         let inner = match zarrs::array::Array::new_with_metadata(adapter(None), &format!("/{path}"), parsed) {
             Ok(inner) => inner,
             Err(error) => return unsupported(error.to_string()),
@@ -154,7 +155,7 @@ impl Array {
         let damaged = |cause: String| {
             let file = self.store.on_disk(&self.key(indices));
             // A store in memory has no file that could say more.
-            if file.is_absolute() {
+            if file.is_absolute() || crate::storage::is_remote(&file) {
                 crate::files::unreadable(&file, &cause).relocated(&location)
             } else {
                 Error::damaged(&location, cause)
@@ -184,6 +185,23 @@ impl Array {
         Ok(bytes)
     }
 
+    /// Where in object storage the chunks of these rows lie. A shard's index is read to find out.
+    pub fn extents(&self, rows: Range<u64>) -> Vec<Extent> {
+        let shards = ArrayShardedReadableExtCache::new(&self.inner);
+        let of_chunk = |indices: Vec<u64>| {
+            let range =
+                match self.inner.is_exclusively_sharded().then(|| self.inner.subchunk_byte_range(&shards, &indices)) {
+                    Some(Ok(Some(ByteRange::FromStart(start, Some(length))))) => {
+                        Some(start..start.saturating_add(length))
+                    }
+                    Some(_) => return None,
+                    None => None,
+                };
+            self.store.extent(&self.key(&indices), range)
+        };
+        self.chunks_of(&rows).filter_map(of_chunk).collect()
+    }
+
     pub fn first_absent_chunk(&self, rows: Range<u64>) -> Result<Option<PathBuf>> {
         for key in self.chunks_of(&rows).map(|indices| self.key(&indices)) {
             if self.store.size(&key)?.is_none() {
@@ -197,6 +215,7 @@ impl Array {
 /// Presents a [`Store`] to zarrs.
 struct Adapter {
     store: Arc<dyn Store>,
+    metadata_key: String,
     /// The codec of picture chunks, and the bytes that one must decode to.
     picture: Option<(PictureCodec, usize)>,
 }
@@ -205,9 +224,20 @@ fn storage_error(error: Error) -> StorageError {
     StorageError::Other(error.cause().into())
 }
 
+impl Adapter {
+    /// An absent chunk reads as the fill value, which must not happen to all of an array that has gone.
+    fn confirmed<T>(&self, found: Result<Option<T>>) -> std::result::Result<Option<T>, StorageError> {
+        match found {
+            Ok(None) => self.store.require_still(&self.metadata_key).map(|()| None),
+            found => found,
+        }
+        .map_err(storage_error)
+    }
+}
+
 impl ReadableStorageTraits for Adapter {
     fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
-        Ok(match (self.store.get(key.as_str()).map_err(storage_error)?, self.picture) {
+        Ok(match (self.confirmed(self.store.get(key.as_str()))?, self.picture) {
             (Some(stored), Some((codec, bytes))) => {
                 Some(codec.decode(&stored, bytes).map_err(StorageError::Other)?.into())
             }
@@ -235,7 +265,7 @@ impl ReadableStorageTraits for Adapter {
     }
 
     fn size_key(&self, key: &StoreKey) -> std::result::Result<Option<u64>, StorageError> {
-        self.store.size(key.as_str()).map_err(storage_error)
+        self.confirmed(self.store.size(key.as_str()))
     }
 
     fn supports_get_partial(&self) -> bool {

@@ -60,7 +60,7 @@ impl Encoder {
         self.chunk.first().copied().unwrap_or(1)
     }
 
-    pub(super) fn row_bytes(&self) -> u64 {
+    pub(crate) fn row_bytes(&self) -> u64 {
         byte_count(self.shape.get(1..).unwrap_or_default(), self.dtype)
     }
 

@@ -4,6 +4,7 @@ mod array;
 mod encoder;
 mod group;
 mod picture_codec;
+mod remote;
 mod staged;
 mod store;
 mod writer;

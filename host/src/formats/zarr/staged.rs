@@ -32,7 +32,7 @@ impl Staged {
     /// A name that ends in `.zip` makes a zip.
     pub fn new(destination: &Path, overwrite: bool) -> Result<Self> {
         let is_zip = files::has_extension(destination, &["zip"]);
-        let destination = files::absolute(destination)?;
+        let destination = files::destination(destination)?;
         // Through a link, it is the target that is replaced.
         let destination = destination.canonicalize().unwrap_or(destination);
         let name = destination.file_name().unwrap_or_default().to_string_lossy();

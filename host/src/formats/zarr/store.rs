@@ -1,18 +1,17 @@
 //! Where a zarr's keys live. Folders and zips are read by position, with no lock or shared cursor.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use zip::ZipArchive;
 
 use crate::error::AtPath;
-use crate::positioned::Positioned;
-use crate::{Error, Result, files};
+use crate::storage::{self, Extent, File, Handle, Positioned};
+use crate::{Error, ErrorKind, Result, files};
 
 /// Keys are paths with `/` between their parts and none in front.
 pub trait Store: Send + Sync {
@@ -41,56 +40,64 @@ pub trait Store: Send + Sync {
         let part = self.get(key)?.and_then(|bytes| Some(bytes.get(range.start as usize..range.end as usize)?.to_vec()));
         part.ok_or_else(|| Error::damaged(&self.locate(key), "the chunk ends early"))
     }
+
+    /// Fails if a key that was there at opening has gone, as it does when a disk is unmounted.
+    fn require_still(&self, _key: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where a key, or this part of it, lies in object storage.
+    fn extent(&self, _key: &str, _range: Option<Range<u64>>) -> Option<Extent> {
+        None
+    }
 }
 
 pub fn open_store(path: &Path) -> Result<Arc<dyn Store>> {
-    if fs::metadata(path).at(path)?.is_dir() {
-        Ok(Arc::new(Folder(path.into())))
-    } else {
-        Ok(Arc::new(Zip::open(path)?))
-    }
+    Ok(match storage::is_remote(path) {
+        true if !files::has_extension(path, &["zip"]) => Arc::new(super::remote::Remote(path.into())),
+        false if fs::metadata(path).at(path)?.is_dir() => Arc::new(Folder(path.into())),
+        _ => Arc::new(Zip::open(path)?),
+    })
+}
+
+pub(super) fn keys_below(root: &Path, folder: &str) -> Result<Vec<String>> {
+    let files = storage::walk(&root.join(folder))?;
+    Ok(files.iter().filter_map(|file| Some(file.path.strip_prefix(root).ok()?.to_str()?.to_owned())).collect())
+}
+
+pub(super) fn folder_names(group: &Path) -> Result<Vec<String>> {
+    Ok(storage::folders(group)?.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
 }
 
 struct Folder(PathBuf);
 
 impl Folder {
     /// A dangling link is a chunk that was lost, not one that was never written.
-    fn if_present<T>(&self, key: &str, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<Option<T>> {
+    fn if_present<T>(&self, key: &str, read: impl FnOnce(&Path) -> Result<T>) -> Result<Option<T>> {
         let path = self.locate(key);
         match read(&path) {
             Err(error)
-                if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+                if matches!(error.kind(), ErrorKind::Io(io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
                     && !path.is_symlink() =>
             {
                 Ok(None)
             }
-            result => result.map(Some).at(&path),
+            result => result.map(Some),
         }
     }
 }
 
 impl Store for Folder {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        self.if_present(key, |path| fs::read(path))
+        self.if_present(key, |path| storage::read(path, storage::MAX_WHOLE_BYTES))
     }
 
     fn keys(&self, folder: &str) -> Result<Vec<String>> {
-        let mut keys = Vec::new();
-        for entry in walkdir::WalkDir::new(self.locate(folder)).follow_links(true).sort_by_file_name() {
-            let entry = entry.map_err(io::Error::from).at(&self.locate(folder))?;
-            let key = entry.path().strip_prefix(&self.0).ok().and_then(Path::to_str);
-            keys.extend(key.filter(|_| entry.file_type().is_file()).map(str::to_owned));
-        }
-        Ok(keys)
+        keys_below(&self.0, folder)
     }
 
     fn folders(&self, group: &str) -> Result<Vec<String>> {
-        let entries = if self.locate(group).is_dir() { files::list(&self.locate(group))? } else { Vec::new() };
-        Ok(entries
-            .iter()
-            .filter(|path| path.is_dir())
-            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
-            .collect())
+        folder_names(&self.locate(group))
     }
 
     fn locate(&self, key: &str) -> PathBuf {
@@ -98,18 +105,21 @@ impl Store for Folder {
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
-        self.if_present(key, |path| Ok(fs::metadata(path)?.len()))
+        self.if_present(key, |path| Ok(fs::metadata(path).at(path)?.len()))
     }
 
     fn get_range(&self, key: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let (path, mut bytes) = (self.locate(key), vec![0; (range.end - range.start) as usize]);
-        File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, range.start)).at(&path)?;
-        Ok(bytes)
+        let path = self.locate(key);
+        File::open(&path)?.bytes(range).at(&path)
+    }
+
+    fn require_still(&self, key: &str) -> Result<()> {
+        storage::require_still(&self.locate(key))
     }
 }
 
 struct Zip {
-    path: PathBuf,
+    file: Handle,
     archive: ZipArchive<Positioned>,
     /// Empty, unless the zip was made of the group's folder rather than of its contents.
     top: String,
@@ -117,16 +127,16 @@ struct Zip {
 
 impl Zip {
     fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).at(path)?;
-        let length = file.metadata().at(path)?.len();
-        let archive = ZipArchive::new(Positioned::new(Arc::new(file), 0..length))
+        let file = Handle::new(path)?;
+        let opened = Arc::new(file.open()?);
+        let archive = ZipArchive::new(Positioned::new(opened.clone(), 0..opened.length()))
             .map_err(|error| files::unreadable(path, format!("this is not a whole zip ({error})")))?;
         let tops = archive
             .file_names()
             .filter(|name| !name.starts_with("__MACOSX"))
             .filter_map(|name| name.split_once("meta/episode_ends/"));
         let top = tops.map(|(top, _)| top).min_by_key(|top| top.len()).unwrap_or_default().to_owned();
-        Ok(Self { path: path.into(), archive, top })
+        Ok(Self { file, archive, top })
     }
 
     fn with_entry<T>(
@@ -168,15 +178,22 @@ impl Store for Zip {
     }
 
     fn locate(&self, key: &str) -> PathBuf {
-        self.path.join(key)
+        self.file.path.join(key)
     }
 
     fn on_disk(&self, _: &str) -> PathBuf {
-        self.path.clone()
+        self.file.path.clone()
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
         self.with_entry(key, |entry| Ok(entry.size()))
+    }
+
+    fn extent(&self, key: &str, _: Option<Range<u64>>) -> Option<Extent> {
+        let mut archive = self.archive.clone();
+        let entry = archive.by_index_raw(archive.index_for_name(&format!("{}{key}", self.top))?).ok()?;
+        let start = entry.data_start()?;
+        self.file.extent(start..start.saturating_add(entry.compressed_size()))
     }
 }
 

@@ -56,6 +56,11 @@ impl Writer {
         array.encode_block(block, rows, verify, |key, bytes| self.sink.put(key, bytes))
     }
 
+    /// A chunk that another writer has compressed.
+    pub(crate) fn put_encoded(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        self.sink.put(key, bytes)
+    }
+
     /// `rows` begin at row `start`, which begins a block, and end with a block or with the array.
     pub fn write_rows(&self, array: &Encoder, start: u64, rows: &[u8]) -> Result<()> {
         let block_bytes = array.block_rows().saturating_mul(array.row_bytes()).max(1) as usize;

@@ -53,6 +53,11 @@ impl Codec {
         Id::from(self.id) == Id::H264
     }
 
+    /// Whether an MP4's header is reliable about its packets.
+    pub fn is_modern(&self) -> bool {
+        matches!(self.id.into(), Id::H264 | Id::HEVC | Id::AV1 | Id::VP9)
+    }
+
     /// True of these codecs in MP4 and Matroska. VP8, for one, has packets that show nothing.
     pub fn has_one_picture_a_packet(&self) -> bool {
         matches!(
@@ -168,6 +173,6 @@ impl Decoder {
     }
 }
 
-fn out_of_memory() -> Error {
+pub(super) fn out_of_memory() -> Error {
     Error::new(ErrorKind::Io(std::io::ErrorKind::OutOfMemory), "no memory for a video packet")
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr;
 
 use epifeed_core::pixel::Orientation;
@@ -11,8 +11,12 @@ use ffmpeg_next::format::context::Input;
 use ffmpeg_next::format::stream::Disposition;
 use ffmpeg_next::{Packet, Stream, ffi, media};
 
+use super::decode::out_of_memory;
+use super::io::Io;
 use super::{Codec, bytes, describe, log};
+use crate::error::AtPath;
 use crate::files::unreadable;
+use crate::storage::Handle;
 use crate::{Error, Result};
 
 /// Playlists and scripts are left out, since they would open other files than the one named.
@@ -21,6 +25,8 @@ const CONTAINERS: &CStr = c"mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,yuv
 pub struct Demuxer {
     path: PathBuf,
     input: Input,
+    /// Dropped after `input`, which reads through it.
+    io: Io,
     stream: usize,
     packet: Packet,
     pub codec: Codec,
@@ -29,7 +35,9 @@ pub struct Demuxer {
 }
 
 pub struct Demuxed<'a> {
-    pub bytes: &'a [u8],
+    /// Absent when skimming.
+    pub bytes: Option<&'a [u8]>,
+    pub size: u32,
     /// In the file, at or shortly before the bytes.
     pub position: Option<u64>,
     pub pts: Option<i64>,
@@ -48,13 +56,20 @@ pub struct Listed {
 }
 
 impl Demuxer {
-    pub fn open(path: &Path) -> Result<Self> {
-        let refused = |code| unreadable(path, format!("this is not a readable video ({})", describe(code)));
-        let url = CString::new([b"file:", path.as_os_str().as_bytes()].concat())
+    pub fn open(file: &Handle) -> Result<Self> {
+        let (path, io) = (&file.path, Io::new(file.open()?).ok_or_else(out_of_memory)?);
+        let refused = |code| {
+            let failure = io.check().at(path).err();
+            failure.unwrap_or_else(|| unreadable(path, format!("this is not a readable video ({})", describe(code))))
+        };
+        // The name only helps to tell the container.
+        let url = CString::new(path.file_name().unwrap_or_default().as_bytes())
             .map_err(|_| refused(ffi::AVERROR_INVALIDDATA))?;
-        let (mut context, mut options) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the strings end in zeros. On success the context is ours, and `Input` closes it.
+        let (mut context, mut options) = (ptr::null_mut::<ffi::AVFormatContext>(), ptr::null_mut());
+        // SAFETY: the strings end in zeros, and `io` outlives the context. FFmpeg frees that on failure, or else `Input` does.
         let mut input = log::quietly(|| unsafe {
+            context = ffi::avformat_alloc_context();
+            context.as_mut().ok_or_else(out_of_memory)?.pb = io.context();
             ffi::av_dict_set(&mut options, c"format_whitelist".as_ptr(), CONTAINERS.as_ptr(), 0);
             let code = ffi::avformat_open_input(&mut context, url.as_ptr(), ptr::null(), &mut options);
             ffi::av_dict_free(&mut options);
@@ -90,15 +105,36 @@ impl Demuxer {
         let orientation = matrix.map_or(Some(Orientation::default()), |matrix| orientation(matrix.data()));
         let orientation = orientation
             .ok_or_else(|| Error::data(path, "the video is turned by other than quarter turns", "encode it upright"))?;
+        io.check().at(path)?;
         Ok(Self {
             path: path.into(),
             stream: stream.index(),
             input,
+            io,
             packet: Packet::empty(),
             codec,
             orientation,
             time_base,
         })
+    }
+
+    /// Where an MP4's header says all about its packets, they come without their bytes from now on, and the
+    /// rest of the file is not read. Returns whether that is so.
+    pub fn skim(&mut self) -> bool {
+        let videos = self.input.streams().filter(|stream| stream.parameters().medium() == media::Type::Video).count();
+        if videos == 1 && self.codec.is_modern() && self.listed_frames().is_some() {
+            // SAFETY: the context is open and has this many streams. With no parser and no other stream,
+            // nothing looks at the bytes that are not read.
+            unsafe {
+                let context = &mut *self.input.as_mut_ptr();
+                context.flags |= ffi::AVFMT_FLAG_NOPARSE | ffi::AVFMT_FLAG_NOFILLIN;
+                for other in (0..context.nb_streams as usize).filter(|&other| other != self.stream) {
+                    (**context.streams.add(other)).discard = ffi::AVDiscard::AVDISCARD_ALL;
+                }
+            }
+            self.io.pretend();
+        }
+        self.io.pretends()
     }
 
     /// Whether a packet's position is exactly where its bytes are.
@@ -135,6 +171,7 @@ impl Demuxer {
             // SAFETY: the pointer only identifies the context.
             let context = unsafe { self.input.as_ptr() };
             let (read, erred) = log::listen(context.cast(), || self.packet.read(&mut self.input));
+            self.io.check().at(&self.path)?;
             let ours = read.is_ok() && self.packet.stream() == self.stream && self.packet.size() > 0;
             match read {
                 _ if erred || (ours && self.packet.is_corrupt()) => {
@@ -161,7 +198,8 @@ impl Demuxer {
         // SAFETY: the packet is alive.
         let flags = unsafe { (*raw).flags };
         Ok(Some(Demuxed {
-            bytes: packet.data().unwrap_or_default(),
+            bytes: (!self.io.pretends()).then(|| packet.data().unwrap_or_default()),
+            size: packet.size() as u32,
             position: packet.position().try_into().ok(),
             pts: packet.pts(),
             dts: packet.dts(),

@@ -7,6 +7,7 @@
 
 mod decode;
 mod demux;
+mod io;
 mod log;
 mod picture;
 

@@ -1,0 +1,106 @@
+//! The keys that mix datasets and order their samples. See `docs/mixtures.md`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Recipe;
+use crate::error::require;
+use crate::{Error, Result};
+
+const MAX_DATASETS: usize = 4096;
+
+/// One dataset of a mixture, with the shared keys already filled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// For the host alone.
+    pub path: String,
+    /// Relative. Absent in every member: the dataset's size.
+    pub weight: Option<f64>,
+    /// Fields that other members have and this one lacks.
+    #[serde(default)]
+    pub absent: Vec<String>,
+    #[serde(flatten)]
+    pub recipe: Recipe,
+}
+
+/// Keeps neighbouring samples near each other in the order, so that a small cache serves them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { size = 64, blocks = 256 }")]
+#[non_exhaustive]
+pub struct BlockShuffle {
+    /// Samples in a block.
+    pub size: u32,
+    /// Blocks that are being drawn from at a time.
+    pub blocks: u32,
+}
+
+impl Default for BlockShuffle {
+    fn default() -> Self {
+        Self { size: 64, blocks: 256 }
+    }
+}
+
+/// `shared` is the recipe without its `datasets`.
+pub(super) fn parse(mut shared: Map<String, Value>, entries: Value) -> Result<Recipe> {
+    let own = ["version", "epoch_samples"].into_iter().filter_map(|key| shared.remove_entry(key));
+    let mut recipe = Recipe::from_value(own.collect())?;
+    // A slip in a shared key should not be blamed on the first dataset.
+    Recipe::from_value(shared.clone().into())?;
+    let Value::Array(entries) = entries else {
+        return Err(Error::Recipe("datasets: give a list of tables; in TOML, begin each with [[datasets]]".into()));
+    };
+    require!((1..=MAX_DATASETS).contains(&entries.len()), "datasets: give from 1 to {MAX_DATASETS}");
+    let members = entries.into_iter().enumerate();
+    let members = members.map(|(at, entry)| member(&shared, entry).map_err(|e| e.under(&format!("datasets[{at}]"))));
+    recipe.datasets = Some(members.collect::<Result<_>>()?);
+    Ok(recipe)
+}
+
+fn member(shared: &Map<String, Value>, entry: Value) -> Result<Member> {
+    const KEYS: [&str; 3] = ["path", "weight", "absent"];
+    let Value::Object(mut own) = entry else {
+        return Err(Error::Recipe("give a table such as { path = \"pusht.zarr\", weight = 2 }".into()));
+    };
+    own.retain(|_, value| !value.is_null());
+    for key in ["datasets", "epoch_samples"] {
+        require!(!own.contains_key(key), "{key}: this belongs at the top of the recipe");
+    }
+    for (key, known) in own.keys().flat_map(|key| KEYS.map(|known| (key, known))) {
+        require!(strsim::damerau_levenshtein(key, known) != 1, "unknown key {key:?}; did you mean {known:?}?");
+    }
+    let [path, weight, absent] = KEYS.map(|key| own.remove(key).unwrap_or_default());
+    let path = path.as_str().ok_or_else(|| Error::Recipe("path: give the dataset's path as text".into()))?.into();
+    require!(weight.is_null() || weight.as_f64() > Some(0.0), "weight: give a number above 0");
+    let absent = Option::<super::Names>::deserialize(absent).map_err(|e| Error::Recipe(format!("absent: {e}")))?;
+    let absent = absent.map(|names| names.0).unwrap_or_default();
+
+    let mut keys = shared.clone();
+    if let Some(Value::Object(fields)) = keys.get_mut("fields") {
+        fields.retain(|name, _| !absent.contains(name));
+        if let Some(Value::Object(own_fields)) = own.get_mut("fields") {
+            std::mem::take(fields).into_iter().for_each(|(name, field)| inherit(own_fields, name, field));
+        }
+    }
+    keys.extend(own);
+    Ok(Member { path, weight: weight.as_f64(), absent, recipe: Recipe::from_value(keys.into())? })
+}
+
+/// Gives a field those of the shared keys that it does not set itself.
+fn inherit(fields: &mut Map<String, Value>, name: String, shared: Value) {
+    const WINDOW: [&str; 2] = ["offsets", "seconds"];
+    let (Value::Object(own), Value::Object(shared)) = (fields.entry(name).or_insert(Map::new().into()), shared) else {
+        return;
+    };
+    let has_window = WINDOW.iter().any(|key| own.contains_key(*key));
+    for (key, value) in shared.into_iter().filter(|(key, _)| !(has_window && WINDOW.contains(&&**key))) {
+        own.entry(key).or_insert(value);
+    }
+}
+
+impl Recipe {
+    /// The recipe of each dataset: this one alone, unless it has `datasets`.
+    pub fn members(&self) -> Vec<&Self> {
+        self.datasets.as_ref().map_or(vec![self], |members| members.iter().map(|member| &member.recipe).collect())
+    }
+}

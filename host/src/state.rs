@@ -1,0 +1,106 @@
+//! A loader's saved state, and telling whether it is from this run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::feed::{Feed, Member};
+use crate::files::sha256;
+use crate::{Error, Result, Schedule};
+
+const VERSION: u32 = 1;
+/// In a message.
+const MAX_NAMED_KEYS: usize = 8;
+
+/// How far a run has come. It is the same on every rank, and loads into any world or batch size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    version: u32,
+    pub(crate) epoch: u64,
+    /// Positions of the epoch's global order that have been handed out.
+    pub(crate) position: u64,
+    seed: u64,
+    shuffle: bool,
+    samples: u64,
+    /// A digest of the episodes, and of each key of the recipe that is set.
+    digests: BTreeMap<String, String>,
+}
+
+fn digest(bytes: &[u8]) -> String {
+    sha256(bytes)[..8].into()
+}
+
+/// Paths and statistics are left out, as data may be moved and a later release may compute them better.
+/// The keys that choose episodes count by their result.
+fn digests(Member { catalog, recipe, sampler, .. }: &Member, key_by_key: bool) -> Vec<(String, String)> {
+    let episodes = sampler.episodes().iter().map(|&episode| catalog.episodes[episode as usize]);
+    let words = episodes.flat_map(|episode| [episode.number as u64, episode.steps]).flat_map(u64::to_le_bytes);
+    let top = recipe.settings();
+    let keys = ["repeat", "episode_weights", "block_shuffle", "anchors", "clips", "fps"];
+    let mut settings: Vec<(String, Value)> =
+        keys.into_iter().filter_map(|key| Some((key.into(), top.get(key)?.clone()))).collect();
+    for (name, mut field) in recipe.fields_of(catalog) {
+        field.stats = None;
+        field.embed.iter_mut().for_each(|rule| rule.empty.clear());
+        match field.settings() {
+            Value::Object(keys) if key_by_key && !keys.is_empty() => {
+                settings.extend(keys.into_iter().map(|(key, value)| (format!("fields.{name}.{key}"), value)));
+            }
+            whole => settings.push((format!("fields.{name}"), whole)),
+        }
+    }
+    let settings = settings.into_iter().map(|(key, value)| (key, digest(value.to_string().as_bytes())));
+    settings.chain([("episodes".into(), digest(&words.collect::<Vec<_>>()))]).collect()
+}
+
+impl State {
+    /// At the start of epoch 0.
+    pub(crate) fn new(feed: &Feed, schedule: &Schedule) -> Self {
+        let mut all = BTreeMap::new();
+        match &feed.recipe.datasets {
+            None => all.extend(digests(&feed.members[0], true)),
+            Some(listed) => {
+                for (dataset, (member, listed)) in feed.members.iter().zip(listed).enumerate() {
+                    let weight = listed.weight.map(|weight| ("weight".into(), digest(&weight.to_le_bytes())));
+                    let own = digests(member, false).into_iter().chain(weight);
+                    all.extend(own.map(|(key, digest)| (format!("datasets[{dataset}].{key}"), digest)));
+                }
+            }
+        }
+        all.extend(feed.recipe.epoch_samples.map(|samples| ("epoch_samples".into(), json!(samples).to_string())));
+        let (seed, shuffle, samples) = (schedule.seed, schedule.shuffle, feed.mixture.samples());
+        Self { version: VERSION, epoch: 0, position: 0, seed, shuffle, samples, digests: all }
+    }
+
+    pub(crate) fn require_same_run(&self, ours: &Self) -> Result<()> {
+        if self.version != VERSION {
+            return Err(
+                Error::usage(format!("the state is of version {}", self.version)).with_remedy("upgrade epifeed")
+            );
+        }
+        let keys: BTreeSet<&String> = self.digests.keys().chain(ours.digests.keys()).collect();
+        let mut changed: Vec<&str> = keys
+            .into_iter()
+            .filter(|key| self.digests.get(*key) != ours.digests.get(*key))
+            .map(String::as_str)
+            .collect();
+        if changed.len() > MAX_NAMED_KEYS {
+            changed.splice(MAX_NAMED_KEYS.., ["and more"]);
+        }
+        let differences = [
+            (self.seed != ours.seed, format!("its seed is {}, not {}", self.seed, ours.seed)),
+            (self.shuffle != ours.shuffle, format!("its shuffle is {}, not {}", self.shuffle, ours.shuffle)),
+            (self.samples != ours.samples, format!("it has {} samples, not {}", self.samples, ours.samples)),
+            (!changed.is_empty(), format!("its dataset or recipe differs in {}", changed.join(", "))),
+            (self.position > self.samples, format!("its position {} lies past the epoch's end", self.position)),
+        ];
+        let differences: Vec<String> =
+            differences.into_iter().filter_map(|(differs, text)| differs.then_some(text)).collect();
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let error = Error::usage(format!("the state is from another run: {}", differences.join(", and ")));
+        Err(error.with_remedy("open the loader as it was then, or start an epoch afresh with set_epoch"))
+    }
+}
