@@ -10,7 +10,7 @@ import zarr
 from writers.hdf5s import demo, write_aloha, write_robomimic
 from writers.lerobot import FRONT, WRIST, Camera, picture_column, write_lerobot
 from writers.lmdbs import videos, write_lmdb
-from writers.videos import H264, numbered_frames, write_folder, write_numbered
+from writers.videos import H264, numbered_frames, write_folder, write_numbered, write_video
 from writers.zarrs import ZARR_3, pattern, write_buffer, write_buffer_v3, write_recording
 
 LENGTHS = [11, 1, 14]
@@ -38,6 +38,13 @@ LISTED = ["unconsolidated.zarr", "recording", "videos", "aloha", "databases"]
 def write_consolidated(path, lengths=LENGTHS, arrays=ARRAYS, **options):
     zarr.consolidate_metadata(str(write_buffer(path, lengths, arrays, **options)))
     return path
+
+
+def write_long_video(path, first_number=0):
+    """600 numbered frames over noise, which takes megabytes, with a keyframe every 10."""
+    frames = numbered_frames(first_number + np.arange(600)).repeat(2, 2)
+    frames[:, 48:] = np.random.default_rng(0).integers(0, 256, frames[:, 48:].shape, np.uint8)
+    return write_video(path, frames, "-c:v libx264 -preset ultrafast -pix_fmt yuv444p -qp 0 -g 10")
 
 
 def consolidate_v3(path):
