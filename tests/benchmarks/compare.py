@@ -1,0 +1,206 @@
+"""Times epifeed against LeRobotDataset on a LeRobot dataset, or against torchcodec on videos or a raw recording.
+
+Every side shuffles, runs in a fresh process and hands torch tensors to a loop that does nothing with them. The peer
+gets the fastest of its settings. Options that take several values give a row for each combination.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import pickle
+import shlex
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import usage
+from agreement import disagreements
+from work import CORES, RAW_RECORDING, BenchmarkError, Ours, Peer, Work, describe, shuffle_argument
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# Of one core. Reading a process's memory map is slow, and takes time from the side that is being measured.
+WATCHING_SHARE = 0.02
+
+
+@dataclass
+class Run:
+    rate: float
+    first_batch: float
+    peak_memory: int
+    specimens: dict[str, Any]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("dataset", type=Path)
+    add("--recipe", type=Path, help="fields with offsets, resize and layout (2 frames at 224x224, and 16 actions)")
+    add("--batch-size", type=int, default=32, metavar="B")
+    add("--seconds", type=float, default=5.0, metavar="S", help="the least that each side is timed for in a round (5)")
+    add("--rounds", type=int, default=3, metavar="N", help="figures are medians over these (3)")
+    add("--json", action="store_true", help="print JSON in place of the table")
+
+    add = parser.add_argument_group("epifeed").add_argument
+    add("--cache-share", type=float, nargs="+", default=[0.0], help="of the decoded, resized pictures; 1 holds all (0)")
+    add("--shuffle", type=shuffle_argument, nargs="+", default=[None], help="uniform, or SIZExBLOCKS such as 64x256")
+    add("--engine", nargs="+", default=["native"], choices=["native", "wasm"])
+    add("--threads", type=int, nargs="+", default=[None], metavar="T")
+
+    add = parser.add_argument_group("the peer").add_argument
+    add("--peer-python", default=shlex.quote(sys.executable), metavar="COMMAND", help="starts a Python that has it")
+    add("--lance", type=Path, metavar="DATASET", help="a copy in LeRobot's Lance format, to try that reader too")
+    add("--peer-workers", type=int, nargs="+", default=sorted({0, CORES // 2, CORES} - {1}), metavar="W")
+    add(
+        "--peer-reader", nargs="+", choices=["parquet", "lance", "resize-after", "resize-inside"], help="try only these"
+    )
+    add("--no-peer", action="store_true", help="time epifeed alone; ratios are then to the first row")
+    arguments = parser.parse_args()
+    if min(arguments.rounds, arguments.batch_size) < 1 or min(arguments.cache_share) < 0:
+        parser.error("--rounds and --batch-size must be at least 1, and --cache-share at least 0")
+    return arguments
+
+
+def our_sides(work: Work, arguments: argparse.Namespace) -> list[Ours]:
+    choices = arguments.cache_share, arguments.shuffle, arguments.engine, arguments.threads
+    sides = list(dict.fromkeys(itertools.starmap(Ours, itertools.product(*choices))))
+    for side in sides:
+        budget, held = work.cache_bytes(side.cache_share), int(side.cache_share * work.steps)
+        if budget > usage.available_memory():
+            raise BenchmarkError(f"a cache of {budget // usage.MIB} MiB does not fit in memory; lower --cache-share")
+        if side.block and side.cache_share < 1 and side.block[0] * side.block[1] > held:
+            say(f"{side}: the cache holds only {held} steps, fewer than the open blocks have")
+    return sides
+
+
+def peer_sides(work: Work, arguments: argparse.Namespace) -> list[Peer]:
+    if work.format in ("video", RAW_RECORDING):
+        paths = dict.fromkeys(["resize-after", "resize-inside"] if work.resize else ["resize-after"], work.path)
+    elif work.format != "lerobot-v3.0":
+        raise BenchmarkError(
+            f"the peers read LeRobot v3.0, videos and raw recordings, not {work.format}; use --no-peer"
+        )
+    elif unread := sorted(work.stored_shapes.keys() - work.cameras):
+        raise BenchmarkError(f"LeRobot decodes every camera, so add {', '.join(unread)} to the recipe")
+    else:
+        paths = {"parquet": work.path} | ({"lance": str(arguments.lance.resolve())} if arguments.lance else {})
+    readers = arguments.peer_reader or list(paths)
+    if unfit := set(readers) - paths.keys():
+        raise BenchmarkError(f"--peer-reader can be {' or '.join(paths)} with these arguments, not {unfit.pop()}")
+    return [Peer(reader, workers, paths[reader]) for reader in readers for workers in arguments.peer_workers]
+
+
+def run_trial(work: Work, side: Ours | Peer, seconds: float, peer_python: str) -> Run:
+    python = [sys.executable] if isinstance(side, Ours) else shlex.split(peer_python)
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("wb") as log:
+        folder = Path(scratch)
+        (folder / "job.pickle").write_bytes(pickle.dumps((work, side, seconds)))
+        command = [*python, str(Path(__file__).with_name("trial.py")), scratch]
+        child = subprocess.Popen(command, env=os.environ | OFFLINE, stdout=log, stderr=log, start_new_session=True)
+        peak = watch_memory(child)
+        if child.returncode != 0:
+            output = (folder / "log").read_text(errors="replace").strip().splitlines()[-12:]
+            lacking = isinstance(side, Peer) and any("ModuleNotFoundError" in line for line in output)
+            hint = ["Give --peer-python an environment with torchcodec, torchvision, and LeRobot or zarr."] * lacking
+            raise BenchmarkError("\n".join([f"{side} failed with status {child.returncode}:", *output, *hint]))
+        figures = json.loads((folder / "figures.json").read_text())
+        with np.load(folder / "specimens.npz") as specimens:
+            run = Run(figures["samples"] / figures["seconds"], figures["first_batch"], peak, dict(specimens))
+    say(f"{side}: {figures['samples']} samples in {figures['seconds']:.2f} s")
+    return run
+
+
+def watch_memory(child: subprocess.Popen[bytes]) -> int:
+    """Waits for the leader of a process group, and returns the group's peak. No worker outlives the call."""
+    peak = 0
+    try:
+        while child.poll() is None:
+            before = time.process_time()
+            peak = max(peak, usage.group_memory(child.pid))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(max((time.process_time() - before) / WATCHING_SHARE, 0.05))
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+    return peak
+
+
+def measure(work: Work, arguments: argparse.Namespace) -> dict[Ours | Peer, list[Run]]:
+    """The sides take turns, so that a drift in the machine's speed meets them all."""
+
+    def trial(side: Ours | Peer) -> Run:
+        return run_trial(work, side, arguments.seconds, arguments.peer_python)
+
+    ours, peers = our_sides(work, arguments), [] if arguments.no_peer else peer_sides(work, arguments)
+    if len(peers) > 1:
+        say("Finding the peer's fastest settings")
+        peers = [max(peers, key=lambda peer: trial(peer).rate)]
+    sides: list[Ours | Peer] = [*peers, *ours]
+    runs: dict[Ours | Peer, list[Run]] = {side: [] for side in sides}
+    for number in range(arguments.rounds):
+        say(f"Round {number + 1} of {arguments.rounds}")
+        for side in sides:
+            runs[side].append(run := trial(side))
+            if number == 0 and (faults := disagreements(work, run.specimens, from_peer=isinstance(side, Peer))):
+                raise BenchmarkError("\n".join([f"{side} gives other samples than epifeed.Dataset:", *faults]))
+    return runs
+
+
+def summarise(work: Work, runs: dict[Ours | Peer, list[Run]]) -> list[dict[str, Any]]:
+    rates = {side: [run.rate for run in own] for side, own in runs.items()}
+    base = statistics.median(next(iter(rates.values())))
+    return [
+        {
+            "side": str(side),
+            "samples_per_second": statistics.median(rates[side]),
+            "rounds": rates[side],
+            "ratio": statistics.median(rates[side]) / base,
+            "first_batch_seconds": statistics.median(run.first_batch for run in own),
+            "peak_pss_bytes": max(run.peak_memory for run in own),
+            "cache_bytes": work.cache_bytes(side.cache_share) if isinstance(side, Ours) else 0,
+            "samples_compared": len(own[0].specimens["frame_index"]),
+        }
+        for side, own in runs.items()
+    ]
+
+
+def print_table(work: Work, rows: list[dict[str, Any]]) -> None:
+    decoded = work.steps * work.step_bytes / usage.MIB
+    print(f"{work.format}, {work.steps} steps, {decoded:.0f} MiB decoded and resized, {CORES} cores. Samples agree.")
+    width = max(len(row["side"]) for row in rows)
+    print(" " * width, "samples/s", "  slowest", "  fastest", "   ratio", " first batch", " peak PSS")
+    for row in rows:
+        rates = (f"{rate:9.1f}" for rate in (row["samples_per_second"], min(row["rounds"]), max(row["rounds"])))
+        costs = f"{row['first_batch_seconds']:10.2f} s {row['peak_pss_bytes'] / usage.MIB:5.0f} MiB"
+        print(row["side"].ljust(width), *rates, f"{row['ratio']:7.2f}x", costs)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # A side has its own session, so no signal reaches it unless this process lives to pass one on.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        work = describe(arguments.dataset, arguments.recipe, arguments.batch_size)
+        rows = summarise(work, measure(work, arguments))
+    except (BenchmarkError, OSError) as error:
+        sys.exit(f"error: {error}")
+    if arguments.json:
+        print(json.dumps({"format": work.format, "steps": work.steps, "cores": CORES, "rows": rows}))
+    else:
+        print_table(work, rows)
+
+
+if __name__ == "__main__":
+    main()
