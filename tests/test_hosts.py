@@ -18,12 +18,15 @@ import numpy as np
 import pytest
 
 import browsing
+import epifeed
 import test_golden
 import test_golden_clips
+import test_golden_mixture
 import test_golden_rdt
 from support import command
 from test_docs import ROOT, blocks
 from test_golden import EPOCH, SEED
+from writers.mixtures import SIZES, write_mixture
 
 WEB = ROOT / "host/web"
 PLAIN_PYTHON = ROOT / "docs/examples/plain_python.py"
@@ -158,6 +161,35 @@ def test_every_host_gives_the_pinned_digest(case, folders, in_wasmtime_py, brows
             "chromium": in_chromium(browser, address, count),
         }
     assert digests == dict.fromkeys(digests, pinned)
+
+
+def test_a_mixture_in_wasmtime_py_gives_the_pinned_digest(component, tmp_path):
+    folder, core = write_mixture(tmp_path), runpy.run_path(str(PLAIN_PYTHON))["Core"](component)
+    recipe = epifeed.Loader(folder, test_golden_mixture.CASES["everything"][1]).recipe
+    with contextlib.ExitStack() as stack:
+        sites = [Site(stack.enter_context(browsing.serving(folder / entry["path"]))) for entry in recipe["datasets"]]
+        sampler = core.call("[static]sampler.open", json.dumps([site.catalog for site in sites]), json.dumps(recipe))
+
+        def call(method, *arguments):
+            return core.call(f"[method]sampler.{method}", sampler, *arguments)
+
+        def row(read):
+            wanted = description["inputs"][read.input]
+            site = sites[wanted["dataset"]]
+            if wanted["picture"] is None:
+                return site.rows(wanted["field"], read.episode, read.start, read.count)
+            return call("prepare", read.input, site.frame(wanted["field"], read.episode, read.start))
+
+        description = json.loads(call("describe"))
+        picks = call("order", SEED, EPOCH, True, 0, description["samples"])
+        plan = call("plan", SEED, EPOCH, picks)
+        batch = call("assemble", plan.token, list(map(row, plan.reads)))
+    assert core.call("digest", "", batch) == test_golden_mixture.DIGESTS["everything"]
+
+    others = [call("substitute", SEED, EPOCH, pick, 0).sample for pick in picks]
+    samples, ends = [pick.sample for pick in picks], np.cumsum(SIZES)
+    assert others != samples
+    assert np.digitize(others, ends).tolist() == np.digitize(samples, ends).tolist()
 
 
 @pytest.mark.parametrize("language", ["node", "python", "rust"])

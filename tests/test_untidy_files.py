@@ -196,7 +196,7 @@ def test_a_stand_in_for_any_file_is_named(tmp_path, name, put):
             file.unlink()
             file.write_bytes(target.files[str(file)])
 
-    words = "Git LFS pointer" if put is put_pointer else "not a regular file"
+    words = "Git LFS pointer" if put is put_pointer else "pipe, socket or device"
     outcomes = zip(files, run_each(read_without, files, 96 << 20), strict=True)
     assert {
         file: (kind, text)

@@ -51,7 +51,7 @@ class Damager:
         content = bytearray(self.files[name])
         if seed % 8 == 0:
             return name, content[: draws.randrange(len(content))]
-        if seed % 4 == 3 and is_text(content):
+        if seed % 2 and is_text(content):
             value = draws.choice(list(TEXT_VALUE.finditer(bytes(content))))
             content[value.start() : value.end()] = draws.choice(EXTREME_TEXTS)
             return name, content

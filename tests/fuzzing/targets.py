@@ -48,6 +48,21 @@ crop = { mode = "random", size = [8, 8] }
 mean = [0.5, 0.5, 0.5]
 std = 0.25
 """
+MIXTURE = """
+epoch_samples = 9
+clips = { length = 2, stride = 2, count = 2 }
+[fields.action]
+[fields.image]
+resize = [8, 8]
+[[datasets]]
+path = "a.zarr"
+weight = 2
+episode_weights = { 0 = 0.5 }
+[[datasets]]
+path = "a.zarr"
+weight = 1
+absent = ["image"]
+"""
 
 
 @dataclass
@@ -207,13 +222,17 @@ def chunk_buffer(folder):
     return Target(folder, files, take)
 
 
-def recipes(folder):
-    data, toml, resolved = write_buffer(folder / "a.zarr", [4, 2], ARRAYS), folder / "a.toml", folder / "a.json"
-    toml.write_text(RECIPE)
-    resolved.write_text(json.dumps(epifeed.Dataset(data, toml, threads=1).recipe))
+def recipes(folder, text):
+    """As it was written, and resolved as a checkpoint keeps it."""
+    write_buffer(folder / "a.zarr", [4, 2], ARRAYS)
     path = folder / "recipe"
-    path.write_text(RECIPE)
-    return Target(path, contents(toml, resolved), lambda: read(data, path), lambda _, new: path.write_bytes(new), True)
+    path.write_text(text)
+    files = {"toml": text.encode(), "json": json.dumps(epifeed.Dataset(folder, path, threads=1).recipe).encode()}
+
+    def first_batch():
+        next(iter(epifeed.Loader(folder, path, batch_size=3, threads=1)))
+
+    return Target(path, files, first_batch, lambda _, content: path.write_bytes(content), names_keys=True)
 
 
 def statistics(folder):
@@ -271,7 +290,8 @@ TARGETS = {
     "embedding": embedding,
     "instructions": instructions,
     "chunk-buffer": chunk_buffer,
-    "recipe": recipes,
+    "recipe": lambda folder: recipes(folder, RECIPE),
+    "mixture": lambda folder: recipes(folder, MIXTURE),
     "statistics": statistics,
     "loader-state": loader_state,
 }
