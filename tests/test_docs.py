@@ -1,17 +1,22 @@
 """The demo and the manual's examples run, and its links lead somewhere."""
 
 import contextlib
+import json
 import re
 import shlex
 import subprocess
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import tomllib
 from PIL import Image
 
 import epifeed
+from browsing import serving
 from epifeed.compat.diffusion_policy import ReplayBuffer, SequenceSampler
 from support import command, fingerprint, fingerprints, read_all
 from writers.zarrs import pattern, write_buffer
@@ -25,11 +30,31 @@ DEMO_PAGES = [
     "README.md",
     "docs/command-line.md",
     "docs/diffusion-policy.md",
+    "docs/large-data.md",
+    "docs/performance.md",
     "docs/python.md",
     "docs/recipes.md",
     "docs/reproducibility.md",
     "docs/statistics.md",
 ]
+# What runs the other pages' examples. Those of install.md build the package, so only their tasks are looked up.
+RUN_BY = {
+    "augmentation": "test_golden_rdt",
+    "clips": "test_golden_clips",
+    "conditions": "test_golden_rdt",
+    "distributed": "test_distributed",
+    "embedding": "test_hosts",
+    "install": "test_docs",
+    "lerobot": "test_lerobot_docs",
+    "mixtures": "test_mixture",
+    "object-storage": "test_object_storage",
+    "preview": "test_docs",
+    "ray": "test_ray",
+    "rdt": "test_golden_rdt",
+    "spirl": "test_golden_clips",
+    "substitution": "test_substitution",
+    "vimpac": "test_golden_clips",
+}
 
 
 def blocks(page, language):
@@ -114,6 +139,36 @@ def test_the_commands_that_compare_engines_print_the_same():
     assert native == wasm
 
 
+@pytest.mark.usefixtures("demo_output")
+def test_the_preview_pages_commands_serve_and_export_the_demo():
+    serve, export = blocks("docs/preview.md", "sh")
+    program, subcommand, *arguments = shlex.split(serve)
+    assert (program, subcommand) == ("epifeed", "preview")
+    with (
+        serving(*arguments) as address,
+        contextlib.closing(HTTPConnection(urlsplit(address).netloc, timeout=60)) as link,
+    ):
+        link.request("GET", "/site.json")
+        served = json.load(link.getresponse())
+    run_commands(export)
+    exported = json.loads(Path("site/site.json").read_text())
+    assert (served["live"], exported["live"]) == (True, False)
+    assert [episode["number"] for episode in exported["episodes"]] == [0, 2]
+    assert exported["recipe"]["fields"] == served["recipe"]["fields"]
+
+
+def test_the_embedding_pages_command_saves_a_component(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(blocks("docs/embedding.md", "sh")[0])
+    assert Path("epifeed.wasm").read_bytes()[:8] == b"\0asm\x0d\0\1\0"
+
+
+def test_every_page_with_examples_has_a_test_that_runs_them():
+    with_examples = {page.stem for page in PAGES if {kind for kind, _ in FENCE.findall(page.read_text())} - {"text"}}
+    assert with_examples - {Path(page).stem for page in DEMO_PAGES} == RUN_BY.keys()
+    assert [page for page, test in RUN_BY.items() if page not in (ROOT / f"tests/{test}.py").read_text()] == []
+
+
 @pytest.mark.parametrize("shape", ["16, 1, 7", "4, 0, 0", "5, 2, 2", "1, 0, 0"])
 def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_path, monkeypatch, shape):
     monkeypatch.chdir(tmp_path)
@@ -134,6 +189,29 @@ def test_the_recipes_page_names_every_key():
     named = set(re.findall(r"`(?:\w+\.)?(\w+)`", FENCE.sub("", (ROOT / "docs/recipes.md").read_text())))
     assert "offsets" in keys
     assert keys - named == set()
+
+
+@pytest.mark.parametrize("name", ["inspect", "sample", "stats", "check", "preview", "convert", "bench"])
+def test_the_manual_names_every_option_of_a_command(name):
+    options = set(re.findall(r"^ +(--[\w-]+)", command(name, "--help").stdout, re.MULTILINE))
+    pages = [
+        "command-line",
+        {"stats": "statistics", "check": "statistics", "preview": "preview"}.get(name, "command-line"),
+    ]
+    named = set(re.findall(r"--[\w-]+", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)))
+    assert "--threads" in options
+    assert options - named == set()
+
+
+def test_the_tasks_that_the_manual_names_exist():
+    named = set(re.findall(r"pixi run ([\w-]+)", "".join(page.read_text() for page in PAGES)))
+    assert {"demo", "test", "wheel"} <= named <= tomllib.loads((ROOT / "pixi.toml").read_text())["tasks"].keys()
+
+
+def test_the_paths_on_the_architecture_page_exist():
+    paths = re.findall(r"`((?:core|host)/[\w./]+)`", (ROOT / "docs/architecture.md").read_text())
+    assert "host/src/formats" in paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

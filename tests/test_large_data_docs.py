@@ -1,0 +1,24 @@
+"""The table of docs/large-data.md is what the block shuffle gives."""
+
+import re
+
+import pytest
+
+from test_block_shuffle import ROWS, counter, randomness, rows  # noqa: F401
+from test_docs import ROOT
+
+TABLE = re.findall(r"^\| ((?:Uniform|\d+) \|.*%) \|$", (ROOT / "docs/large-data.md").read_text(), re.MULTILINE)
+
+
+def test_the_table_has_the_uniform_shuffle_and_the_defaults():
+    assert TABLE[0].startswith("Uniform")
+    assert any(line.startswith("64 | 256 |") for line in TABLE)
+
+
+@pytest.mark.parametrize("line", TABLE)
+def test_a_row_states_the_measured_randomness(counter, line):  # noqa: F811
+    size, lanes, *stated = (cell.strip().replace(",", "") for cell in line.split("|"))
+    rule = None if size == "Uniform" else {"size": int(size), "blocks": int(lanes)}
+    in_one, in_hundred, together, soon_after = randomness(rows(counter, rule))
+    steps = ROWS if rule is None else rule["size"] * rule["blocks"]
+    assert stated == [str(steps), f"{in_one:.0f}", f"{in_hundred:.0f}", f"{together:.1f}%", f"{soon_after:.1f}%"]
