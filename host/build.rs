@@ -25,16 +25,20 @@ fn main() {
 }
 
 fn page(component: &Path, folder: &Path) -> Vec<PathBuf> {
-    // While a watched path is missing, cargo runs this again on every build, and so notices `npm install`.
+    // While a watched path is missing, cargo runs this again on every build, and so notices Node once it is there.
     for path in ["build.mjs", "package.json", "page", "src", "node_modules/esbuild/package.json"] {
         println!("cargo::rerun-if-changed=web/{path}");
     }
     fs::remove_dir_all(folder).ok();
+    // The checkout that pip or cargo makes has no packages yet. A failure here shows in the next step.
+    if !Path::new("web/node_modules/esbuild").exists() {
+        Command::new("npm").args(["install", "--no-audit", "--no-fund"]).current_dir("web").output().ok();
+    }
     let built = Command::new("node").arg("web/build.mjs").args([component, folder]).output();
     if !built.as_ref().is_ok_and(|built| built.status.success()) {
         let cause = built
             .map_or_else(|error| error.to_string(), |built| String::from_utf8_lossy(&built.stderr).replace('\n', " "));
-        println!("cargo::warning=the preview page is left out; it needs Node and `npm install` in host/web: {cause}");
+        println!("cargo::warning=the preview page is left out; it needs Node and npm: {cause}");
         return Vec::new();
     }
     let mut files: Vec<PathBuf> =

@@ -55,7 +55,16 @@ def test_the_json_adds_up(bench, video, engine):
 def test_the_table_has_a_row_for_each_stage_and_their_shares_add_up(video):
     table = command("bench", video, "--epochs", 2).stdout
     rows = dict(re.findall(r"^(\w+(?: \w+)?) {2,}(.*)$", table, re.MULTILINE))
-    assert list(rows) == ["opening", "first batch", "first epoch", "later epochs", "threads", *STAGES, "frames", "advice"]
+    assert list(rows) == [
+        "opening",
+        "first batch",
+        "first epoch",
+        "later epochs",
+        "threads",
+        *STAGES,
+        "frames",
+        "advice",
+    ]
     assert sum(int(rows[stage].split("%")[0]) for stage in STAGES) == pytest.approx(100, abs=2)
     assert f"({FRAMES} samples in" in rows["first epoch"]
 

@@ -1,21 +1,17 @@
-"""The block shuffle: what it keeps of a shuffle, what it gives up, and the figures of docs/large-data.md."""
+"""The block shuffle: what it keeps of a shuffle, what it gives up."""
 
 import itertools
 import json
-import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import epifeed
-from support import anchors, command, fingerprints
-from test_docs import ROOT, blocks
+from support import anchors, fingerprints
 from writers.mixtures import STORED, mixed, places, write_mixture
-from writers.videos import write_numbered
 from writers.zarrs import write_buffer
 
-PAGE = "docs/large-data.md"
 EPISODES, STEPS = 1000, 400
 ROWS = EPISODES * STEPS
 BATCH, NEAR = 64, 8
@@ -68,7 +64,9 @@ def test_a_lane_goes_through_one_block_at_a_time_in_a_shuffled_order(counter):
 def test_the_cuts_move_with_the_epoch(counter):
     def cut(epoch):
         order = rows(counter, {"size": 20, "blocks": 1}, epoch, {"episodes": list(range(10))})
-        return np.bincount([run.min() % 20 for run in np.split(order, np.flatnonzero(np.abs(np.diff(order)) >= 20) + 1)]).argmax()
+        return np.bincount(
+            [run.min() % 20 for run in np.split(order, np.flatnonzero(np.abs(np.diff(order)) >= 20) + 1)]
+        ).argmax()
 
     assert len({cut(epoch) for epoch in range(20)}) > 8
 
@@ -93,7 +91,9 @@ def test_an_unshuffled_loader_ignores_it(counter):
     assert_array_equal(rows(counter, {}, shuffle=False), np.arange(ROWS))
 
 
-@pytest.mark.parametrize("settings", [{"engine": "wasm"}, {"threads": 5, "cache_bytes": 0}, {"cache_bytes": 20_000}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"engine": "wasm"}, {"threads": 5, "cache_bytes": 0}, {"cache_bytes": 20_000}], ids=str
+)
 def test_it_changes_the_order_and_no_sample(source, settings):
     path, recipe = source
     uniform = list(epifeed.Loader(path, recipe, seed=3))
@@ -128,6 +128,12 @@ def test_a_mixture_keeps_its_interleaving_and_its_samples(tmp_path):
     assert sorted(blocked) == STORED
 
 
+def test_episode_weights_take_numpys_numbers_as_keys(counter):
+    weights = dict(zip(np.arange(2), np.array([0.0, 1.0]), strict=True))
+    order = rows(counter, {}, keys={"episodes": [0, 1], "episode_weights": weights})
+    assert_array_equal(np.bincount(order), np.repeat([0, 2], STEPS))
+
+
 def test_weighted_episodes_keep_their_counts(counter):
     keys = {"episodes": [0, 1, 2], "episode_weights": {0: 2, 2: 0}}
     order = rows(counter, {"size": 16, "blocks": 4}, keys=keys)
@@ -137,7 +143,13 @@ def test_weighted_episodes_keep_their_counts(counter):
 
 @pytest.mark.parametrize(
     ("shuffle", "named"),
-    [({"size": 0}, "block_shuffle.*above 0"), ({"blocks": 0}, "block_shuffle.*above 0"), ({"size": -1}, "size"), ({"block": 4}, "blocks"), (True, "block_shuffle")],
+    [
+        ({"size": 0}, "block_shuffle.*above 0"),
+        ({"blocks": 0}, "block_shuffle.*above 0"),
+        ({"size": -1}, "size"),
+        ({"block": 4}, "blocks"),
+        (True, "block_shuffle"),
+    ],
     ids=str,
 )
 def test_a_wrong_setting_is_refused(counter, shuffle, named):

@@ -11,8 +11,10 @@ import textwrap
 
 import numpy as np
 import pytest
+import torch
 
 import epifeed
+from epifeed import _ranks
 from support import anchors, fingerprints, read_all
 from test_docs import ROOT, blocks
 from writers.zarrs import write_buffer
@@ -233,6 +235,29 @@ def assert_halved(folder, shares):
 
 def test_torchruns_ranks_divide_the_cores_and_memory(folder, under_torchrun):
     assert_halved(folder, of(under_torchrun, "share"))
+
+
+def test_slurms_tasks_count_where_each_sees_one_device(monkeypatch):
+    monkeypatch.setattr(_ranks, "process_group", lambda: (0, 16))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert _ranks.local_ranks() == 1
+    monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "8(x2)")
+    assert _ranks.local_ranks() == 8
+
+
+def test_a_loader_refuses_to_be_repeated_by_dataloader_workers(buffer):
+    class Wrapped(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield from epifeed.Loader(buffer)
+
+    with pytest.raises(ValueError, match="every DataLoader worker"):
+        list(torch.utils.data.DataLoader(Wrapped(), batch_size=None, num_workers=2, multiprocessing_context="fork"))
+
+
+def test_the_state_of_a_dataset_with_the_same_lengths_but_other_shapes_is_refused(tmp_path):
+    narrow, wide = (write_buffer(tmp_path / f"{n}.zarr", [4, 4], {"action": np.zeros((8, n))}) for n in (2, 3))
+    with pytest.raises(ValueError, match="differs in shapes"):
+        epifeed.Loader(wide).load_state_dict(epifeed.Loader(narrow).state_dict())
 
 
 def test_open_mpis_ranks_divide_the_cores_and_memory(folder):

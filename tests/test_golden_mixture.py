@@ -74,7 +74,9 @@ def test_the_command_prints_the_pinned_digest(folder, tmp_path, case, engine, th
 @pytest.mark.parametrize(("engine", "threads"), [("native", 1), ("wasm", 5)])
 def test_substitutes_are_pinned(tmp_path, engine, threads):
     (write_mixture(tmp_path) / "arm.zarr/data/image/2.0.0.0").write_text("rubbish")
-    loader = epifeed.Loader(tmp_path, CASES["weights"][1], 7, SEED, engine=engine, threads=threads, max_substitutions=50)
+    loader = epifeed.Loader(
+        tmp_path, CASES["weights"][1], 7, SEED, engine=engine, threads=threads, max_substitutions=50
+    )
     loader.set_epoch(EPOCH)
     with pytest.warns(epifeed.DataWarning, match="stands in"):
         assert digest(loader) == DIGESTS["substitutes"]

@@ -215,6 +215,14 @@ def test_an_mp4_that_claims_more_frames_than_it_has_bytes(tmp_path, count):
     assert_unreadable(path, path)
 
 
+def test_an_mp4_fragment_that_claims_more_frames_than_the_file_has_bytes(tmp_path):
+    path = write_video(tmp_path / "a.mp4", FRAMES, f"{H264} -movflags frag_keyframe+empty_moov")
+    content = bytearray(path.read_bytes())
+    struct.pack_into(">I", content, content.index(b"trun") + 8, 100_000_000)
+    path.write_bytes(content)
+    assert_unreadable(path, path, "a fragment claims")
+
+
 def test_a_video_whose_frames_would_take_a_terabyte(tmp_path):
     (tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W1000000 H1000000 F30:1 C420\nFRAME\n" + bytes(99))
     assert_unreadable(tmp_path / "a.y4m", tmp_path / "a.y4m")

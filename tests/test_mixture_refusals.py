@@ -45,6 +45,7 @@ REFUSALS = {
     "a misspelt shared key": (mixed(epsiodes=[0]), "^epsiodes.*episodes"),
     "an unmapped field": (mixed(None, ACTION, {2: {"fields": {}}}), r"datasets\[2\].*action.*actions"),
     "no rate": (mixed(None, ACTION, {2: {"fps": None}}), r"datasets\[2\].*fps"),
+    "a shared rate": (mixed(fps=10), "^fps.*each dataset"),
     "a rate between the times": (second_has(fps=15), r"datasets\[1\].*seconds"),
     "another width": (second_action_has(width=9), r"\[3, 8\].*arm.zarr.*\[3, 9\].*robot"),
     "another window": (second_action_has(offsets=[0]), r"\[3, 8\].*arm.zarr.*\[1, 8\].*robot"),
@@ -58,7 +59,10 @@ REFUSALS = {
         {"fields": {"act": {}, "depth": {}}, "datasets": [{"path": "arm.zarr", "absent": ["depth"]}]},
         "absent.*depth",
     ),
-    "a taken name": ({"fields": {"dataset_index": {"from": "act"}}, "datasets": [{"path": "arm.zarr"}]}, "dataset_index"),
+    "a taken name": (
+        {"fields": {"dataset_index": {"from": "act"}}, "datasets": [{"path": "arm.zarr"}]},
+        "dataset_index",
+    ),
     "an unknown episode": (second_has(episode_weights={9: 2}), r"datasets\[1\].*episode_weights.*9"),
     "a negative episode weight": (second_has(episode_weights={1: -1}), r"datasets\[1\].*episode_weights.*0 or more"),
     "no episode left": (second_has(episodes=[1], episode_weights={1: 0}), r"datasets\[1\].*episode_weights.*weight 0"),
@@ -78,6 +82,17 @@ def test_a_wrong_recipe_is_a_usage_error(folder, case):
 def test_a_missing_dataset_is_named_by_its_whole_path(folder):
     with pytest.raises(FileNotFoundError, match=str(folder / "elsewhere")):
         epifeed.Loader(folder, second_has(path="elsewhere"))
+
+
+def test_a_missing_dataset_shows_before_the_others_are_read(folder):
+    recipe = mixed(None, ACTION, {0: {"episodes": [999]}, 2: {"path": "elsewhere"}})
+    with pytest.raises(FileNotFoundError, match="elsewhere"):
+        epifeed.Loader(folder, recipe)
+
+
+def test_a_list_of_paths_is_pointed_to_datasets(folder):
+    with pytest.raises(ValueError, match=r"one path.*`datasets`"):
+        epifeed.Loader([folder / "arm.zarr", folder / "robot"])
 
 
 @pytest.mark.parametrize("method", ["normalize", "unnormalize"])

@@ -235,6 +235,13 @@ def test_unnormalize_gives_back_the_stored_values_without_the_padding(data, mode
     assert_array_equal(loader.normalize("action", stored), batch[..., :4], strict=True)
 
 
+def test_slots_that_only_reorder_keep_each_dimensions_statistics(buffer):
+    keys = {"width": 2, "slots": [1, 0], "normalize": "min-max", "stats": {"min": [0, 0], "max": [10, 100]}}
+    dataset = epifeed.Dataset(buffer, {"fields": {"action": keys}})
+    assert_allclose(dataset.normalize("action", [5.0, 25.0]), [0, -0.5], atol=1e-6)
+    assert_allclose(dataset.unnormalize("action", [-0.5, 0.0]), [5, 25], atol=1e-5)
+
+
 def test_unnormalize_leaves_relative_actions_relative(data):
     dataset = epifeed.Dataset(data, {"fields": {"action": {"relative": {"to": STATE}, "normalize": "mean-std"}}})
     restored = dataset.unnormalize("action", dataset[5]["action"]) + data.columns[STATE][5]

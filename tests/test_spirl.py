@@ -61,6 +61,13 @@ def test_an_item_is_a_crop_of_the_valid_steps_with_one_action_fewer(folder, cls)
     assert seen == set(range(32))
 
 
+@pytest.mark.parametrize("cls", [spirl.VideoDataset, spirl.GlobalSplitVideoDataset])
+def test_a_tilde_is_the_home_folder(folder, monkeypatch, cls):
+    monkeypatch.setenv("HOME", str(folder))
+    spec = {**CROP, "split": EVERYTHING}
+    assert one_pass(build("~", cls, spec)) == one_pass(build(folder, cls, spec))
+
+
 def test_a_users_subsampler_gives_the_items_of_the_built_in_one(folder):
     own = build(folder, spec={**CROP, "subsampler": EveryOther, "subsample_args": {}})
     built_in = build(folder, spec={**CROP, "subsampler": spirl.FixedFreqSubsampler, "subsample_args": {"n_skip": 1}})

@@ -82,7 +82,9 @@ def video_packet(folder):
     """The second keyframe of episode 0 is step 12."""
     path = write_folder(folder, LENGTHS)
     at, size = packet_places(path / "000.mp4")[12]
-    return Case(path, {"video": CROP}, path / "000.mp4", STORED[12:14], lambda b: b[:at] + b"\xff" * size + b[at + size :])
+    return Case(
+        path, {"video": CROP}, path / "000.mp4", STORED[12:14], lambda b: b[:at] + b"\xff" * size + b[at + size :]
+    )
 
 
 def vanished_video(folder):
@@ -100,7 +102,9 @@ def vanished_hdf5(folder):
     return Case(folder, {"action": {}, "observations/images/top": CROP}, files[1], of_episode(1))
 
 
-@pytest.fixture(scope="module", params=[picture_chunk, number_chunk, video_packet, vanished_video, vanished_table, vanished_hdf5])
+@pytest.fixture(
+    scope="module", params=[picture_chunk, number_chunk, video_packet, vanished_video, vanished_table, vanished_hdf5]
+)
 def case(request, tmp_path_factory):
     return request.param(tmp_path_factory.mktemp("spoilt"))
 
@@ -138,7 +142,9 @@ def test_only_the_lost_samples_are_replaced_and_each_is_reported(case):
     assert [STORED[report["sample"]] for report in reports] == [anchors(sound)[at] for at in changed]
     assert [STORED[report["substitute"]] for report in reports] == [anchors(got)[at] for at in changed]
     assert all(case.file.name in report["error"] for report in reports)
-    assert [(w.category, case.file.name in str(w.message)) for w in caught] == len(changed) * [(epifeed.DataWarning, True)]
+    assert [(w.category, case.file.name in str(w.message)) for w in caught] == len(changed) * [
+        (epifeed.DataWarning, True)
+    ]
 
 
 def test_substitutes_depend_on_no_setting(case):
@@ -271,7 +277,9 @@ def test_a_file_that_the_system_will_not_open_is_an_error(chunk):
     assert loader.substitutions == []
 
 
-@pytest.mark.parametrize("options", [{"max_substitutions": -1}, {"max_substitutions": 0.5}, {"each_once": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"max_substitutions": -1}, {"max_substitutions": 0.5}, {"each_once": True}], ids=str
+)
 def test_a_wrong_budget_or_one_for_an_exact_evaluation_is_refused(chunk, options):
     with pytest.raises(epifeed.Error, match="max_substitutions"):
         chunk.open(**options)

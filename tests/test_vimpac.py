@@ -51,6 +51,18 @@ def test_a_test_item_has_even_clips_of_every_database(paths):
     assert [len(clip) for clip in build(paths, is_train=False, num_test_clips=1, padding=False)[1][1]] == [2, 2]
 
 
+@pytest.mark.parametrize("is_train", [True, False])
+@pytest.mark.parametrize("change", [len, list.reverse, list.pop])
+def test_fetched_items_collate_as_plain_tuples_do(paths, is_train, change):
+    items = build(paths, is_train=is_train).__getitems__([3, 0, 1])
+    change(items)
+    want = torch.utils.data.default_collate([tuple(item) for item in items])
+    first, second = (torch.utils.data.default_collate(items) for _ in range(2))
+    torch.testing.assert_close([first, second], [want, want], rtol=0, atol=0)
+    assert first[-2].data_ptr() != second[-2].data_ptr()
+    assert {type(item) for item in pickle.loads(pickle.dumps(items))} == {tuple}
+
+
 def test_a_split_list_chooses_every_augmented_copy_of_its_videos(tmp_path):
     keys = ["0_0_b_c", "0_1_a", "1_0_a", "1_1_b_c"]
     path = write_lmdb(tmp_path / "db", {key: video(number, 3) for number, key in enumerate(keys)})

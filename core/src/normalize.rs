@@ -20,7 +20,7 @@ pub struct Normalizer {
 
 impl Normalizer {
     /// `entering` is the type of the values that will be normalised.
-    pub(crate) fn new(mode: Normalize, stats: &Stats, count: usize, stride: usize, entering: Dtype) -> Result<Self> {
+    pub fn new(mode: Normalize, stats: &Stats, count: usize, stride: usize, entering: Dtype) -> Result<Self> {
         let column = |name: &str, numbers: &Option<Numbers>| -> Result<Vec<f64>> {
             let Some(Numbers(values)) = numbers else {
                 return Err(Error::Recipe(format!("the statistics lack {name:?}; give it, or use \"computed\" ones")));

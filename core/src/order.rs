@@ -40,21 +40,31 @@ impl Shuffle {
         Self { keys: self.keys.map(|keys| keys.map(|key| mix(key ^ variation))), ..*self }
     }
 
-    /// `position` is below `len`.
-    pub fn at(&self, position: u64) -> u64 {
-        let mask = (1 << self.column_bits) - 1;
-        let (mut row, mut column) = (position >> self.column_bits, position & mask);
+    /// `position` is below `len`, or is a cell that a pass has led to.
+    pub fn at(&self, mut position: u64) -> u64 {
         loop {
-            for [row_key, column_key] in self.keys {
-                row += ((mix(column ^ row_key) >> 32) * self.rows) >> 32;
-                row = row.min(row.wrapping_sub(self.rows));
-                column = (column ^ mix(row ^ column_key)) & mask;
-            }
-            let index = (row << self.column_bits) | column;
-            if index < self.len {
-                return index;
+            [position] = self.pass([position]);
+            if position < self.len {
+                return position;
             }
         }
+    }
+
+    /// One pass through the network. Each round waits for the last, so several cells take little longer than one.
+    #[inline(always)]
+    fn pass<const CELLS: usize>(&self, cells: [u64; CELLS]) -> [u64; CELLS] {
+        let mask = (1 << self.column_bits) - 1;
+        let mut places = cells.map(|cell| (cell >> self.column_bits, cell & mask));
+        for [row_key, column_key] in self.keys {
+            for (row, column) in &mut places {
+                *row += ((mix(*column ^ row_key) >> 32) * self.rows) >> 32;
+                *row = (*row).min(row.wrapping_sub(self.rows));
+            }
+            for (row, column) in &mut places {
+                *column = (*column ^ mix(*row ^ column_key)) & mask;
+            }
+        }
+        places.map(|(row, column)| (row << self.column_bits) | column)
     }
 }
 
@@ -73,6 +83,21 @@ impl Permutation {
             Self::Uniform(shuffle) => shuffle.at(position),
             Self::Blocks(blocks) => blocks.at(position),
         }
+    }
+
+    /// Replaces the position in each pick's `sample` by the sample there.
+    pub fn apply(&self, mut picks: &mut [Pick]) {
+        if let Self::Uniform(shuffle) = self {
+            let groups;
+            (groups, picks) = picks.as_chunks_mut::<4>();
+            for group in groups {
+                let cells = shuffle.pass(group.map(|pick| pick.sample));
+                for (pick, cell) in group.iter_mut().zip(cells) {
+                    pick.sample = if cell < shuffle.len { cell } else { shuffle.at(cell) };
+                }
+            }
+        }
+        picks.iter_mut().for_each(|pick| pick.sample = self.at(pick.sample));
     }
 }
 

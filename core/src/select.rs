@@ -13,14 +13,16 @@ pub(crate) const MAX_STEPS: u64 = 1 << 48;
 impl Recipe {
     /// The catalog positions of the episodes that pass `episodes`, `split` and the length filters.
     pub fn candidate_episodes(&self, catalog: &Catalog) -> Result<Vec<u32>> {
-        let stored: BTreeSet<i64> = catalog.episodes.iter().map(|episode| episode.number).collect();
+        let mut stored: Vec<i64> = catalog.episodes.iter().map(|episode| episode.number).collect();
+        stored.sort_unstable();
+        stored.dedup();
         let variants = catalog.variants() as usize;
         let is_regular = catalog.episodes.chunk_by(|a, b| a.number == b.number).all(|group| group.len() == variants);
         if !is_regular || stored.len() * variants != catalog.episodes.len() || catalog.steps() > MAX_STEPS {
             return Err(Error::Data("the dataset repeats an episode number, or claims over 2^48 steps".into()));
         }
         let listed: Option<BTreeSet<i64>> = self.episodes.as_ref().map(|numbers| numbers.iter().copied().collect());
-        if let Some(unknown) = listed.as_ref().and_then(|listed| listed.difference(&stored).next()) {
+        if let Some(unknown) = listed.iter().flatten().find(|number| stored.binary_search(number).is_err()) {
             let range = stored.first().zip(stored.last()).map_or(String::new(), |(a, b)| format!(", from {a} to {b}"));
             let count = stored.len();
             return Err(Error::Recipe(format!(
@@ -72,14 +74,14 @@ impl Recipe {
 
 impl Split {
     /// Splits the whole dataset, so that no subset or filter moves an episode to the other part.
-    fn members(&self, stored: &BTreeSet<i64>) -> Result<BTreeSet<i64>> {
+    fn members(&self, stored: &[i64]) -> Result<BTreeSet<i64>> {
         require!((0.0..1.0).contains(&self.validation), "split.validation: give a share from 0 up to 1, such as 0.1");
         require!(
             (0.0..1.0 - self.validation).contains(&self.test),
             "split.test: give a share that leaves some to train on"
         );
         require!(self.part != Part::Test || self.test > 0.0, "split.test: give the share of the test part");
-        let mut numbers: Vec<i64> = stored.iter().copied().collect();
+        let mut numbers = stored.to_vec();
         numbers.sort_by_cached_key(|&number| Draws::new("split", &[self.seed, number as u64]).word());
         let mut train = &numbers[..];
         let [validation, test] = [self.validation, self.test].map(|share| {

@@ -110,12 +110,12 @@ impl Dataset {
     /// Applies a field's normalisation to values with any leading axes, such as a robot's live state.
     /// The levels of an 8-bit picture run from 0 to 1 here. A mixture needs the `dataset` whose statistics apply.
     pub fn normalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
-        self.map_values(field, values, dataset, epifeed_core::Normalizer::forward)
+        self.map_values(field, values, dataset, false)
     }
 
     /// Undoes a field's normalisation, such as for a policy's output. Padding from `width` is dropped.
     pub fn unnormalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
-        self.map_values(field, values, dataset, epifeed_core::Normalizer::inverse)
+        self.map_values(field, values, dataset, true)
     }
 
     fn map_values(
@@ -123,7 +123,7 @@ impl Dataset {
         field: &str,
         values: ArrayViewD<f64>,
         dataset: Option<usize>,
-        map: fn(&epifeed_core::Normalizer, &mut [f64]),
+        is_inverse: bool,
     ) -> Result<ArrayD<f64>> {
         let members = &self.feed.members;
         let member = dataset.or((members.len() == 1).then_some(0)).and_then(|dataset| members.get(dataset));
@@ -135,15 +135,8 @@ impl Dataset {
             return Err(Error::usage(format!("the recipe normalises no field {field:?}")));
         };
         let step: Vec<usize> = step.iter().map(|&side| side as usize).collect();
-        let (mut values, recipe) =
-            (CowArray::from(values), member.recipe.fields.as_ref().and_then(|fields| fields.get(field)));
-        if let Some(recipe) =
-            recipe.filter(|recipe| recipe.width.is_some_and(|width| values.shape().last() == Some(&(width as usize))))
-        {
-            let slots = recipe
-                .slots
-                .as_ref()
-                .map_or_else(|| Vec::from_iter(0..step[0]), |slots| slots.iter().map(|&slot| slot as usize).collect());
+        let mut values = CowArray::from(values);
+        if let Some(slots) = values.shape().last().and_then(|&len| member.sampler.slots(field, len, is_inverse)) {
             values = values.select(Axis(values.ndim() - 1), &slots).into();
         }
         if !values.shape().ends_with(&step) {
@@ -153,7 +146,11 @@ impl Dataset {
             )));
         }
         let mut flat: Vec<f64> = values.iter().copied().collect();
-        map(normalizer, &mut flat);
+        if is_inverse {
+            normalizer.inverse(&mut flat)
+        } else {
+            normalizer.forward(&mut flat)
+        }
         ArrayD::from_shape_vec(values.raw_dim(), flat).map_err(Error::usage)
     }
 }

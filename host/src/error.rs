@@ -1,5 +1,5 @@
 use std::path::{Path, PathBuf};
-use std::{fmt, io, panic};
+use std::{fmt, io};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -163,23 +163,4 @@ impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
         self.map_err(|error| Error::io(path, &error))
     }
-}
-
-/// Turns a panic into an error, so that a worker's death cannot leave the consumer waiting.
-pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(panic::AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Err(Error::new(ErrorKind::Engine, format!("internal failure: {}", text.unwrap_or("no message"))))
-    })
-}
-
-/// Runs a library that is known to panic on some damaged files.
-pub(crate) fn decoding<T>(file: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut finished = false;
-    let result = catch_panic(|| {
-        let result = work();
-        finished = true;
-        result
-    });
-    result.map_err(|error| if finished { error } else { Error::damaged(file, error) })
 }

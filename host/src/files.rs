@@ -1,18 +1,16 @@
-//! Paths, small text files, and the folder for caches.
+//! Paths and small files.
 
-use std::io::{Read, Write};
+use std::env;
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use epifeed_core::recipe::StatsSource;
 use serde::de::DeserializeOwned;
 
 use crate::error::AtPath;
-use crate::{Error, Recipe, Result, storage};
+use crate::{Error, Result, storage};
 
 /// Of metadata, which is parsed in memory. The statistics of a million episodes fit.
 pub(crate) const MAX_TEXT_BYTES: u64 = 1 << 30;
-const MAX_RECIPE_BYTES: u64 = 64 << 20;
 
 /// Expands a leading `~`, and anchors the path so that a later change of directory does no harm.
 pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
@@ -32,11 +30,11 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
 }
 
 /// Reads UTF-8, with or without a byte order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     decode_text(path, &storage::read(path, MAX_TEXT_BYTES)?)
 }
 
-fn decode_text(path: &Path, bytes: &[u8]) -> Result<String> {
+pub(crate) fn decode_text(path: &Path, bytes: &[u8]) -> Result<String> {
     refuse_lfs_pointer(path, bytes)?;
     let text = str::from_utf8(bytes).map_err(|_| Error::data(path, "the text is not UTF-8", "save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').into())
@@ -80,51 +78,6 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse_json(path, &read_text(path)?)
 }
 
-/// Reads a recipe in TOML or JSON. Files that it names are looked for beside it.
-pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
-    let path = absolute(path.as_ref())?;
-    let mut bytes = Vec::new();
-    if storage::is_remote(&path) {
-        bytes = storage::connect(&path).and_then(|()| storage::read(&path, MAX_RECIPE_BYTES))?;
-    } else {
-        // Unlike a dataset's files, a recipe may come through a pipe.
-        fs::File::open(&path).and_then(|file| file.take(MAX_RECIPE_BYTES + 1).read_to_end(&mut bytes)).at(&path)?;
-        storage::require_within(&path, bytes.len() as u64, MAX_RECIPE_BYTES)?;
-    }
-    parse_recipe(&decode_text(&path, &bytes)?, &path).map_err(|error| error.in_file(&path))
-}
-
-/// `path` is where the text's file is, or would be.
-pub(crate) fn parse_recipe(text: &str, path: &Path) -> Result<Recipe> {
-    let mut recipe = if text.trim_start().starts_with('{') {
-        Recipe::from_json(text)?
-    } else {
-        Recipe::from_value(
-            toml::from_str(text)
-                .map_err(|error| Error::usage(format!("not valid TOML: {}", error.to_string().trim())))?,
-        )?
-    };
-    for file in named_files(&mut recipe)
-        .into_iter()
-        .filter(|file| !file.starts_with('~') && !storage::is_remote(Path::new(file)))
-    {
-        *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
-    }
-    Ok(recipe)
-}
-
-pub(crate) fn named_files(recipe: &mut Recipe) -> Vec<&mut String> {
-    fn stats_file(source: &mut Option<StatsSource>) -> Option<&mut String> {
-        if let Some(StatsSource::File(file)) = source { Some(file) } else { None }
-    }
-    let of_fields = recipe.fields.iter_mut().flat_map(|fields| fields.values_mut()).flat_map(|field| {
-        let tokenizer = field.tokenize.as_mut().and_then(|rule| rule.file.as_mut());
-        [stats_file(&mut field.stats), tokenizer, field.embed.as_mut().map(|rule| &mut rule.empty)]
-    });
-    let of_members = recipe.datasets.iter_mut().flatten().flat_map(|member| named_files(&mut member.recipe));
-    of_fields.chain([stats_file(&mut recipe.stats)]).flatten().chain(of_members).collect()
-}
-
 /// As [`absolute`], for something that is to be written.
 pub(crate) fn destination(path: &Path) -> Result<PathBuf> {
     if storage::is_remote(path) {
@@ -141,33 +94,6 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut file = builder.tempfile_in(path.with_file_name("")).at(&path)?;
     file.write_all(bytes).at(&path)?;
     file.persist(&path).map(drop).map_err(|error| Error::io(&path, &error.error))
-}
-
-/// An entry of the cache folder, which is outside every dataset and safe to delete.
-pub(crate) struct CacheFile(Option<PathBuf>);
-
-impl CacheFile {
-    pub fn new(name: &str) -> Self {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        Self(variable("EPIFEED_CACHE_DIR").or_else(|| Some(shared()?.join("epifeed"))).map(|folder| folder.join(name)))
-    }
-
-    /// The stored bytes, if they are there and match their checksum.
-    pub fn read(&self) -> Option<Vec<u8>> {
-        let mut bytes = fs::read(self.0.as_ref()?).ok()?;
-        let checksum = bytes.split_off(bytes.len().checked_sub(64)?);
-        (checksum == sha256(&bytes).as_bytes()).then_some(bytes)
-    }
-
-    /// A cache that cannot be written only costs time, so failure is not reported.
-    pub fn write(&self, bytes: &[u8]) {
-        if let Some(path) = &self.0
-            && fs::create_dir_all(path.with_file_name("")).is_ok()
-        {
-            write_atomically(path, &[bytes, sha256(bytes).as_bytes()].concat()).ok();
-        }
-    }
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {

@@ -16,6 +16,7 @@
 
 mod batch;
 mod buffer;
+mod cache_file;
 mod check;
 mod cli;
 mod cluster;
@@ -34,10 +35,13 @@ mod machine;
 mod meter;
 mod npz;
 mod options;
+mod panics;
 mod parallel;
 mod preview;
+mod recipe_file;
 mod recording;
 mod source;
+mod stack;
 mod state;
 mod stats;
 mod storage;
@@ -51,9 +55,9 @@ pub use self::batch::{Batch, Buffer, Element};
 pub use self::dataset::Dataset;
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::feed::Substitution;
-pub use self::files::read_recipe;
 pub use self::loader::{Loader, Pass, Schedule};
 pub use self::options::{Engine, Options};
+pub use self::recipe_file::read_recipe;
 pub use self::state::State;
 pub use self::watch::Observer;
 
@@ -68,11 +72,13 @@ pub mod internal {
     pub use crate::cli::{Terminal, run as run_command};
     pub use crate::cluster::{Cluster, run_task};
     pub use crate::convert::Conversion;
+    pub use crate::files::read_text;
     pub use crate::formats::zarr::{
         Encoder, Group, Sink, Staged, Store, Writer, compressor, folders_among, open_store,
     };
     pub use crate::language::Embedding;
     pub use crate::loader::Position;
     pub use crate::recording::Recording;
+    pub use crate::stack::Stacker;
     pub use crate::sync::PerProcess;
 }

@@ -1,5 +1,6 @@
 //! Batches in a seeded order, for one rank, with a state that can be saved.
 
+use std::collections::BTreeMap;
 use std::iter;
 use std::sync::{Arc, Mutex};
 
@@ -99,7 +100,8 @@ pub struct Loader {
     /// As at the start of the run.
     state: State,
     cursor: Mutex<Cursor>,
-    substitutions: Mutex<Vec<Substitution>>,
+    /// By epoch and position.
+    substitutions: Mutex<BTreeMap<(u64, u64), Substitution>>,
     runtime: PerProcess<Mutex<Runtime>>,
 }
 
@@ -224,7 +226,7 @@ impl Loader {
         };
         let (batch, mut new) = self.feed.mended(job, cache, &self.pool, &self.crew)?;
         let mut all = lock(&self.substitutions);
-        new.retain(|substitution| !all.contains(substitution));
+        new.retain(|substitution| !all.contains_key(&(substitution.epoch, substitution.position)));
         if (all.len() + new.len()) as u64 > budget {
             let remedy = format!(
                 "that would pass max_substitutions of {budget}, so run `epifeed check` and leave out the bad episodes"
@@ -236,14 +238,14 @@ impl Loader {
             self.crew.watch.tell(&format!(
                 "sample {substitute} stands in for sample {sample} at position {position} of epoch {epoch}: {error}"
             ));
-            all.push(substitution);
+            all.insert((*epoch, *position), substitution);
         }
         Ok(batch)
     }
 
     /// Every sample that has been replaced in the batches handed out so far.
     pub fn substitutions(&self) -> Vec<Substitution> {
-        lock(&self.substitutions).clone()
+        lock(&self.substitutions).values().cloned().collect()
     }
 
     /// Counts the batches handed out, not those made ahead.

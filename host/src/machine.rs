@@ -1,7 +1,7 @@
 //! The memory that this process may use. The standard library already does the same for cores.
 
-use std::fs;
 use std::path::Path;
+use std::{env, fs};
 
 use once_cell::race::OnceBox;
 
@@ -14,6 +14,12 @@ pub(crate) fn machine_memory() -> u64 {
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         Box::new(installed.min(group_limit(Path::new("/sys/fs/cgroup"), &groups)).max(1 << 28))
     })
+}
+
+/// How many ranks share the machine, if torchrun or Open MPI has said.
+pub(crate) fn local_ranks() -> usize {
+    let stated = |name| env::var(name).ok()?.parse().ok();
+    ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"].into_iter().find_map(stated).unwrap_or(1).max(1)
 }
 
 /// A container's limit is at the top of its tree, and that of a Slurm job or a systemd unit further down.

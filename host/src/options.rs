@@ -1,9 +1,9 @@
 //! Settings that change speed and memory, never a byte of a sample.
 
 use std::sync::Arc;
-use std::{env, thread};
+use std::thread;
 
-use crate::machine::machine_memory;
+use crate::machine::{local_ranks, machine_memory};
 use crate::parallel::Crew;
 use crate::watch::{Observer, Plain, Watch};
 use crate::{Error, Result};
@@ -49,10 +49,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let processes = ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"]
-            .into_iter()
-            .find_map(|name| env::var(name).ok()?.parse().ok())
-            .unwrap_or(1);
+        let processes = local_ranks();
         Self { engine: Engine::Native, threads: None, cache_bytes: None, processes, observer: Arc::new(Plain) }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
-use crate::error::catch_panic;
+use crate::panics::catch_panic;
 use crate::sync::{lock, wait_briefly};
 use crate::watch::Watch;
 use crate::{Error, ErrorKind, Result, storage};

@@ -66,8 +66,8 @@ pub(crate) trait Source: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Whether opening has already found every [`Self::location`] of a field.
-    fn is_found(&self, _field: usize) -> bool {
+    /// Whether all episodes share a field's [`Self::location`], which opening has found already.
+    fn has_one_location(&self, _field: usize) -> bool {
         false
     }
 
@@ -249,14 +249,14 @@ impl dyn Source {
     /// Fails if a file that holds the field's rows of these episodes is not there.
     pub fn require_files(&self, field: usize, episodes: &[u32], crew: &Crew) -> Result<Vec<PathBuf>> {
         let (mut found, mut seen) = (Vec::new(), HashSet::from([OsString::new()]));
-        for &episode in episodes {
+        for &episode in &episodes[..if self.has_one_location(field) { episodes.len().min(1) } else { episodes.len() }] {
             let blame = self.episodes().blame(episode as usize);
             let location = self.location(field, episode as usize).map_err(blame)?;
             if seen.insert(location.as_os_str().to_owned()) {
                 found.push((location, blame));
             }
         }
-        if let Some((first, _)) = found.first().filter(|_| !self.is_found(field)) {
+        if let Some((first, _)) = found.first().filter(|_| !self.has_one_location(field)) {
             // On disk, a look costs less than handing it to a thread.
             let crew = Crew { threads: 1, watch: crew.watch.clone() }.for_requests(first);
             crew.ordered("", &found, |(location, blame), _| storage::require(location).map_err(blame), Ok)?;

@@ -37,9 +37,12 @@ fn digests(Member { catalog, recipe, sampler, .. }: &Member, key_by_key: bool) -
     let episodes = sampler.episodes().iter().map(|&episode| catalog.episodes[episode as usize]);
     let words = episodes.flat_map(|episode| [episode.number as u64, episode.steps]).flat_map(u64::to_le_bytes);
     let top = recipe.settings();
-    let keys = ["repeat", "episode_weights", "block_shuffle", "anchors", "clips", "fps"];
-    let mut settings: Vec<(String, Value)> =
-        keys.into_iter().filter_map(|key| Some((key.into(), top.get(key)?.clone()))).collect();
+    let elsewhere = ["version", "episodes", "filter", "split", "mix", "limit", "stats", "fields", "epoch_samples"];
+    let keys = top.as_object().into_iter().flatten().filter(|(key, _)| !elsewhere.contains(&key.as_str()));
+    let mut settings: Vec<(String, Value)> = keys.map(|(key, value)| (key.clone(), value.clone())).collect();
+    // Datasets of episodes with one fixed length differ in little else.
+    let shapes = sampler.outputs().into_iter().map(|output| json!([&*output.name, output.shape]));
+    settings.push(("shapes".into(), json!(Vec::from_iter(shapes))));
     for (name, mut field) in recipe.fields_of(catalog) {
         field.stats = None;
         field.embed.iter_mut().for_each(|rule| rule.empty.clear());

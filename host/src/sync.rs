@@ -10,6 +10,7 @@ use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 
 use crate::Result;
+use crate::machine::{local_ranks, machine_memory};
 
 /// Locks even after a panic elsewhere, which has been reported as an error already.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -57,6 +58,8 @@ impl<T> Drop for PerProcess<T> {
 /// Remembers the results of recent costly loads, up to a total weight.
 pub(crate) struct Recent<K, V> {
     limit: usize,
+    /// A second limit, which is divided among all that hold a clone of the token.
+    shared: Option<(usize, Arc<()>)>,
     generations: PerProcess<Mutex<Generations<K, V>>>,
 }
 
@@ -75,7 +78,15 @@ impl<K, V> Default for Generations<K, V> {
 
 impl<K: Clone + Eq + Hash, V> Recent<K, V> {
     pub fn new(limit: usize) -> Self {
-        Self { limit, generations: PerProcess::default() }
+        Self { limit, shared: None, generations: PerProcess::default() }
+    }
+
+    /// Weighed in bytes, up to this fraction of the machine's memory, and less where many datasets are open.
+    pub fn of_bytes(fraction: usize) -> Self {
+        static SHARERS: OnceBox<Arc<()>> = OnceBox::new();
+        let memory = machine_memory() as usize;
+        let shared = Some((memory / local_ranks() / 4, SHARERS.get_or_init(Box::default).clone()));
+        Self { shared, ..Self::new(memory / fraction) }
     }
 
     /// Threads that ask for the same key wait for one load. A failure is not remembered.
@@ -98,7 +109,8 @@ impl<K: Clone + Eq + Hash, V> Recent<K, V> {
         if unweighed {
             let mut generations = lock(generations);
             generations.weight += weigh(value);
-            if generations.weight > self.limit / 2 {
+            let share = self.shared.as_ref().map(|(limit, token)| limit / (Arc::strong_count(token) - 1));
+            if generations.weight > self.limit.min(share.unwrap_or(usize::MAX)) / 2 {
                 *generations = Generations { old: mem::take(&mut generations.new), ..Generations::default() };
             }
         }
@@ -109,6 +121,21 @@ impl<K: Clone + Eq + Hash, V> Recent<K, V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn those_that_share_a_limit_each_keep_less() {
+        let token = Arc::new(());
+        let sharing = || Recent { shared: Some((8, token.clone())), ..Recent::new(100) };
+        let reloads = |recent: &Recent<u32, ()>| {
+            let mut loads = 0;
+            for key in [1, 2, 3, 4, 1] {
+                recent.get(&key, || Ok(()).inspect(|()| loads += 1), |()| 1).unwrap();
+            }
+            loads - 4
+        };
+        assert_eq!(reloads(&sharing()), 0);
+        assert_eq!(reloads(&[(); 4].map(|()| sharing())[0]), 1);
+    }
 
     #[test]
     fn recent_keeps_what_is_in_use_and_forgets_the_rest() {

@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind, Result};
 /// Hears from a dataset or loader, on any of its threads.
 pub trait Observer: Send + Sync {
     /// Something is odd, but the data handed out is right. Each kind of oddity is reported once.
+    /// Where substitution is allowed, so is each substitution.
     fn warning(&self, text: &str) {
         eprintln!("warning: {text}");
     }
@@ -75,7 +76,7 @@ impl Watch {
     /// damage, or for a file that is not there.
     pub fn attend<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let outer = ATTENDED.replace(Some((self.clone(), None)));
-        let result = crate::error::catch_panic(work);
+        let result = crate::panics::catch_panic(work);
         let first = ATTENDED.replace(outer).and_then(|(_, first)| first);
         first.map_or(result, |first| Err(outage(first)))
     }

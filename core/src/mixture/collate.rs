@@ -26,7 +26,7 @@ pub(super) fn columns(samplers: &[Arc<Sampler>], members: &[Member]) -> Result<V
         let (first, known) = *firsts.entry(&output.name).or_insert((dataset, output));
         require!(
             (known.dtype, &known.shape) == (output.dtype, &output.shape),
-            "{:?} is {} {:?} in {}, but {} {:?} in {}; make them agree with `dtype`, `width`, `resize` or the window",
+            "{:?} is {} {:?} in {}, but {} {:?} in {}; make them agree with `dtype`, `width`, `resize`, `tokenize.length` or the window",
             output.name,
             known.dtype,
             known.shape,

@@ -21,7 +21,7 @@ use crate::{Catalog, Error, Input, Output, Pick, Plan, Read, Recipe, Result, Sam
 const WEIGHT_UNITS: f64 = (1u64 << 48) as f64;
 
 #[derive(Debug)]
-struct Member {
+struct Strand {
     sampler: Arc<Sampler>,
     /// Samples and inputs are numbered through the datasets in turn.
     first_sample: u64,
@@ -31,7 +31,7 @@ struct Member {
 
 #[derive(Debug)]
 pub struct Mixture {
-    members: Vec<Member>,
+    members: Vec<Strand>,
     interleave: Interleave,
     /// In an epoch, and in all datasets together.
     samples: u64,
@@ -68,7 +68,7 @@ impl Mixture {
                 if listed.is_empty() { String::new() } else { format!("datasets[{dataset}]: ") } + "episode_weights";
             let chances = own.episode_weights.as_ref().map(|weights| Chances::new(sampler, weights));
             let chances = chances.transpose().map_err(|error| error.under(&key))?;
-            members.push(Member {
+            members.push(Strand {
                 sampler: sampler.clone(),
                 first_sample: stored_samples,
                 first_input: inputs,

@@ -2,7 +2,7 @@
 //!
 //! Work on 8-bit pictures is integer arithmetic, in kernels with a vector form and a scalar twin.
 
-mod augment;
+pub(crate) mod augment;
 mod channels;
 mod colour;
 mod crop;

@@ -47,13 +47,23 @@ pub(super) fn parse(mut shared: Map<String, Value>, entries: Value) -> Result<Re
     let mut recipe = Recipe::from_value(own.collect())?;
     // A slip in a shared key should not be blamed on the first dataset.
     Recipe::from_value(shared.clone().into())?;
+    require!(
+        shared.get("fps").is_none_or(Value::is_null),
+        "fps: at the top it would override every dataset's own rate; set it in each dataset that states none"
+    );
     let Value::Array(entries) = entries else {
         return Err(Error::Recipe("datasets: give a list of tables; in TOML, begin each with [[datasets]]".into()));
     };
     require!((1..=MAX_DATASETS).contains(&entries.len()), "datasets: give from 1 to {MAX_DATASETS}");
     let members = entries.into_iter().enumerate();
     let members = members.map(|(at, entry)| member(&shared, entry).map_err(|e| e.under(&format!("datasets[{at}]"))));
-    recipe.datasets = Some(members.collect::<Result<_>>()?);
+    let members: Vec<Member> = members.collect::<Result<_>>()?;
+    let is_weighted = members[0].weight.is_some();
+    require!(
+        members.iter().all(|member| member.weight.is_some() == is_weighted),
+        "datasets: give each a `weight`, or none"
+    );
+    recipe.datasets = Some(members);
     Ok(recipe)
 }
 

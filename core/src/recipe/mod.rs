@@ -12,9 +12,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::augment::{
-    Augment, Between, Blur, BlurKind, Brighten, Channels, Jitter, NoiseKind, PixelNoise, Prescale,
-};
+pub use self::augment::{Augment, Brighten, Channels, Prescale};
 pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsample, Variants};
 pub use self::conditions::{Choose, Dropout, Embed, Noise, SkipStill, Statistic, Substitute, Summary, Tokenize};
 pub use self::filter::{Condition, Filter, Steps, marked_runs};
@@ -312,15 +310,6 @@ impl FieldRecipe {
             stats_per: self.stats_per,
             ..Self::default()
         }
-    }
-}
-
-impl Clips {
-    /// As [`FieldRecipe::settings`].
-    pub fn settings(&self) -> serde_json::Value {
-        let mut settings = serde_json::json!(self);
-        without_nulls(&mut settings);
-        settings
     }
 }
 

@@ -56,8 +56,7 @@ impl Sampler {
             batch.push(values);
             if let Some(output) = &pipeline.is_pad {
                 let mut flags = new(output, None)?;
-                let windows = flags.bytes.as_mut().chunks_exact_mut(pipeline.window.len());
-                windows.zip(anchors).for_each(|(flags, anchor)| pipeline.window.mark_padding(anchor, flags));
+                pipeline.window.mark_all_padding(anchors, flags.bytes.as_mut());
                 batch.push(flags);
             }
             if let Some(dropper) = &pipeline.dropper {

@@ -116,7 +116,7 @@ impl Sampler {
         let block_shuffle = recipe.block_shuffle;
         require!(
             block_shuffle.is_none_or(|rule| rule.size.min(rule.blocks) > 0),
-            "block_shuffle: give numbers above 0"
+            "block_shuffle: give `size` and `blocks` above 0"
         );
         let mut fields = recipe.fields_of(catalog);
         if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
@@ -209,6 +209,15 @@ impl Sampler {
         Some((pipeline.normalizer.as_ref()?, &pipeline.unpadded_shape))
     }
 
+    /// Where a field's own values lie among `len`, if that is its `width`. Values that are not `from_a_batch`
+    /// are in stored order unless their length shows that they are padded.
+    pub fn slots(&self, name: &str, len: usize, from_a_batch: bool) -> Option<Vec<usize>> {
+        let pipeline = self.pipelines.iter().find(|pipeline| &*pipeline.values.name == name)?;
+        let (width, own) = (*pipeline.values.shape.last()? as usize, *pipeline.unpadded_shape.last()? as usize);
+        let is_padded = pipeline.mask.is_some() && len == width && (from_a_batch || own != width);
+        is_padded.then(|| pipeline.slots.as_deref().map_or_else(|| Vec::from_iter(0..own), Vec::from))
+    }
+
     /// One sample, each as likely as any other, for drawing with replacement.
     pub fn any_sample(&self, key: &[u64]) -> u64 {
         crate::draw::Draws::new("any sample", key).below(self.samples())
@@ -217,15 +226,16 @@ impl Sampler {
     /// `count` picks from position `start` of an epoch. Positions past its end wrap to its start.
     pub fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Vec<Pick> {
         let len = self.samples();
-        let permutation = self.permutation(seed, epoch, shuffle);
         let (mut position, mut occurrence) = (start % len, start / len);
         let picks = (0..count).map(|_| {
-            let pick = Pick { sample: permutation.at(position), occurrence };
+            let pick = Pick { sample: position, occurrence };
             (position, occurrence) =
                 if position + 1 == len { (0, occurrence.wrapping_add(1)) } else { (position + 1, occurrence) };
             pick
         });
-        picks.collect()
+        let mut picks: Vec<Pick> = picks.collect();
+        self.permutation(seed, epoch, shuffle).apply(&mut picks);
+        picks
     }
 
     pub(crate) fn permutation(&self, seed: u64, epoch: u64, shuffle: bool) -> Permutation {

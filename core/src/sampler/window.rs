@@ -85,6 +85,11 @@ impl Window {
 
     #[inline]
     pub fn clip(&self, run: Run, anchor: &Anchor) -> Clipped {
+        let start = anchor.step.wrapping_add_signed(run.offset);
+        let is_inside = (anchor.first..anchor.end).contains(&start) && anchor.end - start >= run.len.into();
+        if is_inside && self.has_time_axis && self.lengths.is_empty() {
+            return Clipped { before: 0, inside: run.len, start, count: run.len };
+        }
         // A field without a window is read even for a clip that has no steps.
         let end = if self.has_time_axis { anchor.end } else { anchor.step + 1 };
         let end = self.rows(anchor.episode).filter(|_| self.has_time_axis).map_or(end, |rows| rows.min(end));
@@ -92,6 +97,16 @@ impl Window {
         let first = anchor.first.min(end.saturating_sub(1));
         let clipped = run.clip(anchor.step - first, end - first, self.repeats_edge);
         Clipped { start: clipped.start + first, ..clipped }
+    }
+
+    /// [`Self::mark_padding`] for a batch, few of whose windows have any.
+    pub fn mark_all_padding(&self, anchors: &[Anchor], flags: &mut [u8]) {
+        flags.fill(0);
+        for (flags, anchor) in flags.chunks_exact_mut(self.len()).zip(anchors) {
+            if self.runs.iter().any(|&run| self.clip(run, anchor).inside < run.len) {
+                self.mark_padding(anchor, flags);
+            }
+        }
     }
 
     /// Writes 1 for each padded position of one anchor, and 0 for the others.

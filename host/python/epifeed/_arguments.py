@@ -35,6 +35,8 @@ def resources(threads: int | None, cache_bytes: Any) -> tuple[int | None, int | 
 
 def absolute(path: PathLike) -> str:
     """Anchored now, so that a worker with another working directory opens the same files."""
+    if isinstance(path, list | tuple):
+        raise UsageError("give one path; to mix datasets, give their folder and list them in the recipe's `datasets`")
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"a path must be a str or a Path that is not empty, not {path!r}")
     if re.match(r"(?i)(s3|https?):/[^/]", os.fspath(path)):
@@ -52,9 +54,17 @@ def recipe_json(recipe: RecipeLike) -> str:
 
 def to_json(name: str, value: object) -> str:
     try:
-        return json.dumps(value, default=_plain, allow_nan=False)
-    except (TypeError, ValueError) as error:
+        return json.dumps(_with_plain_keys(value), default=_plain, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"{name} must be made of dicts, lists, texts and finite numbers: {error}") from None
+
+
+def _with_plain_keys(value: Any) -> object:
+    """`json` asks `_plain` about no key, and episode numbers are often NumPy's."""
+    if isinstance(value, Mapping):
+        return {key.item() if hasattr(key, "item") else key: _with_plain_keys(part) for key, part in value.items()}
+    is_nested = isinstance(value, list) and value and isinstance(value[0], Mapping)
+    return [_with_plain_keys(part) for part in value] if is_nested else value
 
 
 def _plain(value: Any) -> object:
@@ -64,7 +74,7 @@ def _plain(value: Any) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
-        return dict(value)
+        return _with_plain_keys(value)
     if isinstance(value, range) and value.step == 1 and value.stop - value.start > 1 << 24:
         return {"start": value.start, "stop": value.stop}
     if hasattr(value, "__iter__") and hasattr(value, "__len__") and not isinstance(value, bytes):

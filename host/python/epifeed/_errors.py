@@ -50,7 +50,7 @@ class MissingKeyError(Error, KeyError):
 
 
 class DataWarning(UserWarning):
-    """Something in the data is odd, but the samples are right."""
+    """Something in the data is odd, but the samples are right; or a sample was substituted, as was allowed."""
 
 
 def warn(text: str) -> None:

@@ -63,7 +63,7 @@ class Feed:
     def normalize(self, field: str, values: Any, dataset: int | None = None) -> Any:
         """Applies the field's normalisation to values with any leading axes, such as a robot's live state.
 
-        A mixture needs the index of the `dataset` whose statistics apply.
+        A mixture needs the index of the one `dataset` whose statistics apply.
         """
         return self._map_values(field, values, dataset, forward=True)
 

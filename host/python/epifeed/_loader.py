@@ -8,7 +8,7 @@ from typing import Any, Literal
 from . import _native
 from ._arguments import PathLike, RecipeLike, to_json, whole
 from ._errors import UsageError, warn
-from ._feed import Feed, Opened
+from ._feed import Feed, Opened, loader_workers
 from ._ranks import place_in_world, require_same_world
 
 
@@ -91,6 +91,11 @@ class Loader(Feed):
         return self._native.batches()
 
     def __iter__(self) -> Iterator[Any]:
+        if self._found_its_world and loader_workers() > 1:
+            raise UsageError(
+                "every DataLoader worker would give the same batches; iterate the Loader directly, as it has threads "
+                "of its own, or give the DataLoader an epifeed.Dataset"
+            )
         if self._found_its_world:
             require_same_world(self._world_size)
         # Unlike a generator, `map` goes on after an exception, so a failed batch is tried again and not skipped.

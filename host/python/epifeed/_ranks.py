@@ -1,6 +1,7 @@
 """This process's place among the ranks of a run."""
 
 import os
+import re
 import sys
 
 from ._arguments import whole
@@ -43,4 +44,7 @@ def local_ranks() -> int | None:
     group = process_group()
     if group is None or "LOCAL_WORLD_SIZE" in os.environ or "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ:
         return None
-    return min(group[1], int(sys.modules["torch"].cuda.device_count()) or group[1])
+    # Slurm may show each task one device. It counts them as "8(x2)".
+    tasks = re.match(r"\d+", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    devices = int(sys.modules["torch"].cuda.device_count())
+    return min(group[1], max(devices, int(tasks[0]) if tasks else 0) or group[1])

@@ -41,7 +41,7 @@ pub fn to_dict(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyDict>> {
     Ok(dict)
 }
 
-fn to_object(py: Python<'_>, tensor: Tensor<Buffer>) -> PyResult<Bound<'_, PyAny>> {
+pub fn to_object(py: Python<'_>, tensor: Tensor<Buffer>) -> PyResult<Bound<'_, PyAny>> {
     match tensor.dtype {
         Dtype::Bool => lend::<bool>(py, tensor),
         Dtype::Uint8 => lend::<u8>(py, tensor),

@@ -18,6 +18,11 @@ pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
     epifeed::read_recipe(path).map(|recipe| recipe.to_json()).map_err(|error| to_python(py, &error))
 }
 
+#[pyfunction]
+pub fn read_text(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    epifeed::internal::read_text(&path).map_err(|error| to_python(py, &error))
+}
+
 #[pyclass(frozen)]
 pub struct Dataset {
     pub inner: epifeed::Dataset,

@@ -7,6 +7,7 @@ mod feeds;
 mod live;
 mod ray;
 mod recordings;
+mod stack;
 mod stores;
 
 use std::ffi::OsString;
@@ -24,7 +25,7 @@ mod _native {
     #[pymodule_export]
     use super::buffers::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences};
     #[pymodule_export]
-    use super::feeds::{Dataset, Loader, Pass, read_recipe};
+    use super::feeds::{Dataset, Loader, Pass, read_recipe, read_text};
     #[pymodule_export]
     use super::live::{ChunkBuffer, read_embedding};
     #[pymodule_export]
@@ -33,6 +34,8 @@ mod _native {
     use super::recordings::{Recording, shuffled};
     #[pymodule_export]
     use super::run_command;
+    #[pymodule_export]
+    use super::stack::Stacker;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -53,7 +53,7 @@ impl Keys {
 }
 
 impl Store for Keys {
-    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+    fn get_within(&self, key: &str, _: u64) -> Result<Option<Vec<u8>>> {
         self.with(key, |keys| {
             let found: Option<Bound<PyBytes>> = keys.call_method1("get", (key,))?.extract()?;
             Ok(found.map(|bytes| bytes.as_bytes().to_vec()))

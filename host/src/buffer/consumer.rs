@@ -8,7 +8,8 @@ use std::time::Instant;
 use epifeed_core::Tensor;
 
 use super::{Attempt, ChunkBuffer, DIRTY, Lock, try_lock};
-use crate::error::{AtPath, decoding};
+use crate::error::AtPath;
+use crate::panics::decoding;
 use crate::watch::Severity;
 use crate::{Error, Result, files, npz};
 

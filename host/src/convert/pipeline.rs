@@ -7,8 +7,8 @@ use std::thread;
 
 use super::Conversion;
 use super::columns::{Column, Rows};
-use crate::error::catch_panic;
 use crate::formats::zarr::Writer;
+use crate::panics::catch_panic;
 use crate::parallel::{Crew, spawn_failed, worker};
 use crate::source::Item;
 use crate::sync::lock;

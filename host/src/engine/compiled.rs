@@ -10,7 +10,8 @@ use once_cell::race::OnceBox;
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
-use crate::files::{CacheFile, sha256};
+use crate::cache_file::CacheFile;
+use crate::files::sha256;
 use crate::sync::{PerProcess, lock};
 use crate::{Error, ErrorKind, Result};
 

@@ -4,9 +4,11 @@
 //! one needed latest goes first. Streams say when that is; a row with no known use ranks behind all
 //! that have one, and among those the longest unused goes first.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex};
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::sync::{lock, wait_briefly};
 
@@ -38,7 +40,7 @@ struct Entry {
 
 #[derive(Default)]
 struct State {
-    entries: HashMap<Key, Entry>,
+    entries: FxHashMap<Key, Entry>,
     /// Rows without a lease, by when they are needed next. Empty if nothing is ever evicted.
     idle: BTreeSet<(u64, Key)>,
     idle_bytes: u64,
@@ -46,7 +48,7 @@ struct State {
     future: BTreeSet<(Key, u64)>,
     clock: u64,
     /// The first row of each block that a thread is decoding.
-    claims: HashSet<Key>,
+    claims: FxHashSet<Key>,
     /// Counts released claims, so that a waiter misses none.
     releases: u64,
 }

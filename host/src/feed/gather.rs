@@ -21,9 +21,9 @@ impl Feed {
         let cached = self.gather(lease, watch)?;
         // The cache holds rows apart, and the core wants those of one read side by side.
         let mut rest = &cached[..];
-        let rows = plan.reads.iter().filter(|read| !self.tables.holds(read.input)).map(|read| {
+        let rows = plan.reads.iter().filter(|read| self.tables.rows(read).is_none()).map(|read| {
             let supply @ Supply { source, input, .. } = &self.supplies[read.input as usize];
-            if supply.is_direct {
+            if !self.is_cached(read.input) {
                 return meter::timed(Stage::Decoding, || {
                     source.read_rows(input.field, supply.rows(read), watch).map(Arc::new)
                 });
@@ -34,6 +34,18 @@ impl Feed {
             })
         });
         rows.collect()
+    }
+
+    /// Has the whole crew open the files of one batch, which would otherwise fall to one thread.
+    /// Failures come again in the real read.
+    pub(super) fn index_files(&self, lease: &Lease, crew: &Crew) {
+        let index = |key: &Key, watch: &Watch| {
+            let Supply { source, input, .. } = &self.supplies[key.input as usize];
+            meter::timed(Stage::Reading, || source.block(input.field, key.row, watch).map(drop))
+        };
+        let mut keys = lease.missing();
+        keys.dedup_by_key(|key| (key.input, self.supplies[key.input as usize].source.episodes().of_row(key.row)));
+        crew.ordered("", &keys, index, Ok).ok();
     }
 
     /// Brings what a plan needs out of object storage, many requests at a time, and returns its size.

@@ -16,7 +16,8 @@ pub(crate) struct Member {
     /// With literal statistics, and `episodes` in place of filters that read data.
     pub recipe: Recipe,
     pub sampler: Arc<Sampler>,
-    pub is_remote: bool,
+    /// Its hold on the object storage that it lies in.
+    pub remote: Option<Arc<()>>,
 }
 
 /// Where the rows of one input come from.
@@ -37,7 +38,7 @@ impl Member {
         let member = Self::bind(formats::open(&path, crew)?, recipe, crew);
         let member =
             member.map_err(|error| if error.kind() == ErrorKind::Data { error.in_file(&path) } else { error })?;
-        Ok(Self { is_remote: storage::is_remote(&path), ..member })
+        Ok(Self { remote: storage::is_remote(&path).then(|| storage::hold(&path)).transpose()?, ..member })
     }
 
     pub fn bind(source: Arc<dyn Source>, recipe: &Recipe, crew: &Crew) -> Result<Self> {
@@ -46,7 +47,7 @@ impl Member {
         for input in sampler.inputs() {
             source.require_files(input.field, sampler.episodes(), crew)?;
         }
-        Ok(Self { source, catalog, recipe, sampler, is_remote: false })
+        Ok(Self { source, catalog, recipe, sampler, remote: None })
     }
 
     pub(super) fn supplies(&self) -> impl Iterator<Item = Supply> {
@@ -58,7 +59,7 @@ impl Member {
                 input: input.clone(),
                 has_items: has_items(field),
                 is_direct: !has_items(field) && self.source.is_direct(input.field),
-                is_remote: self.is_remote,
+                is_remote: self.remote.is_some(),
                 usual_bytes: input.usual_bytes(field),
             }
         })

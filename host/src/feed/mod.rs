@@ -50,11 +50,15 @@ impl Feed {
             return Self::lone(Member::open(path, recipe, crew)?, options, crew);
         };
         let (root, mut resolved, mut members) = (files::absolute(path)?, listed.clone(), Vec::new());
-        for (dataset, entry) in resolved.iter_mut().enumerate() {
-            let own = Path::new(&entry.path);
+        let blame = |dataset: usize| move |error: Error| error.under(&format!("datasets[{dataset}]"));
+        // A mistyped path should show before any statistics are computed.
+        let find = |own: &Path| {
             let path = if own.starts_with("~") || storage::is_remote(own) { own.into() } else { root.join(own) };
-            let member = Member::open(&path, &entry.recipe, crew);
-            let member = member.map_err(|error| error.under(&format!("datasets[{dataset}]")))?;
+            if storage::is_remote(&path) { Ok(path) } else { storage::require(&files::absolute(&path)?).map(|()| path) }
+        };
+        let paths = listed.iter().enumerate().map(|(at, entry)| find(Path::new(&entry.path)).map_err(blame(at)));
+        for (dataset, (entry, path)) in resolved.iter_mut().zip(paths.collect::<Result<Vec<_>>>()?).enumerate() {
+            let member = Member::open(&path, &entry.recipe, crew).map_err(blame(dataset))?;
             // Each open file and decoder counts against the process's limits.
             member.source.videos().inspect(|videos| videos.keep_at_most(3 * video::IDLE_CURSORS / listed.len()));
             entry.recipe = member.recipe.clone();
@@ -96,7 +100,7 @@ impl Feed {
     }
 
     pub fn is_remote(&self) -> bool {
-        self.members.iter().any(|member| member.is_remote)
+        self.members.iter().any(|member| member.remote.is_some())
     }
 
     fn is_cached(&self, input: u32) -> bool {

@@ -9,7 +9,7 @@ use super::cache::Lease;
 use super::{Cache, Feed};
 use crate::Result;
 use crate::batch::{Batch, Pool};
-use crate::error::catch_panic;
+use crate::panics::catch_panic;
 use crate::parallel::{Conveyor, Crew, spawn_failed, worker};
 use crate::storage::BUFFER_BYTES;
 use crate::sync::{lock, wait_briefly};
@@ -62,6 +62,7 @@ struct Shared {
     frontier: Mutex<Frontier>,
     moved: Condvar,
     conveyor: Conveyor<Batch>,
+    threads: usize,
     watch: Watch,
 }
 
@@ -85,7 +86,8 @@ impl Stream {
         let agenda = Mutex::new(Agenda { next: numbered(), horizon: numbered() });
         let frontier = Mutex::new(Frontier { jobs: numbered().peekable(), taken: 0, reach: 2 });
         let (conveyor, moved, watch) = (Conveyor::new(depth), Condvar::new(), crew.watch.child());
-        let shared = Arc::new(Shared { feed, cache, pool, agenda, frontier, moved, conveyor, watch });
+        let shared =
+            Arc::new(Shared { feed, cache, pool, agenda, frontier, moved, conveyor, threads: crew.threads, watch });
         let mut stream = Self { shared, workers: Vec::new() };
         for _ in 0..if stream.shared.feed.is_remote() { SCOUTS } else { 0 } {
             let shared = stream.shared.clone();
@@ -164,6 +166,9 @@ impl Shared {
         }
         let plan = self.feed.plan(job)?;
         let lease = self.cache.lease(self.feed.keys(&plan), Some(number));
+        if number == 0 {
+            self.feed.index_files(&lease, &Crew { threads: self.threads, watch: self.watch.clone() });
+        }
         Ok((plan, lease))
     }
 }

@@ -3,7 +3,7 @@
 //! Each segment is read when first needed. From then on reading it takes no lock, and forked
 //! workers share its pages.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use epifeed_core::Read;
@@ -25,6 +25,8 @@ struct Part {
     field: usize,
     segment: Segment,
     bytes: OnceBox<Vec<u8>>,
+    /// It holds bad data. Its rows are read sample by sample, so that only those that touch the damage fail.
+    is_spoilt: AtomicBool,
 }
 
 struct Column {
@@ -61,7 +63,8 @@ impl Tables {
                     let first = source.episodes().rows(episode as usize).start - segment.rows.start;
                     places[episode as usize] = (parts.len() as u32, first);
                 }
-                parts.push(Part { source: source.clone(), field: input.field, segment, bytes: OnceBox::new() });
+                let (bytes, is_spoilt) = Default::default();
+                parts.push(Part { source: source.clone(), field: input.field, segment, bytes, is_spoilt });
             }
             columns.push(Some(Column { row_bytes, places }));
         }
@@ -91,17 +94,23 @@ impl Tables {
             .filter_map(|read| Some(self.columns[read.input as usize].as_ref()?.places[read.episode as usize].0));
         // First those that no other thread is busy with, then the rest.
         for (number, patient) in needed.clone().map(|part| (part, false)).chain(needed.map(|part| (part, true))) {
-            let Part { source, field, segment, bytes } = &self.parts[number as usize];
-            if bytes.get().is_some() {
+            let Part { source, field, segment, bytes, is_spoilt } = &self.parts[number as usize];
+            let is_settled = || bytes.get().is_some() || is_spoilt.load(Ordering::Acquire);
+            if is_settled() {
                 continue;
             }
             let mutex = &self.loading.get()[number as usize % LOCKS];
             let guard = if patient { Some(lock(mutex)) } else { mutex.try_lock().ok() };
-            if guard.is_some() && bytes.get().is_none() {
+            if guard.is_some() && !is_settled() {
                 watch.check()?;
-                let rows = meter::timed(Stage::Decoding, || source.read_rows(*field, segment.rows.clone(), watch))?;
-                bytes.set(Box::new(rows)).ok();
-                self.loaded.fetch_add(1, Ordering::Release);
+                let read = || watch.attend(|| source.read_rows(*field, segment.rows.clone(), watch));
+                match meter::timed(Stage::Decoding, read) {
+                    Err(error) if error.is_bad_data() => is_spoilt.store(true, Ordering::Release),
+                    rows => {
+                        bytes.set(Box::new(rows?)).ok();
+                        self.loaded.fetch_add(1, Ordering::Release);
+                    }
+                }
             }
         }
         Ok(())

@@ -9,59 +9,65 @@ pub(crate) mod replay_buffer;
 mod videos;
 pub(crate) mod zarr;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::parallel::Crew;
 use crate::source::Source;
 use crate::{Error, Result, files, storage, video};
 
-struct Format {
-    recognises: fn(&Path) -> bool,
-    open: fn(&Path, &Crew) -> Result<Arc<dyn Source>>,
+type Opened = Result<Arc<dyn Source>>;
+
+enum Format {
+    /// Whether a file or folder bears its mark, and how to open that.
+    Marked(fn(&Path) -> bool, fn(&Path, &Crew) -> Opened),
+    /// The extensions of its files, and how to open those found below a folder.
+    Files(&'static [&'static str], fn(&Path, &[PathBuf], &Crew) -> Opened),
 }
 
-/// Formats with a mark of their own. A folder without one may still be a folder of HDF5 files or of videos.
-const FORMATS: [Format; 4] = [
-    Format { recognises: lmdb::recognises, open: lmdb::open },
-    Format { recognises: lerobot::recognises, open: lerobot::open },
-    Format { recognises: raw_recording::recognises, open: raw_recording::open },
-    Format { recognises: replay_buffer::recognises, open: replay_buffer::open },
+/// Marks count first, and otherwise the earlier row: ALOHA leaves videos beside its HDF5 files, for people to look at.
+const FORMATS: &[(&str, Format)] = &[
+    ("an LMDB", Format::Marked(lmdb::recognises, lmdb::open)),
+    ("a LeRobot dataset", Format::Marked(lerobot::recognises, lerobot::open)),
+    ("a raw Diffusion Policy recording", Format::Marked(raw_recording::recognises, raw_recording::open)),
+    ("a zarr replay buffer", Format::Marked(replay_buffer::recognises, replay_buffer::open)),
+    ("HDF5 files", Format::Files(hdf5::EXTENSIONS, hdf5::open)),
+    ("videos", Format::Files(video::EXTENSIONS, videos::open)),
 ];
 
-const EXPECTED: &str = "give a LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, HDF5 files, a video or a folder of videos";
-
 fn format_of(path: &Path) -> Option<&'static Format> {
-    FORMATS.iter().find(|format| (format.recognises)(path))
+    let mut formats = FORMATS.iter().map(|(_, format)| format);
+    formats.find(|format| matches!(format, Format::Marked(recognises, _) if recognises(path)))
+}
+
+impl Format {
+    fn extensions(&self) -> &'static [&'static str] {
+        if let Self::Files(extensions, _) = self { extensions } else { &[] }
+    }
 }
 
 /// `path` is absolute.
-pub(crate) fn open(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
+pub(crate) fn open(path: &Path, crew: &Crew) -> Opened {
     if storage::is_remote(path) {
         storage::connect(path)?;
     }
     crew.watch.attend(|| recognise(path, crew))
 }
 
-fn recognise(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
-    let extensions = [video::EXTENSIONS, hdf5::EXTENSIONS].concat();
+fn recognise(path: &Path, crew: &Crew) -> Opened {
+    let extensions: Vec<&str> = FORMATS.iter().flat_map(|(_, format)| format.extensions()).copied().collect();
     if storage::can_list(path) {
         storage::require(path)?;
     }
     let is_folder =
         if storage::can_list(path) { storage::is_folder(path) } else { !files::has_extension(path, &extensions) };
-    if let Some(format) = format_of(path) {
-        return (format.open)(path, crew);
+    if let Some(Format::Marked(_, open)) = format_of(path) {
+        return open(path, crew);
     }
-    let unknown = || Error::data(path, "this is no dataset that epifeed knows", EXPECTED);
     if !is_folder {
-        return if files::has_extension(path, video::EXTENSIONS) {
-            videos::open(&path.with_file_name(""), vec![path.into()], crew)
-        } else if files::has_extension(path, hdf5::EXTENSIONS) {
-            hdf5::open(&path.with_file_name(""), &[path.into()], crew)
-        } else {
-            Err(unknown())
-        };
+        let root = path.with_file_name("");
+        return open_files(&root, &[path.into()], crew).unwrap_or_else(|| Err(unknown(path)));
     }
 
     // Downloads often unpack into a folder with the dataset one level down.
@@ -83,25 +89,28 @@ fn recognise(path: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
         }
         _ => {}
     }
-    // ALOHA leaves videos beside its HDF5 files, for people to look at.
-    let (tables, videos): (Vec<_>, Vec<_>) =
-        storage::find(path, &extensions)?.into_iter().partition(|file| files::has_extension(file, hdf5::EXTENSIONS));
-    let found = if tables.is_empty() { &videos } else { &tables };
-    // Another dataset's files are not episodes of this one.
-    let mut folders: Vec<&Path> =
-        found.iter().flat_map(|video| video.ancestors().skip(1).take_while(|folder| *folder != path)).collect();
-    folders.sort_unstable();
-    folders.dedup();
-    if let Some(inner) = folders.into_iter().find(|folder| format_of(folder).is_some()) {
-        return Err(Error::data(
-            path,
-            "this folder holds other datasets",
-            format!("name one, such as {}", inner.display()),
-        ));
-    }
-    match (tables.is_empty(), videos.is_empty()) {
-        (false, _) => hdf5::open(path, &tables, crew),
-        (true, false) => videos::open(path, videos, crew),
-        (true, true) => Err(unknown()),
-    }
+    open_files(path, &storage::find(path, &extensions)?, crew).unwrap_or_else(|| Err(unknown(path)))
+}
+
+fn unknown(path: &Path) -> Error {
+    let names: Vec<&str> = FORMATS.iter().map(|(name, _)| *name).collect();
+    Error::data(path, "this is no dataset that epifeed knows", format!("give one of these: {}", names.join(", ")))
+}
+
+/// Opens those of `found` that belong to the first format to have any.
+fn open_files(root: &Path, found: &[PathBuf], crew: &Crew) -> Option<Opened> {
+    FORMATS.iter().find_map(|(_, format)| {
+        let Format::Files(extensions, open) = format else { return None };
+        let own: Vec<PathBuf> = found.iter().filter(|file| files::has_extension(file, extensions)).cloned().collect();
+        (!own.is_empty()).then(|| refuse_inner_datasets(root, &own).and_then(|()| open(root, &own, crew)))
+    })
+}
+
+/// Another dataset's files are not episodes of this one.
+fn refuse_inner_datasets(root: &Path, found: &[PathBuf]) -> Result<()> {
+    let folders = found.iter().flat_map(|file| file.ancestors().skip(1).take_while(|folder| *folder != root));
+    let Some(inner) = BTreeSet::from_iter(folders).into_iter().find(|folder| format_of(folder).is_some()) else {
+        return Ok(());
+    };
+    Err(Error::data(root, "this folder holds other datasets", format!("name one, such as {}", inner.display())))
 }

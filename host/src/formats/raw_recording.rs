@@ -186,6 +186,10 @@ impl Source for RawRecording {
         }
     }
 
+    fn has_one_location(&self, field: usize) -> bool {
+        self.camera(field).is_none()
+    }
+
     fn is_encoded(&self, field: usize) -> bool {
         self.camera(field).is_some()
     }

@@ -19,6 +19,8 @@ pub(crate) const EPISODE_ENDS: &str = "meta/episode_ends";
 /// The key in the attributes of `meta` under which `convert` keeps what the original format has no place for.
 pub(crate) const NOTES: &str = "epifeed";
 
+const MAX_EPISODES: u64 = 1 << 24;
+
 /// The version of [`Notes`].
 const NOTES_VERSION: u32 = 1;
 
@@ -116,6 +118,12 @@ pub(crate) fn episode_ends(store: &Arc<dyn Store>, watch: &Watch) -> Result<Vec<
         Error::data(&location, format!("episode_ends {cause}"), "store each episode's end row, in ascending order")
     };
     let (&[count], mut ends) = (&array.shape[..], Vec::new()) else { return Err(bad("must have one axis")) };
+    if count > MAX_EPISODES {
+        return Err(Error::damaged(
+            &location,
+            format!("episode_ends claims {count} episodes, and at most 2^24 are read"),
+        ));
+    }
     array.dtype.decode(&array.read(0..count, watch)?, &mut ends);
     let mut previous = 0.0;
     for (episode, &end) in ends.iter().enumerate() {
@@ -233,7 +241,7 @@ impl Source for ReplayBuffer {
         Ok(self.arrays[field].extents(block))
     }
 
-    fn is_found(&self, _: usize) -> bool {
+    fn has_one_location(&self, _: usize) -> bool {
         true
     }
 

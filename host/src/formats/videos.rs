@@ -22,7 +22,8 @@ struct VideoFiles {
 }
 
 /// Episodes are named by their paths from `root`.
-pub(super) fn open(root: &Path, paths: Vec<PathBuf>, crew: &Crew) -> Result<Arc<dyn Source>> {
+pub(super) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dyn Source>> {
+    let paths = paths.to_vec();
     let summaries = crew.for_requests(root).map("Counting frames", &paths, |path, watch| {
         let summary = video::summarize(path, watch);
         watch.check().map(|()| summary)

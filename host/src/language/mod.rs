@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub(crate) use self::embed::Embedder;
 pub use self::torch::Embedding;
-use crate::error::decoding;
+use crate::panics::decoding;
 use crate::{Error, Result, files};
 
 /// Each text's ids, with the tokenizer's special tokens and without its padding or truncation.

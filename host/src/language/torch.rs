@@ -1,6 +1,5 @@
 //! A text's embedding from a file of `torch.save`, read without running any of its pickle.
 
-use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
@@ -8,7 +7,8 @@ use epifeed_core::Dtype;
 use zip::ZipArchive;
 
 use super::pickle::{Pickle, Value};
-use crate::error::{AtPath, decoding};
+use crate::panics::decoding;
+use crate::storage::{File, Positioned};
 use crate::{Error, Result, files};
 
 const MAX_PICKLE_BYTES: u64 = 1 << 24;
@@ -68,7 +68,7 @@ fn view(pickle: &Pickle) -> Option<View<'_>> {
 impl Embedding {
     /// The file holds a tensor, bare or under `embeddings`. Of three axes, the first's first entry is taken.
     pub fn read(path: &Path) -> Result<Self> {
-        let file = BufReader::new(File::open(path).at(path)?);
+        let file = BufReader::new(Positioned::whole(File::open(path)?));
         decoding(path, || {
             let refused =
                 |cause: &str| Error::data(path, cause, "save a float tensor of [tokens, width] with torch.save");

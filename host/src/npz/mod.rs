@@ -28,6 +28,8 @@ pub(crate) struct Member {
     deflated: bool,
     big_endian: bool,
     column_major: bool,
+    /// The value of an array without axes, such as a label, which came with the header and passed the checksum.
+    scalar: Option<[u8; 8]>,
 }
 
 /// A member's name without `.npy`, and the member or why it cannot be read though sound.
@@ -46,16 +48,27 @@ pub(crate) fn members(archive: impl Read + Seek) -> Result<Vec<Named>, String> {
         let start = entry.data_start().unwrap_or_default();
         let member = describe(&text).and_then(|(dtype, big_endian, column_major, shape)| {
             let bytes = byte_count(&shape, dtype);
-            if bytes > MAX_BYTES || bytes + u64::from(header) != entry.size() {
+            // Deflate packs at most 1,032 bytes into one.
+            if bytes > MAX_BYTES.min(entry.compressed_size().saturating_mul(1032))
+                || bytes + u64::from(header) != entry.size()
+            {
                 return Err(format!("its {} bytes do not make the shape {shape:?}", entry.size()));
             }
             let (stored, checksum) = (start..start.saturating_add(entry.compressed_size()), entry.crc32());
             let deflated = entry.compression() != CompressionMethod::Stored;
-            Ok(Member { dtype, shape, stored, header, checksum, deflated, big_endian, column_major })
+            let scalar = shape.is_empty().then(|| scalar(&mut entry, dtype)).flatten();
+            Ok(Member { dtype, shape, stored, header, checksum, deflated, big_endian, column_major, scalar })
         });
         Ok((name, member))
     };
     (0..count).map(member).collect()
+}
+
+/// Reading to the end has the checksum verified.
+fn scalar(rest: &mut impl Read, dtype: Dtype) -> Option<[u8; 8]> {
+    let mut value = [0; 8];
+    rest.read_exact(&mut value[..dtype.size()]).ok()?;
+    (rest.read(&mut [0]).ok()? == 0).then_some(value)
 }
 
 /// The length of an npy file's header, and the dict in it.
@@ -110,7 +123,9 @@ impl Member {
         let (&count, row) = self.shape.split_first().unwrap_or((&1, &[]));
         let (header, row_bytes) = (u64::from(self.header), byte_count(row, self.dtype));
         let wanted = rows.start * row_bytes..rows.end * row_bytes;
-        let mut bytes = if self.is_plain() && rows != (0..count) {
+        let mut bytes = if let Some(value) = self.scalar {
+            value[..self.dtype.size()].into()
+        } else if self.is_plain() && rows != (0..count) {
             fetch(self.stored.start + header + wanted.start..self.stored.start + header + wanted.end)?
         } else {
             let mut whole = fetch(self.stored.clone())?;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::error::catch_panic;
+use crate::panics::catch_panic;
 use crate::{Error, ErrorKind, Result};
 
 const MAX_HEAD_BYTES: usize = 16 << 10;

@@ -28,9 +28,9 @@ const PAGE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
 fn require_page() -> Result<()> {
     if PAGE.is_empty() {
         let missing = Error::new(ErrorKind::Engine, "this build has no preview page");
-        return Err(
-            missing.with_remedy("install Node and the wasm target, run `npm install` in host/web, and build again")
-        );
+        return Err(missing.with_remedy(
+            "install Node with npm, run `rustup target add wasm32-unknown-unknown`, and install epifeed again",
+        ));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::feed::{Feed, Member};
 use crate::parallel::Crew;
 use crate::source::Item;
 use crate::sync::lock;
-use crate::{Dataset, Error, Result, files};
+use crate::{Dataset, Error, Result, files, recipe_file};
 
 const JSON: &str = "application/json";
 const BYTES: &str = "application/octet-stream";
@@ -42,7 +42,7 @@ impl Live {
         };
         let beside = files::absolute(recipe_file.unwrap_or(Path::new("recipe.toml")))?;
         let text = recipe_file.map_or_else(every_field, |_| files::read_text(&beside))?;
-        let named_files = files::named_files(&mut files::parse_recipe(&text, &beside)?)
+        let named_files = recipe_file::named_files(&mut recipe_file::parse_recipe(&text, &beside)?)
             .into_iter()
             .map(|file| file.clone())
             .collect();
@@ -89,9 +89,9 @@ impl Live {
     }
 
     fn resolve(&self, text: &str) -> Result<Vec<u8>> {
-        let mut recipe = files::parse_recipe(text, &self.recipe_file)?;
+        let mut recipe = recipe_file::parse_recipe(text, &self.recipe_file)?;
         require_previewable(&recipe)?;
-        if files::named_files(&mut recipe).into_iter().any(|file| !self.named_files.contains(file)) {
+        if recipe_file::named_files(&mut recipe).into_iter().any(|file| !self.named_files.contains(file)) {
             let refusal = Error::usage("an edited recipe may name only the files that the served one names");
             return Err(refusal.with_remedy("put the file in the recipe, and start the preview again"));
         }

@@ -13,8 +13,9 @@ use epifeed_core::{Catalog, Dtype, Output, Sampler};
 
 pub(crate) use self::saved::parse_entry;
 pub(crate) use self::task::Task;
+use crate::cache_file::CacheFile;
 use crate::cluster::Spread;
-use crate::files::{self, CacheFile};
+use crate::files;
 use crate::parallel::Crew;
 use crate::source::Source;
 use crate::watch::Severity;
@@ -126,6 +127,15 @@ impl<'a> Subject<'a> {
             StatsSource::File(path) => saved::read(self, &files::absolute(Path::new(path))?)?,
             _ => self.computed(crew)?,
         };
+        let file = match origin {
+            StatsSource::File(path) => Some(path.into()),
+            StatsSource::Stored => self.source.metadata_locations().into_iter().next(),
+            _ => None,
+        };
+        if let Some(file) = file.filter(|_| self.warns) {
+            let unfit = |error| Error::from(error).under(&format!("fields.{}: stats", self.name)).in_file(&file);
+            epifeed_core::Normalizer::new(self.mode, &stats, self.dimensions(), 1, Dtype::Float64).map_err(unfit)?;
+        }
         if self.warns {
             self.warn_of_flaws(&stats, crew);
         }
@@ -187,9 +197,10 @@ impl<'a> Subject<'a> {
         }
         let stats = self.joined(|name| {
             let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;
-            stored
-                .map(|(stats, _)| stats)
-                .ok_or_else(|| refuse(format!("the dataset stores no statistics of {name:?}")))
+            stored.map(|(stats, _)| stats).ok_or_else(|| {
+                let refusal = refuse(format!("the dataset stores no statistics of {name:?}"));
+                self.source.metadata_locations().iter().fold(refusal, |refusal, folder| refusal.in_file(folder))
+            })
         })?;
         if self.output.picture.is_some() && !stats.flat_dimensions(self.mode).is_empty() {
             return Err(refuse("the stored statistics give this camera no spread, so they cannot be right".into()));

@@ -40,7 +40,7 @@ pub(super) fn open_local(path: &Path) -> Result<(fs::File, u64)> {
     if !found.is_file() {
         return Err(Error::data(
             path,
-            "this is a pipe, socket or device, not a file",
+            "this is a pipe, socket or device, not a regular file",
             "put the real file in its place",
         ));
     }
@@ -115,6 +115,10 @@ pub(crate) struct Positioned {
 }
 
 impl Positioned {
+    pub fn whole(file: File) -> Self {
+        Self { part: 0..file.length, file: Arc::new(file), position: 0 }
+    }
+
     pub fn new(file: Arc<File>, part: Range<u64>) -> Self {
         Self { file, part, position: 0 }
     }

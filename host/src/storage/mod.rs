@@ -10,13 +10,13 @@ mod settings;
 
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub(crate) use self::buffer::{BUFFER_BYTES, Extent, fetch_ahead};
 pub(crate) use self::file::{File, Handle, Positioned};
 pub(crate) use self::listing::{Entry, can_list, find, folders, list, walk};
-pub(crate) use self::remote::{REQUESTS, connect, normalize_url, object};
+pub(crate) use self::remote::{REQUESTS, connect, hold, normalize_url, object};
 use crate::error::AtPath;
 use crate::{Error, Result, meter, watch};
 
@@ -27,6 +27,11 @@ pub(crate) fn is_remote(path: &Path) -> bool {
     let text = path.as_os_str().as_bytes();
     let scheme = text.iter().position(|&byte| byte == b':').filter(|&end| text[end..].starts_with(b"://"));
     scheme.is_some_and(|end| end > 1 && text[..end].iter().all(u8::is_ascii_alphanumeric))
+}
+
+/// Joins a name that metadata gave. In a web address it would otherwise be taken to hold escapes.
+pub(crate) fn join(folder: &Path, name: &str) -> PathBuf {
+    if can_list(folder) { folder.join(name) } else { folder.join(name.replace('%', "%25")) }
 }
 
 fn not_found(path: &Path) -> Error {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::client::HttpError;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use once_cell::race::OnceBox;
 use tokio::runtime::Runtime;
 
@@ -38,6 +38,8 @@ pub struct Object {
 /// A bucket or a web server.
 pub(super) struct Origin {
     client: Client,
+    /// Each open dataset here holds a clone.
+    users: Arc<()>,
     runtime: Arc<Runtime>,
     objects: Recent<PathBuf, Object>,
     pub buffer: Buffer,
@@ -49,7 +51,7 @@ struct Origins {
     by_name: HashMap<String, Arc<Origin>>,
 }
 
-/// Checks a URL that a user gave, and returns it without escapes or a trailing slash.
+/// Checks a URL that a user gave, and returns it without dots or a trailing slash.
 pub(crate) fn normalize_url(path: &Path) -> Result<PathBuf> {
     let (scheme, rest) =
         path.to_str().and_then(|url| url.split_once("://")).ok_or_else(|| Error::usage("a URL must be UTF-8"))?;
@@ -103,7 +105,14 @@ fn origin_named(name: &str, afresh: bool) -> Result<Arc<Origin>> {
         }
     };
     let client = settings::client(name).map_err(|error| error.in_file(Path::new(name)))?;
-    let origin = Origin { client, runtime, objects: Recent::new(REMEMBERED_OBJECTS), buffer: Buffer::default() };
+    let earlier = origins.by_name.get(name).filter(|earlier| Arc::strong_count(&earlier.users) > 1);
+    if earlier.is_some_and(|earlier| earlier.client.endpoint != client.endpoint) {
+        let conflict =
+            Error::usage("a bucket of this name is already in use at another endpoint").in_file(Path::new(name));
+        return Err(conflict.with_remedy("delete the loaders and datasets that read it first"));
+    }
+    let users = earlier.map_or_else(Arc::default, |earlier| earlier.users.clone());
+    let origin = Origin { client, users, runtime, objects: Recent::new(REMEMBERED_OBJECTS), buffer: Buffer::default() };
     Ok(origins.by_name.entry(name.into()).insert_entry(Arc::new(origin)).get().clone())
 }
 
@@ -116,10 +125,15 @@ pub(crate) fn connect(path: &Path) -> Result<()> {
     origin_named(split(path)?.0, true).map(drop)
 }
 
+/// While the result lives, the bucket's name is not given to another server.
+pub(crate) fn hold(path: &Path) -> Result<Arc<()>> {
+    origin(path).map(|origin| origin.users.clone())
+}
+
 /// Nothing, if there is no such object.
 fn request<T>(path: &Path, send: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>) -> Result<Option<T>> {
     let (origin, (_, key)) = (origin(path)?, split(path)?);
-    let Client { store, retry } = &origin.client;
+    let Client { store, retry, .. } = &origin.client;
     let mut attempts = std::pin::pin!(async {
         let mut retries = 0..retry.max_retries as u32;
         loop {
@@ -144,7 +158,16 @@ fn request<T>(path: &Path, send: impl AsyncFn(&dyn ObjectStore, &Key) -> object_
 }
 
 fn is_broken_body(error: &object_store::Error) -> bool {
-    matches!(error, object_store::Error::Generic { source, .. } if source.is::<HttpError>())
+    // The type of a listing's error is private.
+    matches!(error, object_store::Error::Generic { source, .. }
+        if source.is::<HttpError>() || source.to_string().starts_with("Error getting list response body"))
+}
+
+/// A tagged object's body has had its retries, so its error is wrapped to get no more.
+async fn body(reply: GetResult) -> object_store::Result<Bytes> {
+    let is_tagged = reply.meta.e_tag.is_some();
+    let wrap = |error| object_store::Error::Generic { store: "resumed", source: Box::new(error) };
+    reply.bytes().await.map_err(|error| if is_tagged { wrap(error) } else { error })
 }
 
 /// A server's reply may quote the request's credentials, so of a reply only the status is passed on.
@@ -171,6 +194,9 @@ fn explain(path: &Path, error: &object_store::Error) -> Error {
             format!("the server answered {status}"),
             "check the credentials (AWS_* or ~/.netrc), and that they may both list and read",
         ),
+        Some(status) if status.starts_with("404") => {
+            (io::ErrorKind::NotFound, "there is no such bucket".into(), "check its name and the endpoint")
+        }
         Some(status) => (io::ErrorKind::Other, format!("the server answered {status}"), TRY_AGAIN),
         None => {
             let root = root.split('<').next().unwrap_or_default();
@@ -180,7 +206,7 @@ fn explain(path: &Path, error: &object_store::Error) -> Error {
     Error::new(ErrorKind::Io(kind), cause).in_file(path).with_remedy(remedy)
 }
 
-const TRY_AGAIN: &str = "check the server and the network, and go on from the same batch";
+const TRY_AGAIN: &str = "check the server and the network, and try again";
 
 impl Object {
     fn new(path: PathBuf, found: &ObjectMeta) -> Self {
@@ -199,7 +225,7 @@ impl Object {
     pub(super) fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
         let fetched = request(&self.path, async |store, key| {
             let reply = store.get_opts(key, GetOptions::new().with_range(Some(range.clone()))).await?;
-            Ok((Self::new(self.path.clone(), &reply.meta), reply.bytes().await?))
+            Ok((Self::new(self.path.clone(), &reply.meta), body(reply).await?))
         });
         let cause = match fetched? {
             Some((found, bytes)) if found == *self && bytes.len() as u64 == range.end - range.start => {
@@ -233,7 +259,7 @@ pub(crate) fn object(path: &Path) -> Result<Option<Arc<Object>>> {
 pub(super) fn get(path: &Path, limit: u64) -> Result<Option<Bytes>> {
     let fetched = request(path, async |store, key| {
         let reply = store.get(key).await?;
-        Ok((reply.meta.size, if reply.meta.size <= limit { reply.bytes().await? } else { Bytes::new() }))
+        Ok((reply.meta.size, if reply.meta.size <= limit { body(reply).await? } else { Bytes::new() }))
     });
     fetched?.map(|(length, bytes)| super::require_within(path, length, limit).map(|()| bytes)).transpose()
 }

@@ -18,6 +18,8 @@ const DEFAULT_ATTEMPTS: usize = 8;
 pub(super) struct Client {
     pub store: Arc<dyn ObjectStore>,
     pub retry: RetryConfig,
+    /// Empty for a web server, and for AWS itself.
+    pub endpoint: String,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -41,11 +43,17 @@ pub(super) fn client(origin: &str) -> Result<Client> {
         RetryConfig { backoff, max_retries: attempts.saturating_sub(1), retry_timeout: Duration::from_secs(180) };
     // A large chunk may take any time, as long as bytes keep coming.
     let silence = variable("AWS_READ_TIMEOUT").unwrap_or_else(|| "30s".into());
+    if humantime::parse_duration(&silence).is_err() {
+        return Err(Error::usage("AWS_READ_TIMEOUT must be a time with its unit, such as 30s"));
+    }
     let options = ClientOptions::new().with_timeout_disabled().with_config(ClientConfigKey::ReadTimeout, silence);
+    let mut endpoint = String::new();
     let store: object_store::Result<Arc<dyn ObjectStore>> = match origin.strip_prefix("s3://") {
-        Some(bucket) => {
-            s3(options)?.with_bucket_name(bucket).with_retry(retry.clone()).build().map(|store| Arc::new(store) as _)
-        }
+        Some(bucket) => s3(options, &mut endpoint)?
+            .with_bucket_name(bucket)
+            .with_retry(retry.clone())
+            .build()
+            .map(|store| Arc::new(store) as _),
         None => {
             let options = options.with_allow_http(origin.starts_with("http:")).with_default_headers(login(origin));
             let builder = HttpBuilder::new().with_url(origin).with_client_options(options).with_retry(retry.clone());
@@ -53,10 +61,10 @@ pub(super) fn client(origin: &str) -> Result<Client> {
         }
     };
     let unusable = |error| Error::usage(error).with_remedy("check the URL and the AWS_* variables");
-    Ok(Client { store: store.map_err(unusable)?, retry })
+    Ok(Client { store: store.map_err(unusable)?, retry, endpoint })
 }
 
-fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
+fn s3(options: ClientOptions, endpoint: &mut String) -> Result<AmazonS3Builder> {
     let profile = profile()?;
     let mut builder = AmazonS3Builder::new().with_client_options(options);
     let mut shared = vec![("region", Key::DefaultRegion), ("endpoint_url", Key::Endpoint)];
@@ -68,7 +76,9 @@ fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
     let of_profile = shared.into_iter().filter_map(|(name, key)| Some((key, profile.get(name)?.clone())));
     let of_variables = env::vars_os().filter_map(|(name, _)| {
         let name = name.to_str().filter(|name| name.starts_with("AWS_"))?;
-        Some((name.to_ascii_lowercase().parse::<Key>().ok()?, variable(name)?))
+        let key = name.to_ascii_lowercase().parse::<Key>().ok()?;
+        let is_left_over = matches!(key, Key::SecretAccessKey | Key::Token) && variable("AWS_ACCESS_KEY_ID").is_none();
+        Some((key, variable(name).filter(|_| !is_left_over)?))
     });
     // The first default region to be set stays, so the variables go both before and after the profile.
     let of_variables: Vec<_> = of_variables.collect();
@@ -77,7 +87,7 @@ fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
     }
 
     let given = |keys: &[Key]| keys.iter().find_map(|key| builder.get_config_value(key));
-    let endpoint = given(&[Key::S3Endpoint, Key::Endpoint]).unwrap_or_default();
+    *endpoint = given(&[Key::S3Endpoint, Key::Endpoint]).unwrap_or_default();
     if endpoint.contains('@')
         || !(endpoint.is_empty() || endpoint.starts_with("http://") || endpoint.starts_with("https://"))
     {
@@ -91,13 +101,14 @@ fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
         let odd = Error::usage("the AWS key, token, region or endpoint holds a space or a line break");
         return Err(odd.with_remedy("remove it"));
     }
-    let sources = [
-        Key::AccessKeyId,
-        Key::WebIdentityTokenFile,
-        Key::ContainerCredentialsRelativeUri,
-        Key::ContainerCredentialsFullUri,
+    // object_store takes two of these only in pairs, and otherwise asks the instance's metadata service.
+    let sources: [&[Key]; 4] = [
+        &[Key::AccessKeyId],
+        &[Key::WebIdentityTokenFile, Key::RoleArn],
+        &[Key::ContainerCredentialsRelativeUri],
+        &[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile],
     ];
-    let is_anonymous = given(&sources).is_none()
+    let is_anonymous = !sources.iter().any(|keys| keys.iter().all(|&key| given(&[key]).is_some()))
         && variable("AWS_EC2_METADATA_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
     if is_anonymous {
         builder = builder.with_skip_signature(true);

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use epifeed_core::pixel::Frame;
 
 use super::ffmpeg::{Decoder, Picture, Sendable};
+use super::frames::Shown;
 use super::h264;
-use super::index::{Index, Place, Shown};
+use super::index::{Index, Place};
 use crate::error::AtPath;
 use crate::storage::File;
 use crate::watch::Watch;
@@ -61,7 +62,7 @@ impl Cursor {
     /// Whether `frames` can be had without going back to a keyframe.
     pub fn can_go_on_to(&self, index: &Arc<Index>, frames: &[u32]) -> bool {
         let reachable = |&frame: &u32| {
-            let (Shown { packet, rank, .. }, entry) = (index.frames[frame as usize], index.entry(frame));
+            let (Shown { packet, rank, .. }, entry) = (index.frames.at(frame), index.entry(frame));
             let ahead = |next: u32| packet >= next && entry >= self.entry && index.entries[entry].packet < next;
             self.ready.contains_key(&rank) || self.awaited.contains_key(&rank) || self.next_packet.is_some_and(ahead)
         };
@@ -69,7 +70,15 @@ impl Cursor {
     }
 
     /// Decodes `frames`, which ascend and share an entry. After an error the cursor must be dropped.
-    pub fn read(&mut self, frames: &[u32], watch: &Watch, mut deliver: impl FnMut(&Frame) -> Result<()>) -> Result<()> {
+    ///
+    /// A `sparing` read decodes only what any read of these frames must, so other packets' damage cannot fail it.
+    pub fn read(
+        &mut self,
+        frames: &[u32],
+        sparing: bool,
+        watch: &Watch,
+        mut deliver: impl FnMut(&Frame) -> Result<()>,
+    ) -> Result<()> {
         let index = self.index.clone();
         if !self.can_go_on_to(&index, frames) {
             self.entry = index.entry(frames[0]);
@@ -88,11 +97,11 @@ impl Cursor {
             self.awaited.clear();
             self.ready.clear();
         }
-        let shown = frames.iter().map(|&frame| index.frames[frame as usize]);
+        let shown = frames.iter().map(|&frame| index.frames.at(frame));
         let ranks: Vec<u32> = shown.clone().map(|frame| frame.rank).collect();
         let last_packet = shown.clone().map(|frame| frame.packet).max().unwrap_or(0);
         // Later pictures are kept too, in case the next read goes on from here.
-        let is_kept = |rank: u32| ranks.last() < Some(&rank) || ranks.binary_search(&rank).is_ok();
+        let is_kept = |rank: u32| (!sparing && ranks.last() < Some(&rank)) || ranks.binary_search(&rank).is_ok();
         self.ready.retain(|&rank, _| is_kept(rank));
 
         for (Shown { packet, rank, .. }, frame) in shown.zip(frames) {
@@ -102,13 +111,13 @@ impl Cursor {
             while !self.ready.contains_key(&rank) || self.awaited.values().any(|&earlier| earlier < packet) {
                 watch.check()?;
                 let next = self.next_packet.ok_or_else(|| damaged("the decoder gave no picture for it"))?;
-                let finished = next > last_packet && self.is_at_boundary(next);
+                let finished = next > last_packet && (sparing || self.is_at_boundary(next));
                 self.next_packet = (!finished).then_some(next + 1);
                 let sendable = if finished {
                     None
                 } else {
                     let stored = *index.packets.get(next as usize).ok_or_else(|| damaged("the packets run out"))?;
-                    let expected = stored.rank.filter(|&rank| rank >= index.entries[self.entry].rank);
+                    let expected = stored.rank().filter(|&rank| rank >= index.entries[self.entry].rank);
                     let mut sendable = load_packet(&index, &self.file, next)?;
                     if !expected.is_some_and(is_kept)
                         && index.codec.is_h264()
@@ -138,7 +147,7 @@ impl Cursor {
     fn decode(&mut self, packet: Option<&Sendable>, is_kept: impl Fn(u32) -> bool) -> std::result::Result<(), String> {
         self.decoder.send(packet)?;
         while let Some(picture) = self.decoder.receive()? {
-            let rank = picture.packet().and_then(|packet| self.index.packets.get(packet as usize)?.rank);
+            let rank = picture.packet().and_then(|packet| self.index.packets.get(packet as usize)?.rank());
             let Some(rank) = rank.filter(|&rank| rank >= self.index.entries[self.entry].rank) else { continue };
             if self.awaited.pop_first().is_none_or(|(first, _)| first != rank) {
                 return Err("the decoder dropped a picture, or the container's times are out of order".into());
@@ -160,11 +169,11 @@ pub(super) fn load_packet(index: &Index, file: &File, packet: u32) -> Result<Sen
     let changed = index.headers.iter().rfind(|(from, _)| *from <= packet).map(|(_, headers)| headers);
     let headers = changed.or((!index.headers.is_empty()).then_some(&index.codec.headers));
     let palette = index.palettes.iter().rfind(|(from, _)| *from <= packet).map(|(_, palette)| &palette[..]);
-    let mut sendable = Sendable::new(packet, stored.size, stored.key, headers.map(Vec::as_slice), palette)?;
-    match stored.place {
+    let mut sendable = Sendable::new(packet, stored.size(), stored.is_key(), headers.map(Vec::as_slice), palette)?;
+    match stored.place() {
         Place::File(position) => file.read_exact_at(sendable.bytes_mut(), position).at(&index.path)?,
         Place::Held(start) => {
-            sendable.bytes_mut().copy_from_slice(&index.held[start as usize..][..stored.size as usize])
+            sendable.bytes_mut().copy_from_slice(&index.held[start as usize..][..stored.size() as usize])
         }
     }
     Ok(sendable)

@@ -5,6 +5,8 @@
 
 mod cursor;
 mod ffmpeg;
+mod fragments;
+mod frames;
 mod h264;
 mod index;
 mod scan;
@@ -17,7 +19,6 @@ use std::sync::{Arc, Mutex};
 use self::cursor::Cursor;
 pub(crate) use self::index::Index;
 pub(crate) use self::scan::summarize;
-use crate::machine::machine_memory;
 use crate::source::{Deliver, Episodes, Item};
 use crate::storage::{Extent, Handle};
 use crate::sync::{PerProcess, Recent, lock};
@@ -54,11 +55,10 @@ pub(crate) struct Videos {
 
 impl Videos {
     pub fn new(episodes: Episodes) -> Self {
-        let memory = machine_memory() as usize;
         Self {
             episodes,
-            indexes: Recent::new(memory / 16),
-            frames: Recent::new(memory / 128),
+            indexes: Recent::of_bytes(16),
+            frames: Recent::of_bytes(128),
             idle: PerProcess::default(),
             most_idle: IDLE_CURSORS.into(),
         }
@@ -163,20 +163,20 @@ pub(crate) fn read(
     let mut groups = wanted.chunk_by(|a, b| a.0 == b.0);
 
     // The outer error is the caller's own, and the inner one the video's.
-    let mut decode = |index: &Arc<Index>| {
+    let mut decode = |index: &Arc<Index>, sparing: bool| {
         let (frames, mut refusal) = (Vec::from_iter(groups.clone().map(|group| group[0].0)), Ok(()));
-        let mut cursor = videos.cursor(index, &frames)?;
-        let read = cursor.read(&frames, watch, |frame| {
+        let mut cursor = if sparing { Cursor::new(index) } else { videos.cursor(index, &frames) }?;
+        let read = cursor.read(&frames, sparing, watch, |frame| {
             refusal = groups.next().into_iter().flatten().try_for_each(|&(_, row)| deliver(row, Item::Frame(frame)));
             refusal.clone()
         });
         refusal.map(|()| read.map(|()| videos.put_back(cursor)))
     };
-    let read = decode(&clip.index).and_then(|read| match read {
-        Err(error) if error.kind() == ErrorKind::Data => match thorough_index(&clip.index, watch)? {
-            Some(index) => decode(&index)?,
-            None => Err(error),
-        },
+    // Which frames are lost to damage must not depend on what was read before, so the last try starts afresh.
+    let read = decode(&clip.index, false).and_then(|read| match read {
+        Err(error) if error.kind() == ErrorKind::Data => {
+            decode(&thorough_index(&clip.index, watch)?.unwrap_or_else(|| clip.index.clone()), true)?
+        }
         read => read,
     });
     read.map_err(|error| videos.episodes.blame(clip.episode)(error.in_file(&clip.index.path)))

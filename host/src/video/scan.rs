@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::cursor::load_packet;
 use super::ffmpeg::{Decoder, Demuxed, Demuxer};
+use super::frames::{Frames, Shown};
 use super::h264;
-use super::index::{Entry, Index, Packet, Place, Shown};
+use super::index::{Entry, Index, Packet, Place};
 use crate::storage::{File, Handle};
 use crate::watch::Watch;
 use crate::{Error, Result};
@@ -99,13 +100,16 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, watch: &Watch) -> Result<Ind
         packets: Vec::new(),
         held: Vec::new(),
         entries: Vec::new(),
-        frames: Vec::new(),
+        frames: Frames::new(Vec::new()),
         headers: Vec::new(),
         palettes: Vec::new(),
     };
-    let mut stamps = Vec::new();
+    let mut stamps = Vec::with_capacity(listed.as_ref().map_or(0, |listed| listed.packets));
+    index.packets.reserve_exact(stamps.capacity());
     while let Some(packet) = demuxer.next_packet()? {
-        watch.check()?;
+        if !index.is_skimmed {
+            watch.check()?;
+        }
         index.headers.extend(packet.new_headers.map(|headers| (stamps.len() as u32, headers.to_vec())));
         index.palettes.extend(packet.palette.map(|palette| (stamps.len() as u32, palette.to_vec())));
         let traits =
@@ -124,7 +128,7 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, watch: &Watch) -> Result<Ind
                 Place::Held((index.held.len() - bytes.len()) as u32)
             }
         };
-        index.packets.push(Packet { place, size: packet.size, rank: None, key: packet.key });
+        index.packets.push(Packet::new(place, packet.size, packet.key));
         stamps.push(Stamp::of(&packet, traits));
     }
     if let Some(listed) = listed.filter(|listed| stamps.len() < listed.packets) {
@@ -140,6 +144,8 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, watch: &Watch) -> Result<Ind
         None => order_by_decoding(&index, &file, &stamps, watch)?,
     };
     rank(&mut index, &stamps, &displayed)?;
+    index.packets.shrink_to_fit();
+    index.entries.shrink_to_fit();
     Ok(index)
 }
 
@@ -184,8 +190,9 @@ fn order_by_decoding(index: &Index, file: &File, stamps: &[Stamp], watch: &Watch
 
 /// Fills in ranks, entries and frames from the display order.
 fn rank(index: &mut Index, stamps: &[Stamp], displayed: &[u32]) -> Result<()> {
+    let mut frames = Vec::with_capacity(displayed.len());
     for (rank, &packet) in (0..).zip(displayed) {
-        if index.packets[packet as usize].rank.replace(rank).is_some() {
+        if index.packets[packet as usize].replace_rank(rank).is_some() {
             return Err(Error::data(
                 &index.path,
                 "one packet holds several pictures",
@@ -193,30 +200,31 @@ fn rank(index: &mut Index, stamps: &[Stamp], displayed: &[u32]) -> Result<()> {
             ));
         }
         if !stamps[packet as usize].hidden {
-            index.frames.push(Shown { packet, rank, ticks: 0 });
+            frames.push(Shown { packet, rank, ticks: 0 });
         }
     }
-    if index.frames.is_empty() {
+    if frames.is_empty() {
         return Err(Error::damaged(&index.path, "the video has no frames"));
     }
 
     // Containers without display times, such as AVI, show the nth picture at the nth decoding time.
-    let shown = || index.frames.iter().map(|frame| stamps[frame.packet as usize]);
+    let shown = || frames.iter().map(|frame| stamps[frame.packet as usize]);
     let times =
         shown().map(|stamp| stamp.pts).collect::<Option<Vec<_>>>().or_else(|| shown().map(|stamp| stamp.dts).collect());
-    let mut times = times.unwrap_or_else(|| (0..index.frames.len() as i64).collect());
+    let mut times = times.unwrap_or_else(|| (0..frames.len() as i64).collect());
     times.sort_unstable();
-    index.frames.iter_mut().zip(times).for_each(|(frame, ticks)| frame.ticks = ticks);
+    frames.iter_mut().zip(times).for_each(|(frame, ticks)| frame.ticks = ticks);
+    index.frames = Frames::new(frames);
 
     let first = stamps.iter().position(|stamp| stamp.key).unwrap_or(0);
     index.entries.push(Entry { packet: first as u32, rank: 0 });
     let mut highest = None;
     for (packet, (stamp, stored)) in stamps.iter().zip(&index.packets).enumerate() {
         // An entry serves every picture of its rank and above, so none of those may precede it.
-        if let Some(rank) = stored.rank.filter(|_| stamp.key && packet > first && stored.rank > highest) {
+        if let Some(rank) = stored.rank().filter(|_| stamp.key && packet > first && stored.rank() > highest) {
             index.entries.push(Entry { packet: packet as u32, rank });
         }
-        highest = highest.max(stored.rank);
+        highest = highest.max(stored.rank());
     }
     Ok(())
 }

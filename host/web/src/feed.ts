@@ -65,6 +65,9 @@ async function mapFew<T, U>(items: T[], action: (item: T) => Promise<U>): Promis
  * statistics as literal values, and `episodes` in place of filters on tasks or columns.
  */
 export async function open(catalog: Catalog, recipe: object, source: Source): Promise<Feed> {
+  if (Array.isArray(catalog) || ("datasets" in recipe && recipe.datasets != null)) {
+    throw new EpifeedError("recipe", "datasets: this package takes the recipe of one dataset, not a mixture");
+  }
   await load();
   const sampler = call(() => start().Sampler.open(toJson(catalog), toJson(recipe)));
   const { samples, inputs, outputs }: { samples: number; inputs: Input[]; outputs: Output[] } = JSON.parse(

@@ -54,6 +54,12 @@ test("an error says whether the recipe or the data is at fault", async () => {
   await assert.rejects(inOrder(await open(catalogOf(2, PICTURE), {}, {})), { kind: "data", message: /frame\(\)/ });
 });
 
+test("a mixture is refused, as its datasets would all be read from one source", async () => {
+  const catalogs = [catalogOf(2, NUMBER), catalogOf(3, NUMBER)];
+  const recipe = { datasets: [{ path: "a" }, { path: "b" }] };
+  await assert.rejects(open(catalogs, recipe, {}), { kind: "recipe", message: /mixture/ });
+});
+
 test("a seed that is not exactly a u64 is refused", async () => {
   const feed = await open(catalogOf(2, NUMBER), {}, {});
   assert.equal(feed.order({ seed: 2n ** 64n - 1n, count: 2 }).length, 2);

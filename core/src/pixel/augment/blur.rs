@@ -1,12 +1,98 @@
 //! Gaussian, mean, median and motion blur. The kernels and borders are those of OpenCV and imgaug.
 
+use serde::{Deserialize, Serialize};
+
+use super::{Between, Step, within};
+use crate::Result;
+use crate::draw::Draws;
+use crate::error::require;
 use crate::pixel::Planes;
 use crate::pixel::simd::{Kernel, Simd, blocks, vectorized};
 use crate::pixel::taps::{WEIGHT_BITS, fixed_weights};
 
+const MAX_KERNEL: u32 = 101;
+/// A window's count must fit a byte.
+const MAX_MEDIAN: u32 = 15;
 const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 /// Pixels whose medians are searched for together.
 const MEDIAN_BLOCK: usize = 64;
+
+/// Flipping this bit orders levels as signed bytes, which compare in one instruction.
+const SIGN: u8 = 0x80;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { kinds = [\"gaussian\"] }")]
+#[non_exhaustive]
+pub struct Blur {
+    pub chance: f64,
+    /// One is drawn, so a kind that is listed twice is twice as likely.
+    pub kinds: Vec<BlurKind>,
+    pub sigma: Between,
+    pub mean_size: [u32; 2],
+    pub median_size: [u32; 2],
+    pub motion_size: [u32; 2],
+    /// In degrees.
+    pub angle: Between,
+    /// The weight of the streak's first end. Its last has 1 less this.
+    pub direction: Between,
+}
+
+impl Default for Blur {
+    fn default() -> Self {
+        use BlurKind::{Gaussian, Mean, Median, Motion};
+        Self {
+            chance: 0.5,
+            kinds: vec![Gaussian, Mean, Median, Motion, Motion, Motion],
+            sigma: [0.0, 3.0],
+            mean_size: [2, 7],
+            median_size: [3, 11],
+            motion_size: [3, 36],
+            angle: [0.0, 360.0],
+            direction: [0.0, 1.0],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum BlurKind {
+    Gaussian,
+    Mean,
+    Median,
+    Motion,
+}
+
+impl Step for Blur {
+    fn check(&self) -> Result<()> {
+        require!(!self.kinds.is_empty(), "blur.kinds: list at least one");
+        within("blur.chance", [self.chance; 2], 0.0, 1.0)?;
+        within("blur.sigma", self.sigma, 0.0, 30.0)?;
+        within("blur.mean_size", self.mean_size.map(f64::from), 1.0, MAX_MEDIAN.into())?;
+        within("blur.median_size", self.median_size.map(f64::from), 1.0, MAX_MEDIAN.into())?;
+        within("blur.motion_size", self.motion_size.map(f64::from), 2.0, MAX_KERNEL.into())?;
+        within("blur.angle", self.angle, -360.0, 360.0)?;
+        within("blur.direction", self.direction, 0.0, 1.0)
+    }
+
+    fn apply(&self, picture: &mut Planes, draws: &mut Draws) {
+        if !draws.chance(self.chance) {
+            return;
+        }
+        let kind = self.kinds[draws.below(self.kinds.len() as u64) as usize];
+        let mut size = |[low, high]: [u32; 2]| low as usize + draws.below(u64::from(high - low) + 1) as usize;
+        match kind {
+            BlurKind::Gaussian => gaussian(picture, draws.between(self.sigma[0], self.sigma[1])),
+            BlurKind::Mean => mean(picture, size(self.mean_size)),
+            BlurKind::Median => median(picture, size(self.median_size) | 1),
+            BlurKind::Motion => {
+                let size = size(self.motion_size) | 1;
+                let [angle, direction] = [self.angle, self.direction].map(|[low, high]| draws.between(low, high));
+                motion(picture, size, angle, direction);
+            }
+        }
+    }
+}
 
 /// A plane with `margin` rows and columns around it, taken from the places that `place` gives.
 fn bordered(
@@ -91,7 +177,7 @@ fn correlate(picture: &mut Planes, kernel: &[f64], columns: usize) {
     }
 }
 
-pub(super) fn gaussian(picture: &mut Planes, sigma: f64) {
+fn gaussian(picture: &mut Planes, sigma: f64) {
     if sigma > 0.001 {
         let width = (3.3 * sigma).max(5.0) as usize | 1;
         let distances = (0..width).map(|at| (at as f64 - (width / 2) as f64) / sigma);
@@ -101,12 +187,12 @@ pub(super) fn gaussian(picture: &mut Planes, sigma: f64) {
     }
 }
 
-pub(super) fn mean(picture: &mut Planes, size: usize) {
+fn mean(picture: &mut Planes, size: usize) {
     correlate(picture, &vec![1.0; size * size], size);
 }
 
 /// `size` is odd. The streak runs down the middle column, and is then turned clockwise.
-pub(super) fn motion(picture: &mut Planes, size: usize, degrees: f64, direction: f64) {
+fn motion(picture: &mut Planes, size: usize, degrees: f64, direction: f64) {
     let (middle, (sine, cosine)) = ((size / 2) as f64, libm::sincos(degrees * (std::f64::consts::PI / 180.0)));
     let streak = |row: f64| {
         let share = direction + (1.0 - 2.0 * direction) * row / (size - 1) as f64;
@@ -121,14 +207,15 @@ pub(super) fn motion(picture: &mut Planes, size: usize, degrees: f64, direction:
     correlate(picture, &turned.collect::<Vec<_>>(), size);
 }
 
-/// `size` is odd. Each median is found bit by bit, by counting the pixels of its window that reach a trial level.
-pub(super) fn median(picture: &mut Planes, size: usize) {
+/// `size` is odd. Each median is found bit by bit, by counting the pixels of its window below a trial level.
+fn median(picture: &mut Planes, size: usize) {
     let ([height, width], half) = (picture.size, (size * size / 2) as u8);
     let stride = width + size - 1;
     for out in picture.split() {
         let mut source =
             bordered(out, [height, width], [size / 2; 2], |at, len| at.clamp(0, len as isize - 1) as usize);
         source.extend([0; MEDIAN_BLOCK]);
+        source.iter_mut().for_each(|level| *level ^= SIGN);
         vectorized(
             #[inline(always)]
             || {
@@ -149,17 +236,17 @@ fn medians(source: &[u8], stride: usize, size: usize, half: u8) -> [u8; MEDIAN_B
     for bit in (0..8).rev() {
         let (mut trial, mut counts) = (found, [0u8; MEDIAN_BLOCK]);
         for level in &mut trial {
-            *level |= 1 << bit;
+            *level = (*level | 1 << bit) ^ SIGN;
         }
         for row in 0..size {
             for levels in source[row * stride..][..size - 1 + MEDIAN_BLOCK].array_windows::<MEDIAN_BLOCK>() {
                 for at in 0..MEDIAN_BLOCK {
-                    counts[at] = counts[at].wrapping_add(u8::from(levels[at] >= trial[at]));
+                    counts[at] = counts[at].wrapping_add(u8::from((levels[at] as i8) < trial[at] as i8));
                 }
             }
         }
         for at in 0..MEDIAN_BLOCK {
-            found[at] = if counts[at] > half { trial[at] } else { found[at] };
+            found[at] |= u8::from(counts[at] <= half) << bit;
         }
     }
     found
@@ -169,7 +256,6 @@ fn medians(source: &[u8], stride: usize, size: usize, half: u8) -> [u8; MEDIAN_B
 mod tests {
     use super::super::random_picture;
     use super::*;
-    use crate::draw::Draws;
 
     fn blurred(size: [usize; 2], plane: &[u8], blur: impl Fn(&mut Planes)) -> Vec<u8> {
         let mut picture = Planes { size, levels: plane.repeat(3) };

@@ -1,9 +1,54 @@
 //! Brightness, contrast, saturation and hue, as Pillow defines them for 8-bit pictures.
 
+use serde::{Deserialize, Serialize};
+
+use super::{Between, Step, within};
+use crate::Result;
+use crate::draw::Draws;
+use crate::error::require;
 use crate::pixel::Planes;
 use crate::pixel::simd::vectorized;
 
 const FACTOR_BITS: i32 = 16;
+
+/// Those that are given apply in a random order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { brightness = [0.7, 1.3] }")]
+#[non_exhaustive]
+pub struct Jitter {
+    pub brightness: Option<Between>,
+    pub contrast: Option<Between>,
+    pub saturation: Option<Between>,
+    /// In turns.
+    pub hue: Option<Between>,
+}
+
+impl Step for Jitter {
+    fn check(&self) -> Result<()> {
+        require!(*self != Self::default(), "jitter: give `brightness`, `contrast`, `saturation` or `hue`");
+        for (key, range) in
+            [("brightness", self.brightness), ("contrast", self.contrast), ("saturation", self.saturation)]
+        {
+            within(&format!("jitter.{key}"), range.unwrap_or_default(), 0.0, 16.0)?;
+        }
+        within("jitter.hue", self.hue.unwrap_or_default(), -0.5, 0.5)
+    }
+
+    fn apply(&self, picture: &mut Planes, draws: &mut Draws) {
+        type Change = fn(&mut Planes, f64);
+        let steps: [(Option<Between>, Change); 4] =
+            [(self.brightness, brightness), (self.contrast, contrast), (self.saturation, saturation), (self.hue, hue)];
+        let mut steps = Vec::from(steps);
+        while !steps.is_empty() {
+            let (range, step) = steps.remove(draws.below(steps.len() as u64) as usize);
+            let [low, high] = range.unwrap_or_default();
+            let amount = draws.between(low, high);
+            if range.is_some() {
+                step(picture, amount);
+            }
+        }
+    }
+}
 
 /// The point `factor` of the way from `base` to `level`, truncated.
 #[inline(always)]
@@ -32,11 +77,11 @@ fn mix_all(levels: &mut [u8], base: i32, factor: i32) {
     );
 }
 
-pub(super) fn brightness(picture: &mut Planes, factor: f64) {
+fn brightness(picture: &mut Planes, factor: f64) {
     mix_all(&mut picture.levels, 0, fixed(factor));
 }
 
-pub(super) fn contrast(picture: &mut Planes, factor: f64) {
+fn contrast(picture: &mut Planes, factor: f64) {
     let (width, [red, green, blue], mut sum) = (picture.size[1], picture.split(), 0);
     vectorized(
         #[inline(always)]
@@ -54,7 +99,7 @@ pub(super) fn contrast(picture: &mut Planes, factor: f64) {
     mix_all(&mut picture.levels, ((2 * sum + pixels) / (2 * pixels)) as i32, fixed(factor));
 }
 
-pub(super) fn saturation(picture: &mut Planes, factor: f64) {
+fn saturation(picture: &mut Planes, factor: f64) {
     let ([red, green, blue], factor) = (picture.split(), fixed(factor));
     vectorized(
         #[inline(always)]
@@ -84,7 +129,7 @@ fn channel(sixths: i32, saturation: i32, value: i32) -> u8 {
 }
 
 /// Goes to 8-bit HSV, turns the hue, and comes back.
-pub(super) fn hue(picture: &mut Planes, turns: f64) {
+fn hue(picture: &mut Planes, turns: f64) {
     let ([red, green, blue], shift) = (picture.split(), (255.0 * turns) as i32);
     vectorized(
         #[inline(always)]

@@ -1,13 +1,61 @@
 //! Additive noise. Each value is looked up by 16 random bits in a table of the rounded distribution.
 
+use serde::{Deserialize, Serialize};
+
+use super::{Between, Step, within};
+use crate::Result;
 use crate::draw::Draws;
+use crate::error::require;
 use crate::pixel::Planes;
 use crate::pixel::simd::vectorized;
-use crate::recipe::NoiseKind;
 
 const ENTRIES: usize = 1 << 16;
 /// Values that are drawn at a time.
 const STRETCH: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { level = [0, 12.75] }")]
+#[non_exhaustive]
+pub struct PixelNoise {
+    /// One is drawn.
+    pub kinds: Vec<NoiseKind>,
+    pub level: Between,
+    /// The chance that each channel gets values of its own.
+    pub per_channel: f64,
+}
+
+impl Default for PixelNoise {
+    fn default() -> Self {
+        Self {
+            kinds: vec![NoiseKind::Gaussian, NoiseKind::Laplace, NoiseKind::Poisson],
+            level: [0.0, 12.75],
+            per_channel: 0.5,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum NoiseKind {
+    Gaussian,
+    Laplace,
+    Poisson,
+}
+
+impl Step for PixelNoise {
+    fn check(&self) -> Result<()> {
+        require!(!self.kinds.is_empty(), "noise.kinds: list at least one");
+        within("noise.level", self.level, 0.0, 255.0)?;
+        within("noise.per_channel", [self.per_channel; 2], 0.0, 1.0)
+    }
+
+    fn apply(&self, picture: &mut Planes, draws: &mut Draws) {
+        let kind = self.kinds[draws.below(self.kinds.len() as u64) as usize];
+        let (level, per_channel) = (draws.between(self.level[0], self.level[1]), draws.chance(self.per_channel));
+        add(picture, kind, level, per_channel, draws);
+    }
+}
 
 /// The negative half, and then the positive one.
 fn table(kind: NoiseKind, level: f64) -> Vec<i16> {
@@ -30,7 +78,7 @@ fn table(kind: NoiseKind, level: f64) -> Vec<i16> {
     table
 }
 
-pub(super) fn add(picture: &mut Planes, kind: NoiseKind, level: f64, per_channel: bool, draws: &mut Draws) {
+fn add(picture: &mut Planes, kind: NoiseKind, level: f64, per_channel: bool, draws: &mut Draws) {
     let table: Box<[i16; ENTRIES]> = table(kind, level).try_into().expect("one entry for each 16 bits");
     let (mut bits, mut noise, [red, green, blue]) = ([0; 2 * STRETCH], [0; STRETCH], picture.split());
     for ((red, green), blue) in red.chunks_mut(STRETCH).zip(green.chunks_mut(STRETCH)).zip(blue.chunks_mut(STRETCH)) {

@@ -10,6 +10,7 @@ import torch
 from .. import _native
 from .._arguments import PathLike, absolute, resources, whole
 from .._errors import DataError, UsageError
+from ._collation import Items
 from ._episodes import Episodes, overrides, picks, refuse_overrides
 from ._passes import Passes, Seeded
 
@@ -31,8 +32,8 @@ _NATIVE_METHODS = [
 
 def load_split_video_names(split_filepath: PathLike) -> set[str]:
     """Each line's first word, without its extension."""
-    with open(absolute(split_filepath), encoding="utf-8-sig") as lines:
-        return {os.path.splitext(words[0])[0] for words in map(str.split, lines) if words}
+    lines = _native.read_text(absolute(split_filepath)).splitlines()
+    return {os.path.splitext(words[0])[0] for words in map(str.split, lines) if words}
 
 
 def get_start_end_idx(
@@ -129,7 +130,7 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         return len(self.keys)
 
     def __getitem__(self, index: SupportsIndex) -> tuple[Any, ...]:
-        return self._items([index])[0]
+        return tuple(self._items([index])[0])
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[tuple[Any, ...]]:
         """Several items in one call, which a DataLoader uses."""
@@ -156,12 +157,13 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         batch = self._episodes.bind(self._recipe()).get_picks(picks(items, keys), self.seed, epoch)
         tokens, labels = torch.from_numpy(batch["tokens"]), batch["label"].tolist() if self.has_label else None
         if self.padding:
-            tokens = (tokens if self.is_train else tokens.squeeze(1)).unbind()
+            tokens = tokens if self.is_train else tokens.squeeze(1)
         else:
             lengths = (~batch["tokens_is_pad"]).sum(axis=-1).tolist()
             tokens = [_unpadded(*pair) for pair in zip(tokens.unbind(), lengths, strict=True)]
-        columns = (tokens, labels or [None] * len(items))
-        return list(zip(*columns, strict=True) if self.is_train else zip(items, *columns, strict=True))
+        columns = [items, tokens, labels or [None] * len(items)][1 if self.is_train else 0 :]
+        is_stackable = self.padding and self.has_label and batch["label"].ndim == 1 and batch["label"].dtype.kind == "i"
+        return Items(columns) if is_stackable else list(zip(*columns, strict=True))
 
 
 def _unpadded(clips: Any, lengths: int | list[int]) -> Any:

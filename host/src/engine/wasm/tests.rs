@@ -77,7 +77,7 @@ fn a_trap_is_an_error_and_the_sandbox_goes_on() {
 #[test]
 fn the_core_s_refusals_and_digest_cross_the_boundary() {
     let (native, sandbox) = open(r#"{"resize": [2, 2]}"#, Limits::DEFAULT);
-    let (sandbox, picture) = (sandbox.unwrap(), serde_json::json!(native.inputs()[0])["picture"].take());
+    let (sandbox, picture) = (sandbox.unwrap(), serde_json::json!(native.inputs().next().unwrap().1)["picture"].take());
     assert!(picture.is_string());
     assert_eq!(sandbox.plan(0, 0, &[Pick { sample: 4, occurrence: 0 }]).unwrap_err().kind(), ErrorKind::Data);
     assert_eq!(sandbox.assemble(&[1, 2, 3], &[], &Pool::new(1)).unwrap_err().kind(), ErrorKind::Data);
@@ -86,7 +86,7 @@ fn the_core_s_refusals_and_digest_cross_the_boundary() {
     let described: serde_json::Value = serde_json::from_str(&described).unwrap();
     assert_eq!(
         (&described["samples"], &described["inputs"]),
-        (&4.into(), &serde_json::json!([{"field": 0, "row_bytes": 12, "picture": picture}]))
+        (&4.into(), &serde_json::json!([{"dataset": 0, "field": 0, "row_bytes": 12, "picture": picture}]))
     );
 
     let Instance { mut store, bindings, .. } = sandbox.instantiate().unwrap();

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::links::{Links, Watched};
-use crate::error::{AtPath, decoding};
+use crate::error::AtPath;
+use crate::panics::decoding;
 use crate::storage::File;
 use crate::{Error, Result, files};
 

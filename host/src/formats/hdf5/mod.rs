@@ -19,7 +19,6 @@ use self::array::{Array, Chunks, Element};
 use self::columns::{Column, Form};
 use self::file::Opened;
 use crate::image::Image;
-use crate::machine::machine_memory;
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Item, Source};
 use crate::sync::Recent;
@@ -109,7 +108,7 @@ pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dy
     }
     catalog.fields = columns.iter().map(|column| column.field.clone()).collect();
     tasks.describe(&mut catalog);
-    let (episodes, chunks) = (Episodes::new(&catalog.episodes), Recent::new(machine_memory() as usize / 64));
+    let (episodes, chunks) = (Episodes::new(&catalog.episodes), Recent::of_bytes(64));
     Ok(Arc::new(Hdf5 { catalog, episodes, stored, columns, chunks }))
 }
 

@@ -95,7 +95,7 @@ impl Info {
                 "use a link instead",
             ));
         }
-        Ok(self.root.join(relative))
+        Ok(crate::storage::join(&self.root, relative))
     }
 
     fn template(&self, key: &str, defaults: [&'static str; 2]) -> &str {

@@ -1,6 +1,7 @@
 //! LeRobot datasets of v2.0, v2.1 and v3.0. Where files and metadata disagree, the files win if
 //! that leaves no doubt, and otherwise the episode is refused.
 
+mod claims;
 mod depth;
 mod episodes;
 mod features;

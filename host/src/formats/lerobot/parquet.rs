@@ -1,25 +1,28 @@
 //! Reading one column of a Parquet file at a time, by rows.
 
-use std::io::BufReader;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use epifeed_core::Dtype;
+use epifeed_core::{Dtype, Field};
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{
     BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type, Int64Type,
 };
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
+use parquet::file::metadata::{
+    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::file::statistics::Statistics;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
-use crate::error::decoding;
-use crate::storage::{Extent, File, Handle, Positioned};
+use super::claims::{Opened, Pages, schema_is_too_deep};
+use crate::panics::decoding;
+use crate::storage::{Extent, Handle};
 use crate::watch::Watch;
 use crate::{Error, Result, files};
 
@@ -31,33 +34,6 @@ pub(super) struct Table {
     pub path: PathBuf,
     file: Handle,
     metadata: ParquetMetaData,
-}
-
-/// A file as the Parquet library reads it.
-struct Opened(Arc<File>);
-
-impl Opened {
-    fn new(file: &Handle) -> Result<Self> {
-        file.open().map(|file| Self(Arc::new(file)))
-    }
-}
-
-impl Length for Opened {
-    fn len(&self) -> u64 {
-        self.0.length()
-    }
-}
-
-impl ChunkReader for Opened {
-    type T = BufReader<Positioned>;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(Positioned::new(self.0.clone(), start.min(self.len())..self.len())))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        Ok(self.0.bytes(start..start.saturating_add(length as u64))?.into())
-    }
 }
 
 /// Consecutive rows of one column within one row group.
@@ -82,10 +58,22 @@ impl Table {
     pub fn open(path: &Path) -> Result<Self> {
         let file = Handle::new(path)?;
         let opened = Opened::new(&file)?;
+        let refused = |cause: String| files::unreadable(path, format!("this is not a whole Parquet file ({cause})"));
         let parse = || {
-            ParquetMetaDataReader::new()
-                .parse_and_finish(&opened)
-                .map_err(|error| files::unreadable(path, format!("this is not a whole Parquet file ({error})")))
+            let footer = opened.footer().ok_or_else(|| refused("it has no footer".into()))?;
+            if schema_is_too_deep(&footer) {
+                return Err(Error::damaged(path, "its columns are nested over 64 deep"));
+            }
+            // Parsing statistics takes half of the time, and only one column's are used.
+            let wanted = ParquetMetaDataReader::decode_schema(&footer).map_err(|error| refused(error.to_string()))?;
+            let wanted =
+                Vec::from_iter(wanted.columns().iter().position(|leaf| leaf.path().parts() == [Field::EPISODE_INDEX]));
+            let options = ParquetMetaDataOptions::new()
+                .with_column_stats_policy(ParquetStatisticsPolicy::skip_except(&wanted))
+                .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
+                .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
+            ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options))
+                .map_err(|error| refused(error.to_string()))
         };
         let metadata = decoding(path, parse)?;
         if metadata.row_groups().iter().any(|group| !(0..1 << 40).contains(&group.num_rows())) {
@@ -165,7 +153,9 @@ impl Table {
         let failed = |error: ParquetError| self.damaged(cells.column, error);
         decoding(&self.path, || {
             let (group, leaf) = (self.metadata.row_group(cells.group), &self.leaves()[cells.column]);
-            let file = Arc::new(Opened::new(&self.file)?);
+            // Some writers understate a column's size.
+            let most_bytes = group.column(cells.column).uncompressed_size().max(64 << 20) as u64;
+            let file = Arc::new(Pages(Opened::new(&self.file)?, most_bytes));
             let pages = SerializedPageReader::new(file, group.column(cells.column), group.num_rows() as usize, None)
                 .map_err(failed)?;
             let mut reader = ColumnReaderImpl::<T>::new(leaf.clone(), Box::new(pages));
@@ -259,15 +249,27 @@ impl Table {
         self.group_rows().enumerate().map(move |(group, rows)| Cells { column, group, rows: 0..rows })
     }
 
+    /// The one whole number that the footer says fills a group of `episode_index`, if it says so of every group.
+    pub fn episode_of_each_group(&self) -> Option<Vec<i64>> {
+        let column =
+            self.find(Field::EPISODE_INDEX, None).filter(|&column| self.leaves()[column].max_rep_level() == 0)?;
+        let of_group = |group: &parquet::file::metadata::RowGroupMetaData| match group.column(column).statistics()? {
+            Statistics::Int64(values) if values.null_count_opt() == Some(0) && values.min_opt() == values.max_opt() => {
+                values.min_opt().copied()
+            }
+            _ => None,
+        };
+        self.metadata.row_groups().iter().map(of_group).collect()
+    }
+
     /// A whole column of single numbers. Nulls, NaN and the rows of an absent column are `None`.
     pub fn optional_numbers(&self, name: &str, watch: &Watch) -> Result<Vec<Option<f64>>> {
         let (count, mut out) = (self.group_rows().sum::<u64>() as usize, Vec::new());
+        if count > 1 << 28 {
+            return Err(Error::damaged(&self.path, "it claims over 2^28 rows"));
+        }
         let Some((column, dtype)) = self.find(name, None).and_then(|column| Some((column, self.dtype(column)?))) else {
-            return if count > 1 << 28 {
-                Err(Error::damaged(&self.path, "it claims over 2^28 rows"))
-            } else {
-                Ok(vec![None; count])
-            };
+            return Ok(vec![None; count]);
         };
         for cells in self.whole(column) {
             self.decode_numbers(&cells, watch, |Decoded { values, present, .. }| {

@@ -11,7 +11,6 @@ use epifeed_core::{Dtype, Field};
 use super::episodes::Declared;
 use super::info::{Info, Version};
 use super::parquet::{Cells, Table};
-use crate::machine::machine_memory;
 use crate::parallel::Crew;
 use crate::storage::{self, Extent};
 use crate::sync::Recent;
@@ -34,9 +33,16 @@ struct Piece {
 
 /// What opening learns of a file.
 struct Survey {
-    group_rows: Vec<u64>,
+    /// The rows of each row group.
+    groups: Vec<Range<u64>>,
     /// Each stretch of one `episode_index`, if that was asked for and the file has the column.
     runs: Option<Vec<(i64, Range<u64>)>>,
+}
+
+impl Survey {
+    fn rows(&self) -> u64 {
+        self.groups.last().map_or(0, |group| group.end)
+    }
 }
 
 pub(super) struct Tables {
@@ -68,7 +74,7 @@ impl Tables {
         let file_of = |path: &PathBuf| paths.binary_search_by(|known| known.as_os_str().cmp(path.as_os_str())).ok();
         let named: Vec<Option<usize>> = named.iter().map(|path| file_of(path.as_ref()?)).collect();
 
-        let footers = Recent::new(machine_memory() as usize / 64);
+        let footers = Recent::of_bytes(64);
         let mut tables = Self { paths, footers, episodes: Vec::new(), pieces: Vec::new(), columns: BTreeMap::new() };
         let (mut surveys, mut columns) = (Vec::new(), BTreeMap::new());
         let look = |&file: &usize, watch: &Watch| {
@@ -115,7 +121,7 @@ impl Tables {
                     .cloned()
                     .for_each(|(number, rows)| found.entry(number).or_default().push(Run { file, rows })),
                 // Without the column, a file must hold just the episodes that name it, in order.
-                Ok(Survey { group_rows, .. }) => {
+                Ok(survey) => {
                     let own = || {
                         declared
                             .iter()
@@ -123,8 +129,8 @@ impl Tables {
                             .filter(|(_, named)| **named == Some(file))
                             .map(|(episode, _)| episode)
                     };
-                    let fits = own().try_fold(0u64, |sum, episode| sum.checked_add(episode.length?))
-                        == Some(group_rows.iter().sum());
+                    let fits =
+                        own().try_fold(0u64, |sum, episode| sum.checked_add(episode.length?)) == Some(survey.rows());
                     own().filter(|_| fits).fold(0, |start, episode| {
                         let rows = start..start + episode.length.unwrap_or(0);
                         found.entry(episode.number).or_default().push(Run { file, rows: rows.clone() });
@@ -210,11 +216,12 @@ impl Tables {
         }
         self.episodes.push((length, Ok(file)));
 
-        let mut group_start = 0;
-        for (group, &count) in surveys[file].iter().flat_map(|survey| &survey.group_rows).enumerate() {
-            let overlap = rows.start.max(group_start)..rows.end.min(group_start + count);
+        let groups = surveys[file].as_ref().map_or(&[][..], |survey| &survey.groups);
+        let first = groups.partition_point(|group| group.end <= rows.start);
+        for (group, own) in (first..).zip(&groups[first..]).take_while(|(_, own)| own.start < rows.end) {
+            let overlap = rows.start.max(own.start)..rows.end.min(own.end);
             if !overlap.is_empty() {
-                let (offset, end) = (overlap.start - group_start, start + overlap.end - overlap.start);
+                let (offset, end) = (overlap.start - own.start, start + overlap.end - overlap.start);
                 let goes_on = |last: &&mut Piece| {
                     last.place.as_ref().is_ok_and(|&(f, g, first)| {
                         (f, g, first + last.rows.end - last.rows.start) == (file, group, offset)
@@ -226,7 +233,6 @@ impl Tables {
                 }
                 start = end;
             }
-            group_start += count;
         }
     }
 
@@ -331,7 +337,17 @@ impl Tables {
 
 fn survey(table: &Table, with_runs: bool, watch: &Watch) -> Result<Survey> {
     let mut runs = None;
-    if with_runs && table.find(Field::EPISODE_INDEX, None).is_some() {
+    let groups: Vec<_> =
+        table.group_rows().scan(0, |end, rows| Some(std::mem::replace(end, *end + rows)..*end)).collect();
+    if let Some(numbers) = table.episode_of_each_group().filter(|_| with_runs) {
+        let runs = runs.insert(Vec::<(i64, Range<u64>)>::new());
+        for (number, rows) in numbers.into_iter().zip(&groups).filter(|(_, rows)| !rows.is_empty()) {
+            match runs.last_mut().filter(|(last, _)| *last == number) {
+                Some((_, run)) => run.end = rows.end,
+                None => runs.push((number, rows.clone())),
+            }
+        }
+    } else if with_runs && table.find(Field::EPISODE_INDEX, None).is_some() {
         let (numbers, runs) =
             (table.optional_numbers(Field::EPISODE_INDEX, watch)?, runs.insert(Vec::<(i64, Range<u64>)>::new()));
         for run in numbers.chunk_by(|a, b| a == b) {
@@ -341,14 +357,13 @@ fn survey(table: &Table, with_runs: bool, watch: &Watch) -> Result<Survey> {
             runs.push((number as i64, start..start + run.len() as u64));
         }
     }
-    Ok(Survey { group_rows: table.group_rows().collect(), runs })
+    Ok(Survey { groups, runs })
 }
 
 /// In v2 an episode is its file.
 fn whole_files(named: &[Option<usize>], surveys: &[Result<Survey>]) -> Vec<Result<Run>> {
-    let whole = |&file: &usize| {
-        surveys[file].as_ref().map(|survey| Run { file, rows: 0..survey.group_rows.iter().sum() }).map_err(Error::clone)
-    };
+    let whole =
+        |&file: &usize| surveys[file].as_ref().map(|survey| Run { file, rows: 0..survey.rows() }).map_err(Error::clone);
     named.iter().flatten().map(whole).collect()
 }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use epifeed_core::{Catalog, Episode, Field, FieldKind};
 
 use self::tree::{Database, Entry};
-use crate::error::decoding;
 use crate::npz::{self, Member};
+use crate::panics::decoding;
 use crate::parallel::Crew;
 use crate::source::{Deliver, Episodes, Source, cast, wider};
 use crate::watch::Watch;

@@ -13,14 +13,15 @@ use zarrs::storage::{MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, Stor
 
 use super::Store;
 use super::picture_codec::PictureCodec;
-use crate::error::decoding;
 use crate::grid::{byte_count, copy_overlap};
 use crate::machine::machine_memory;
+use crate::panics::decoding;
 use crate::storage::Extent;
 use crate::watch::Watch;
 use crate::{Error, Result};
 
-pub(super) const MAX_CHUNK_BYTES: u64 = 1 << 32;
+pub(super) const MAX_CHUNK_BYTES: u64 = crate::storage::MAX_WHOLE_BYTES;
+const MAX_CHUNKS_A_ROW: u64 = 1 << 16;
 
 pub(crate) struct Array {
     pub dtype: Dtype,
@@ -52,10 +53,13 @@ impl Array {
         if codec.is_some() {
             plain["compressor"] = Value::Null;
         }
+        super::bounded::substitute(&mut plain);
         let parsed = serde_json::from_value(plain)
             .map_err(|_| Error::damaged(&location, "this is not a zarr array's metadata"))?;
-        let adapter = |picture| Arc::new(Adapter { store: store.clone(), metadata_key: key.into(), picture });
-        let inner = match zarrs::array::Array::new_with_metadata(adapter(None), &format!("/{path}"), parsed) {
+        let adapter = |picture, most_bytes| {
+            Arc::new(Adapter { store: store.clone(), metadata_key: key.into(), most_bytes, picture })
+        };
+        let inner = match zarrs::array::Array::new_with_metadata(adapter(None, 0), &format!("/{path}"), parsed) {
             Ok(inner) => inner,
             Err(error) => return unsupported(error.to_string()),
         };
@@ -66,6 +70,10 @@ impl Array {
         if metadata["chunk_grid"]["name"].as_str().is_some_and(|grid| grid != "regular") {
             return unsupported("the chunks are not of one size".into());
         }
+        let encoding = &metadata["chunk_key_encoding"];
+        if encoding.as_str().or(encoding["name"].as_str()).is_some_and(|name| !["default", "v2"].contains(&name)) {
+            return unsupported("its chunks are not named in one of zarr's two standard ways".into());
+        }
 
         let shape = inner.shape().to_vec();
         let chunk = inner
@@ -74,6 +82,13 @@ impl Array {
             .map_or_else(|| inner.chunk_shape(&vec![0; shape.len()]), Ok);
         let chunk: Vec<u64> =
             chunk.map_err(|error| Error::damaged(&location, error))?.iter().map(|side| side.get()).collect();
+        if chunk.len() != shape.len() {
+            return Err(Error::damaged(&location, "its chunks and its shape differ in their axes"));
+        }
+        let across: Vec<u64> = shape.iter().zip(&chunk).skip(1).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
+        if byte_count(&across, Dtype::Uint8) > MAX_CHUNKS_A_ROW {
+            return Err(Error::data(&location, "a row lies in over 65,536 chunks", "store the array in larger chunks"));
+        }
         let chunk_bytes = byte_count(&chunk, dtype);
         if chunk_bytes > MAX_CHUNK_BYTES {
             return Err(Error::data(
@@ -82,7 +97,13 @@ impl Array {
                 "store the array in smaller chunks",
             ));
         }
-        let inner = inner.with_storage(adapter(codec.map(|codec| (codec, chunk_bytes as usize))));
+        let outer = inner.chunk_shape(&vec![0; shape.len()]).unwrap_or_default();
+        let stored_bytes = super::bounded::packed_bound(byte_count(
+            &Vec::from_iter(outer.iter().map(|side| side.get())),
+            Dtype::Float64,
+        ));
+        let inner = inner
+            .with_storage(adapter(codec.map(|codec| (codec, chunk_bytes as usize)), stored_bytes.min(MAX_CHUNK_BYTES)));
         Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), store: store.clone(), inner }))
     }
 
@@ -216,6 +237,8 @@ impl Array {
 struct Adapter {
     store: Arc<dyn Store>,
     metadata_key: String,
+    /// Of a stored chunk. A filter may store wider numbers than the array has.
+    most_bytes: u64,
     /// The codec of picture chunks, and the bytes that one must decode to.
     picture: Option<(PictureCodec, usize)>,
 }
@@ -237,7 +260,7 @@ impl Adapter {
 
 impl ReadableStorageTraits for Adapter {
     fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
-        Ok(match (self.confirmed(self.store.get(key.as_str()))?, self.picture) {
+        Ok(match (self.confirmed(self.store.get_within(key.as_str(), self.most_bytes))?, self.picture) {
             (Some(stored), Some((codec, bytes))) => {
                 Some(codec.decode(&stored, bytes).map_err(StorageError::Other)?.into())
             }

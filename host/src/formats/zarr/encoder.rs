@@ -9,8 +9,8 @@ use zarrs::storage::store::MemoryStore;
 
 use super::array::MAX_CHUNK_BYTES;
 use super::picture_codec::PictureCodec;
-use crate::error::catch_panic;
 use crate::grid::{byte_count, copy_overlap};
+use crate::panics::catch_panic;
 use crate::{Error, ErrorKind, Result};
 
 /// About what Diffusion Policy aims for.

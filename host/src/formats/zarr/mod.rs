@@ -1,6 +1,7 @@
 //! Zarr v2 and v3 arrays, in a folder, a zip or any other store of keys.
 
 mod array;
+mod bounded;
 mod encoder;
 mod group;
 mod picture_codec;
@@ -19,17 +20,18 @@ pub use self::group::Group;
 pub use self::staged::Staged;
 pub use self::store::{Store, folders_among, open_store};
 pub use self::writer::{Sink, Writer};
-use crate::{Result, files};
+use crate::{Error, Result, files};
 
 /// Deeper groups than this are taken for a loop of links.
 const MAX_DEPTH: usize = 8;
+const MAX_ENTRIES: usize = 1 << 12;
 
 fn read_json(store: &Arc<dyn Store>, key: &str) -> Result<Option<Value>> {
     let parse = |bytes: Vec<u8>| {
         files::refuse_lfs_pointer(&store.locate(key), &bytes)?;
         files::parse_json(&store.locate(key), String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'))
     };
-    store.get(key)?.map(parse).transpose()
+    store.get_within(key, files::MAX_TEXT_BYTES)?.map(parse).transpose()
 }
 
 /// An array's metadata in either version, and its key.
@@ -47,14 +49,19 @@ pub(crate) fn is_array(store: &Arc<dyn Store>, path: &str) -> Result<bool> {
 }
 
 /// The arrays in a group and the groups within it, as sorted paths from that group.
-pub(crate) fn array_names(store: &Arc<dyn Store>, group: &str) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for child in store.folders(group)? {
-        let path = format!("{group}/{child}");
-        if is_array(store, &path)? {
-            names.push(child);
-        } else if path.matches('/').count() < MAX_DEPTH {
-            names.extend(array_names(store, &path)?.into_iter().map(|name| format!("{child}/{name}")));
+pub(crate) fn array_names(store: &Arc<dyn Store>, top: &str) -> Result<Vec<String>> {
+    let (mut names, mut groups, mut seen) = (Vec::new(), vec![top.to_owned()], 0);
+    while let Some(group) = groups.pop() {
+        for path in store.folders(&group)?.into_iter().map(|child| format!("{group}/{child}")) {
+            seen += 1;
+            if seen > MAX_ENTRIES {
+                let cause = format!("it has over {MAX_ENTRIES} groups and arrays");
+                return Err(Error::data(&store.locate(top), cause, "look for a loop of links"));
+            } else if is_array(store, &path)? {
+                names.push(path[top.len() + 1..].to_owned());
+            } else if path.matches('/').count() < MAX_DEPTH {
+                groups.push(path);
+            }
         }
     }
     names.sort();

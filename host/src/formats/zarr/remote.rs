@@ -33,8 +33,8 @@ impl Remote {
 }
 
 impl Store for Remote {
-    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        match storage::read(&self.locate(key), storage::MAX_WHOLE_BYTES) {
+    fn get_within(&self, key: &str, most: u64) -> Result<Option<Vec<u8>>> {
+        match storage::read(&self.locate(key), most) {
             Err(error) if error.is_not_found() => Ok(None),
             bytes => bytes.map(Some),
         }
@@ -52,7 +52,7 @@ impl Store for Remote {
     }
 
     fn locate(&self, key: &str) -> PathBuf {
-        self.0.join(key)
+        storage::join(&self.0, key)
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {

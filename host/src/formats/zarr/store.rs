@@ -15,7 +15,12 @@ use crate::{Error, ErrorKind, Result, files};
 
 /// Keys are paths with `/` between their parts and none in front.
 pub trait Store: Send + Sync {
-    fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;
+    /// Refuses a value of over `most` bytes, if it can do so before reading it.
+    fn get_within(&self, key: &str, most: u64) -> Result<Option<Vec<u8>>>;
+
+    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.get_within(key, storage::MAX_WHOLE_BYTES)
+    }
 
     /// The keys at any depth below `folder`.
     fn keys(&self, folder: &str) -> Result<Vec<String>>;
@@ -88,8 +93,8 @@ impl Folder {
 }
 
 impl Store for Folder {
-    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        self.if_present(key, |path| storage::read(path, storage::MAX_WHOLE_BYTES))
+    fn get_within(&self, key: &str, most: u64) -> Result<Option<Vec<u8>>> {
+        self.if_present(key, |path| storage::read(path, most))
     }
 
     fn keys(&self, folder: &str) -> Result<Vec<String>> {
@@ -128,8 +133,7 @@ struct Zip {
 impl Zip {
     fn open(path: &Path) -> Result<Self> {
         let file = Handle::new(path)?;
-        let opened = Arc::new(file.open()?);
-        let archive = ZipArchive::new(Positioned::new(opened.clone(), 0..opened.length()))
+        let archive = ZipArchive::new(Positioned::whole(file.open()?))
             .map_err(|error| files::unreadable(path, format!("this is not a whole zip ({error})")))?;
         let tops = archive
             .file_names()
@@ -154,9 +158,9 @@ impl Zip {
 }
 
 impl Store for Zip {
-    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+    fn get_within(&self, key: &str, most: u64) -> Result<Option<Vec<u8>>> {
         self.with_entry(key, |entry| {
-            if entry.size() > super::array::MAX_CHUNK_BYTES {
+            if entry.size() > most {
                 return Err(io::Error::other(format!("it claims {} bytes", entry.size())));
             }
             // One byte more than the size reaches the end, where the checksum is verified.

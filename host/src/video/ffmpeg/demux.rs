@@ -17,6 +17,7 @@ use super::{Codec, bytes, describe, log};
 use crate::error::AtPath;
 use crate::files::unreadable;
 use crate::storage::Handle;
+use crate::video::fragments;
 use crate::{Error, Result};
 
 /// Playlists and scripts are left out, since they would open other files than the one named.
@@ -57,7 +58,11 @@ pub struct Listed {
 
 impl Demuxer {
     pub fn open(file: &Handle) -> Result<Self> {
-        let (path, io) = (&file.path, Io::new(file.open()?).ok_or_else(out_of_memory)?);
+        let (path, file) = (&file.path, file.open()?);
+        if fragments::overclaim(&file).at(path)? {
+            return Err(Error::damaged(path, "a fragment claims more frames than the file has bytes"));
+        }
+        let io = Io::new(file).ok_or_else(out_of_memory)?;
         let refused = |code| {
             let failure = io.check().at(path).err();
             failure.unwrap_or_else(|| unreadable(path, format!("this is not a readable video ({})", describe(code))))

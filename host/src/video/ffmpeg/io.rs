@@ -84,6 +84,8 @@ impl Io {
     /// From now on reads succeed without reading, and leave FFmpeg's buffers as they were.
     pub fn pretend(&self) {
         self.reader.pretends.set(true);
+        // SAFETY: the context is ours. This spares a copy out of its buffer.
+        unsafe { (*self.context).direct = 1 };
     }
 
     pub fn pretends(&self) -> bool {

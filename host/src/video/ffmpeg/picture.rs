@@ -80,14 +80,16 @@ fn encoding(raw: &ffi::AVFrame, layout: &ffi::AVPixFmtDescriptor, codec: &Codec)
     let exotic = ffi::AV_PIX_FMT_FLAG_HWACCEL
         | ffi::AV_PIX_FMT_FLAG_BITSTREAM
         | ffi::AV_PIX_FMT_FLAG_BAYER
-        | ffi::AV_PIX_FMT_FLAG_FLOAT
-        | ffi::AV_PIX_FMT_FLAG_XYZ;
+        | ffi::AV_PIX_FMT_FLAG_FLOAT;
+    // SAFETY: a descriptor's name is a static C string.
+    let name = unsafe { std::ffi::CStr::from_ptr(layout.name) };
+    // FFmpeg before 6.1 has no flag for XYZ.
     if has_flag(layout, exotic)
+        || name.to_bytes().starts_with(b"xyz")
         || !(8..=16).contains(&bits)
         || layout.comp[..colours].iter().any(|part| part.depth as u32 != bits)
     {
-        // SAFETY: a descriptor's name is a static C string.
-        return Err(unsupported(&format!("the pixel format {:?}", unsafe { std::ffi::CStr::from_ptr(layout.name) })));
+        return Err(unsupported(&format!("the pixel format {name:?}")));
     }
     let range =
         [raw.color_range, codec.range].into_iter().find(|&range| range != AVColorRange::AVCOL_RANGE_UNSPECIFIED);

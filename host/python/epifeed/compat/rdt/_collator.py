@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from ... import _native
+
+_stacker = functools.cache(_native.Stacker)
+
 
 def _stacked(pictures: list[Any]) -> Any:
-    """Fresh memory costs more than the copy. A worker needs shared memory, and elsewhere NumPy's has huge pages."""
-    if torch.utils.data.get_worker_info() is not None or pictures[0].dtype != torch.float32 or not pictures[0].is_cpu:
+    """Fresh memory costs more than the copy. A worker needs shared memory, and elsewhere ours is recycled."""
+    kind = (pictures[0].shape, torch.float32, True)
+    if torch.utils.data.get_worker_info() is not None or any((p.shape, p.dtype, p.is_cpu) != kind for p in pictures):
         return torch.utils.data.default_collate(pictures)
     # After `torch.stack`, its threads would spin on the cores that are decoding the next batch.
-    return torch.from_numpy(np.stack([picture.detach().numpy() for picture in pictures]))
+    whole = _stacker().join([picture.detach().numpy().ravel().view(np.uint8) for picture in pictures])
+    return torch.from_numpy(whole.view(np.float32).reshape(len(pictures), *kind[0]))
 
 
 class DataCollatorForVLAConsumerDataset:

@@ -4,6 +4,7 @@ import json
 import os
 from typing import Any
 
+from ... import _native
 from ..._errors import DataError, MissingFileError, UsageError
 
 FREQUENCIES = "configs/dataset_control_freq.json"
@@ -15,13 +16,12 @@ _USUAL_CHUNK = 64
 
 def read_json(path: str) -> Any:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return json.load(file)
+        return json.loads(_native.read_text(os.path.abspath(path)))
     except FileNotFoundError:
         raise MissingFileError(
             f"{os.path.abspath(path)}: no such file; run from the folder that holds configs/"
         ) from None
-    except ValueError as error:
+    except json.JSONDecodeError as error:
         raise DataError(f"{os.path.abspath(path)}: this is not JSON ({error}); mend the file") from None
 
 

@@ -90,7 +90,7 @@ class Dataset(Seeded):
         return RepeatedLoader(self, whole("batch_size", batch_size, least=1), whole("n_repeat", n_repeat))
 
     def _get_filenames(self) -> list[Any]:
-        folder = os.path.join(self.data_dir, self.phase)
+        folder = os.path.join(os.path.expanduser(self.data_dir), self.phase)
         names = os.listdir(folder) if os.path.isdir(folder) else []
         return shuffled(
             [os.path.join(folder, name) for name in sorted(names) if name.endswith(".h5") and name[0] != "."]
@@ -120,7 +120,10 @@ class GlobalSplitDataset(Dataset):
 
     def _load_h5_files(self, dir: PathLike) -> list[str]:
         found = [
-            os.path.join(folder, name) for folder, _, names in os.walk(dir) for name in names if name.endswith(".h5")
+            os.path.join(folder, name)
+            for folder, _, names in os.walk(os.path.expanduser(dir))
+            for name in names
+            if name.endswith(".h5")
         ]
         return sorted(found) if self.spec.get("sort_files") else found
 
