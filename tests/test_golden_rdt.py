@@ -83,8 +83,12 @@ def test_a_reference_pages_examples_give_their_fields(page, tmp_path):
         assert set(re.findall(r"\[fields\.(\w+)", example)) < sample.keys()
 
 
-@pytest.mark.parametrize(("page", "source"), [("conditions", "conditions"), ("augmentation", "augment")])
-def test_a_reference_page_names_every_key(page, source):
-    keys = set(re.findall(r"^    pub (\w+):", (ROOT / f"core/src/recipe/{source}.rs").read_text(), re.MULTILINE))
+@pytest.mark.parametrize(
+    ("page", "patterns"),
+    [("conditions", ["recipe/conditions.rs"]), ("augmentation", ["recipe/augment.rs", "pixel/augment/*.rs"])],
+)
+def test_a_reference_page_names_every_key(page, patterns):
+    source = "".join(path.read_text() for pattern in patterns for path in (ROOT / "core/src").glob(pattern))
+    keys = set(re.findall(r"^    pub (\w+):", source, re.MULTILINE))
     assert "chance" in keys
     assert keys - set(re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / f"docs/{page}.md").read_text())) == set()

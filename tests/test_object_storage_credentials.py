@@ -1,7 +1,6 @@
 """Where credentials come from, and that they show nowhere."""
 
 import base64
-import contextlib
 import json
 import os
 import pickle
@@ -198,9 +197,8 @@ def test_an_open_dataset_never_reads_another_endpoints_bucket_of_the_same_name(w
     data = epifeed.Dataset(private)
     with Proxy(weed.port) as other:
         monkeypatch.setenv("AWS_ENDPOINT_URL", other.url)
-        # Refusing the second endpoint is safe too.
-        with contextlib.suppress(ValueError):
-            epifeed.Dataset(private)
+        epifeed.Dataset(private)
+        assert other.requests
         other.requests.clear()
         assert_array_equal(data[25]["image"], ARRAYS["image"][25])
     assert other.requests == []

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import zipfile
 
 import numpy as np
 import pytest
@@ -220,6 +221,9 @@ def test_stats_are_the_same_bytes(cluster, folder, tmp_path, monkeypatch, kind):
 
 
 def contents(path):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
     return {file.relative_to(path): file.read_bytes() for file in [path, *path.rglob("*")] if file.is_file()}
 
 

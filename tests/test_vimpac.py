@@ -81,6 +81,13 @@ def test_every_pass_draws_afresh_until_an_epoch_is_set(paths):
     assert one_pass(data) == one_pass(data) == passes[1]
 
 
+def test_a_large_fetch_counts_and_draws_as_single_ones_do(tmp_path):
+    path = write_lmdb(tmp_path / "many", videos(150 * [30], 0))
+    whole, single = build([path], threads=2), build([path])
+    for _ in range(2):
+        assert places(whole.__getitems__(range(150))) == one_pass(single)
+
+
 def test_ranks_draw_apart_until_an_epoch_is_set(paths, monkeypatch):
     first = build(paths)
     for name, value in {"TORCHELASTIC_RUN_ID": "run", "RANK": "1", "WORLD_SIZE": "2"}.items():

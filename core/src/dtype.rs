@@ -72,9 +72,14 @@ impl Dtype {
     pub(crate) fn widen(self, bytes: &[u8], out: &mut [u8]) {
         macro_rules! widen {
             ($type:ty) => {
-                for (slot, &element) in out.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0) {
-                    *slot = i64::from(<$type>::from_le_bytes(element)).to_le_bytes();
-                }
+                crate::pixel::simd::vectorized(
+                    #[inline(always)]
+                    || {
+                        for (slot, &element) in out.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0) {
+                            *slot = i64::from(<$type>::from_le_bytes(element)).to_le_bytes();
+                        }
+                    },
+                )
             };
         }
         match self {

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::thread;
 
 use crate::panics::catch_panic;
@@ -142,6 +143,32 @@ impl Crew {
         })
     }
 
+    /// [`Self::map`] for jobs that take microseconds. The calling thread works too, and nobody waits for each result.
+    pub fn share<J: Sync, T: Send + Sync>(
+        &self,
+        jobs: &[J],
+        work: impl Fn(&J, &Watch) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let (results, next) = (Vec::from_iter(jobs.iter().map(|_| OnceLock::new())), AtomicUsize::new(0));
+        let run = || {
+            self.watch.attend(|| {
+                while let Some((job, result)) =
+                    Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|at| jobs.get(at).zip(results.get(at)))
+                {
+                    self.watch.check()?;
+                    result.get_or_init(|| work(job, &self.watch));
+                }
+                Ok(())
+            })
+        };
+        thread::scope(|scope| {
+            let helpers: Vec<_> = (1..self.threads).map_while(|_| worker().spawn_scoped(scope, run).ok()).collect();
+            let own = run().inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed));
+            helpers.into_iter().map(|helper| helper.join().expect("`attend` catches panics")).fold(own, Result::and)
+        })?;
+        results.into_iter().map(|result| result.into_inner().expect("every job was done")).collect()
+    }
+
     /// [`Self::ordered`], collecting the results.
     pub fn map<J: Sync, T: Send>(
         &self,
@@ -172,6 +199,9 @@ mod tests {
             let crew = Crew { threads, watch: Watch::new(Arc::new(Plain)) };
             assert_eq!(crew.map("", &jobs, |&job, _| Ok(job)).unwrap(), jobs);
             let failing = crew.map("", &jobs, |&job, _| if job >= 70 { Err(Error::usage(job)) } else { Ok(()) });
+            assert_eq!(failing.unwrap_err().cause(), "70");
+            assert_eq!(crew.share(&jobs, |&job, _| Ok(job)).unwrap(), jobs);
+            let failing = crew.share(&jobs, |&job, _| if job >= 70 { Err(Error::usage(job)) } else { Ok(()) });
             assert_eq!(failing.unwrap_err().cause(), "70");
             let panicking = crew.map("", &jobs, |&job, _| if job == 9 { panic!("job {job}") } else { Ok(()) });
             assert!(panicking.unwrap_err().cause().contains("job 9"));

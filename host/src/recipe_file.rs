@@ -17,7 +17,7 @@ pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
     let path = absolute(path.as_ref())?;
     let mut bytes = Vec::new();
     if storage::is_remote(&path) {
-        bytes = storage::connect(&path).and_then(|()| storage::read(&path, MAX_RECIPE_BYTES))?;
+        bytes = storage::connect(&path, &Default::default()).and_then(|()| storage::read(&path, MAX_RECIPE_BYTES))?;
     } else {
         // Unlike a dataset's files, a recipe may come through a pipe.
         fs::File::open(&path).and_then(|file| file.take(MAX_RECIPE_BYTES + 1).read_to_end(&mut bytes)).at(&path)?;

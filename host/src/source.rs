@@ -165,6 +165,10 @@ impl Episodes {
         self.starts[episode]..self.starts[episode + 1]
     }
 
+    pub fn total(&self) -> u64 {
+        self.starts.last().copied().unwrap_or(0)
+    }
+
     pub fn of_row(&self, row: u64) -> usize {
         self.starts.partition_point(|&start| start <= row) - 1
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use crate::storage::Connections;
 use crate::sync::{PerProcess, lock};
 use crate::{Error, ErrorKind, Result};
 
@@ -47,6 +48,7 @@ pub(crate) struct Watch {
     topics: Arc<PerProcess<Mutex<BTreeSet<String>>>>,
     /// If present, takes every oddity in place of the observer.
     findings: Option<Arc<Findings>>,
+    pub connections: Arc<Connections>,
 }
 
 thread_local! {
@@ -60,6 +62,10 @@ pub(crate) fn outage(error: Error) -> Error {
         attended.iter_mut().for_each(|(_, first)| _ = first.get_or_insert_with(|| error.clone()))
     });
     error
+}
+
+pub(crate) fn attended_connections() -> Option<Arc<Connections>> {
+    ATTENDED.with_borrow(|attended| attended.as_ref().map(|(watch, _)| watch.connections.clone()))
 }
 
 /// [`Watch::check`] for code that runs inside other libraries, and so has no watch at hand. It fails after an outage too.
@@ -82,7 +88,7 @@ impl Watch {
     }
 
     pub fn new(observer: Arc<dyn Observer>) -> Self {
-        Self { observer, stops: Vec::new(), topics: Arc::default(), findings: None }
+        Self { observer, stops: Vec::new(), topics: Arc::default(), findings: None, connections: Arc::default() }
     }
 
     pub fn collecting(&self, findings: Arc<Findings>) -> Self {

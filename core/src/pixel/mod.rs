@@ -10,7 +10,7 @@ mod frame;
 mod grid;
 mod prepare;
 mod resize;
-mod simd;
+pub(crate) mod simd;
 mod stage;
 mod taps;
 mod transpose;

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,6 +16,8 @@ use crate::sync::{lock, wait_briefly};
 const MAX_FORESIGHT: u64 = 1 << 20;
 /// Looking further ahead than this many cachefuls of uses hardly saves another decode.
 const FORESIGHT_CACHEFULS: u64 = 16;
+/// At 16 bytes each.
+const MAX_SHELVED_ROWS: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Key {
@@ -59,6 +61,8 @@ pub(crate) struct Cache {
     keeps_all: bool,
     /// How many coming uses are worth knowing.
     foresight: usize,
+    /// If all is kept, each input's rows by number, to be had without a lock or a lease.
+    shelves: Vec<Vec<OnceLock<Row>>>,
     state: Mutex<State>,
     released: Condvar,
 }
@@ -69,7 +73,31 @@ impl Cache {
         let keeps_all = total <= budget;
         let foresight =
             if keeps_all { 0 } else { (budget / lightest).saturating_mul(FORESIGHT_CACHEFULS).min(MAX_FORESIGHT) };
-        Self { budget, keeps_all, foresight: foresight as usize, state: Mutex::default(), released: Condvar::new() }
+        Self {
+            budget,
+            keeps_all,
+            foresight: foresight as usize,
+            shelves: Vec::new(),
+            state: Mutex::default(),
+            released: Condvar::new(),
+        }
+    }
+
+    /// `rows` is the most that each input can have. Those of episodes that are left out take a place too.
+    pub(super) fn with_shelves(mut self, rows: &[u64]) -> Self {
+        if self.keeps_all && rows.iter().sum::<u64>() <= MAX_SHELVED_ROWS {
+            self.shelves = rows.iter().map(|&rows| vec![OnceLock::new(); rows as usize]).collect();
+        }
+        self
+    }
+
+    fn shelf(&self, key: Key) -> Option<&OnceLock<Row>> {
+        self.shelves.get(key.input as usize)?.get(key.row as usize)
+    }
+
+    /// A row that is there for good.
+    pub(super) fn shelved(&self, key: Key) -> Option<&[u8]> {
+        Some(self.shelf(key)?.get()?)
     }
 
     /// For a few batches only: decodes nothing that they do not need, even if there is room.
@@ -144,7 +172,8 @@ impl Cache {
         let state = &mut *lock(&self.state);
         let entry = state.entries.entry(key).or_default();
         if entry.row.is_none() {
-            entry.row = Some(Arc::new(row));
+            let row = entry.row.insert(Arc::new(row));
+            self.shelf(key).map(|shelf| shelf.set(row.clone()));
             if entry.leases == 0 {
                 self.release(state, key);
             }

@@ -14,26 +14,33 @@ use crate::source::Item;
 use crate::storage;
 use crate::watch::Watch;
 
+/// Fewer take less time than starting a thread does.
+const DIRECT_READS_A_THREAD: usize = 64;
+
 impl Feed {
     /// Loads the tables that a plan needs, and returns the rows of each of its other reads.
-    pub(super) fn read(&self, plan: &Plan, lease: &Lease, watch: &Watch) -> Result<Vec<Row>> {
+    pub(super) fn read(&self, plan: &Plan, lease: &Lease, threads: usize, watch: &Watch) -> Result<Vec<Row>> {
         self.tables.load(&plan.reads, watch)?;
         let cached = self.gather(lease, watch)?;
-        // The cache holds rows apart, and the core wants those of one read side by side.
-        let mut rest = &cached[..];
-        let rows = plan.reads.iter().filter(|read| self.tables.rows(read).is_none()).map(|read| {
+        let reads = plan.reads.iter().filter(|read| self.tables.rows(read).is_none());
+        let direct = Vec::from_iter(reads.clone().filter(|read| !self.is_cached(read.input)));
+        let crew = Crew { threads: threads.min(direct.len() / DIRECT_READS_A_THREAD), watch: watch.clone() };
+        let direct = crew.share(&direct, |read, watch| {
             let supply @ Supply { source, input, .. } = &self.supplies[read.input as usize];
+            meter::timed(Stage::Decoding, || source.read_rows(input.field, supply.rows(read), watch).map(Arc::new))
+        });
+        // The cache holds rows apart, and the core wants those of one read side by side.
+        let (mut direct, mut rest) = (direct?.into_iter(), &cached[..]);
+        let rows = reads.map(|read| {
             if !self.is_cached(read.input) {
-                return meter::timed(Stage::Decoding, || {
-                    source.read_rows(input.field, supply.rows(read), watch).map(Arc::new)
-                });
+                return direct.next().expect("read above");
             }
-            Ok(match rest.split_off(..read.count as usize).expect("one entry for each key") {
+            match rest.split_off(..read.count as usize).expect("one entry for each key") {
                 [row] => row.clone(),
                 rows => Arc::new(rows.iter().map(|row| &row[..]).collect::<Vec<_>>().concat()),
-            })
+            }
         });
-        rows.collect()
+        Ok(rows.collect())
     }
 
     /// Has the whole crew open the files of one batch, which would otherwise fall to one thread.

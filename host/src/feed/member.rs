@@ -16,8 +16,7 @@ pub(crate) struct Member {
     /// With literal statistics, and `episodes` in place of filters that read data.
     pub recipe: Recipe,
     pub sampler: Arc<Sampler>,
-    /// Its hold on the object storage that it lies in.
-    pub remote: Option<Arc<()>>,
+    pub is_remote: bool,
 }
 
 /// Where the rows of one input come from.
@@ -38,16 +37,16 @@ impl Member {
         let member = Self::bind(formats::open(&path, crew)?, recipe, crew);
         let member =
             member.map_err(|error| if error.kind() == ErrorKind::Data { error.in_file(&path) } else { error })?;
-        Ok(Self { remote: storage::is_remote(&path).then(|| storage::hold(&path)).transpose()?, ..member })
+        Ok(Self { is_remote: storage::is_remote(&path), ..member })
     }
 
     pub fn bind(source: Arc<dyn Source>, recipe: &Recipe, crew: &Crew) -> Result<Self> {
         let (catalog, recipe) = crew.watch.attend(|| resolve(&*source, recipe, crew))?;
         let sampler = Arc::new(Sampler::new(&catalog, &recipe)?);
         for input in sampler.inputs() {
-            source.require_files(input.field, sampler.episodes(), crew)?;
+            crew.watch.attend(|| source.require_files(input.field, sampler.episodes(), crew))?;
         }
-        Ok(Self { source, catalog, recipe, sampler, remote: None })
+        Ok(Self { source, catalog, recipe, sampler, is_remote: false })
     }
 
     pub(super) fn supplies(&self) -> impl Iterator<Item = Supply> {
@@ -59,7 +58,7 @@ impl Member {
                 input: input.clone(),
                 has_items: has_items(field),
                 is_direct: !has_items(field) && self.source.is_direct(input.field),
-                is_remote: self.remote.is_some(),
+                is_remote: self.is_remote,
                 usual_bytes: input.usual_bytes(field),
             }
         })

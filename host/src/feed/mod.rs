@@ -81,7 +81,7 @@ impl Feed {
         if supplies.iter().any(|supply| supply.input.is_picture()) {
             crate::batch::keep_working_memory();
         }
-        let tables = Tables::new(&supplies, options.memory_share() / 4, &crew.watch)?;
+        let tables = crew.watch.attend(|| Tables::new(&supplies, options.memory_share() / 4, &crew.watch))?;
         let catalogs: Vec<_> = members.iter().map(|member| &member.catalog).collect();
         let core = options.engine.start(&mixture, &catalogs, &recipe)?;
         let mut embedded = std::collections::BTreeMap::new();
@@ -100,7 +100,7 @@ impl Feed {
     }
 
     pub fn is_remote(&self) -> bool {
-        self.members.iter().any(|member| member.remote.is_some())
+        self.members.iter().any(|member| member.is_remote)
     }
 
     fn is_cached(&self, input: u32) -> bool {
@@ -153,7 +153,11 @@ impl Feed {
         // Pictures that keep their stored size may be larger than the first, so nothing says that all fit.
         let vary = self.cached().any(|supply| supply.input.is_picture() && supply.input.row_bytes.is_none());
         let lightest = self.cached().map(|supply| cache::weight(supply.usual_bytes)).min();
+        let rows = (0..)
+            .zip(&self.supplies)
+            .map(|(input, supply)| if self.is_cached(input) { supply.source.episodes().total() } else { 0 });
         Cache::new(budget, if vary { u64::MAX } else { self.cacheable_bytes() }, lightest.unwrap_or(1))
+            .with_shelves(&rows.collect::<Vec<_>>())
     }
 
     /// Whether batches can be made without reading anything.
@@ -169,30 +173,47 @@ impl Feed {
             .collect()
     }
 
+    /// A plan's rows, if all are in memory to stay.
+    fn at_hand<'a>(&'a self, plan: &Plan, cache: &'a Cache) -> Option<Vec<&'a [u8]>> {
+        let mut rows = Vec::with_capacity(plan.reads.len());
+        for read in &plan.reads {
+            let key = || Key { input: read.input, row: self.supplies[read.input as usize].rows(read).start };
+            rows.push(self.tables.rows(read).or_else(|| cache.shelved(key()).filter(|_| read.count == 1))?);
+        }
+        Some(rows)
+    }
+
     /// Makes a batch that no stream has foreseen, decoding on up to `threads` threads.
     pub fn batch(&self, plan: &Plan, cache: &Cache, pool: &Arc<Pool>, crew: &Crew) -> Result<Batch> {
+        if let Some(rows) = self.at_hand(plan, cache) {
+            return self.assemble(plan, &rows, pool);
+        }
         let lease = cache.lease(self.keys(plan), None);
         let missing = lease.missing();
         if self.is_remote() {
-            self.fetch_ahead(plan, cache, &crew.watch)?;
+            crew.watch.attend(|| self.fetch_ahead(plan, cache, &crew.watch))?;
         }
         // Starting a thread is worth it only for another camera or sample, not for the next frame.
         let stretches = missing.chunk_by(|a, b| a.input == b.input && b.row - a.row < 16).count();
         if stretches.min(crew.threads) > 1 {
             crew.map("", &vec![(); stretches.min(crew.threads)], |(), watch| self.gather(&lease, watch))?;
         }
-        self.finish(plan, &lease, pool, &crew.watch)
+        self.finish(plan, &lease, pool, crew.threads, &crew.watch)
     }
 
-    fn finish(&self, plan: &Plan, lease: &Lease, pool: &Arc<Pool>, watch: &Watch) -> Result<Batch> {
-        let read = if self.is_resident() { Vec::new() } else { watch.attend(|| self.read(plan, lease, watch))? };
+    fn finish(&self, plan: &Plan, lease: &Lease, pool: &Arc<Pool>, threads: usize, watch: &Watch) -> Result<Batch> {
+        let read = watch.attend(|| self.read(plan, lease, threads, watch))?;
         let mut read = read.iter();
         let rows = plan.reads.iter().map(|of| self.tables.rows(of).unwrap_or_else(|| read.next().expect("read above")));
+        self.assemble(plan, &rows.collect::<Vec<_>>(), pool)
+    }
+
+    fn assemble(&self, plan: &Plan, rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Batch> {
         meter::note_used(|| {
             plan.reads.iter().filter(|read| self.supplies[read.input as usize].input.is_picture()).count()
         });
         meter::timed(Stage::Assembling, || {
-            let mut batch = self.core.assemble(&plan.token, &rows.collect::<Vec<_>>(), pool)?;
+            let mut batch = self.core.assemble(&plan.token, rows, pool)?;
             self.embedders.iter().try_for_each(|embedder| embedder.apply(&mut batch, pool))?;
             Ok(Batch(batch))
         })

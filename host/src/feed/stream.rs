@@ -54,6 +54,11 @@ struct Frontier {
     reach: u64,
 }
 
+enum Rows<'a> {
+    AtHand(Vec<&'a [u8]>),
+    Leased(Lease<'a>),
+}
+
 struct Shared {
     feed: Arc<Feed>,
     cache: Arc<Cache>,
@@ -129,8 +134,11 @@ impl Shared {
             let Some((ticket, (number, job))) = self.conveyor.ticket().zip(agenda.next.next()) else { return };
             let begun = catch_panic(|| self.begin(number, job, &mut agenda.horizon));
             drop(agenda);
-            let finish = |(plan, lease)| catch_panic(|| self.feed.finish(&plan, &lease, &self.pool, &self.watch));
-            self.conveyor.put(ticket, begun.and_then(finish));
+            let finish = |(plan, rows)| match rows {
+                Rows::AtHand(rows) => self.feed.assemble(&plan, &rows, &self.pool),
+                Rows::Leased(lease) => self.feed.finish(&plan, &lease, &self.pool, 1, &self.watch),
+            };
+            self.conveyor.put(ticket, begun.and_then(|begun| catch_panic(|| finish(begun))));
         }
     }
 
@@ -154,7 +162,7 @@ impl Shared {
         }
     }
 
-    fn begin(&self, number: u64, job: Job, horizon: &mut Jobs) -> Result<(Plan, Lease<'_>)> {
+    fn begin(&self, number: u64, job: Job, horizon: &mut Jobs) -> Result<(Plan, Rows<'_>)> {
         let mut foreseen = 0;
         while foreseen < FORESIGHT_STEP
             && self.cache.wants_foresight()
@@ -165,10 +173,13 @@ impl Shared {
             foreseen += keys.len().max(1);
         }
         let plan = self.feed.plan(job)?;
+        if let Some(rows) = self.feed.at_hand(&plan, &self.cache) {
+            return Ok((plan, Rows::AtHand(rows)));
+        }
         let lease = self.cache.lease(self.feed.keys(&plan), Some(number));
         if number == 0 {
             self.feed.index_files(&lease, &Crew { threads: self.threads, watch: self.watch.clone() });
         }
-        Ok((plan, lease))
+        Ok((plan, Rows::Leased(lease)))
     }
 }

@@ -42,7 +42,7 @@ impl Feed {
             let try_alone = |pick| {
                 let plan = self.core.plan(seed, epoch, &[pick])?;
                 let lease = cache.lease(self.keys(&plan), None);
-                self.finish(&plan, &lease, pool, watch).map(|_| lease)
+                self.finish(&plan, &lease, pool, 1, watch).map(|_| lease)
             };
             let error = match try_alone(pick) {
                 Err(error) if error.is_bad_data() => error,

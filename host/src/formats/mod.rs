@@ -33,7 +33,7 @@ const FORMATS: &[(&str, Format)] = &[
     ("a raw Diffusion Policy recording", Format::Marked(raw_recording::recognises, raw_recording::open)),
     ("a zarr replay buffer", Format::Marked(replay_buffer::recognises, replay_buffer::open)),
     ("HDF5 files", Format::Files(hdf5::EXTENSIONS, hdf5::open)),
-    ("videos", Format::Files(video::EXTENSIONS, videos::open)),
+    ("a video or a folder of videos", Format::Files(video::EXTENSIONS, videos::open)),
 ];
 
 fn format_of(path: &Path) -> Option<&'static Format> {
@@ -50,7 +50,7 @@ impl Format {
 /// `path` is absolute.
 pub(crate) fn open(path: &Path, crew: &Crew) -> Opened {
     if storage::is_remote(path) {
-        storage::connect(path)?;
+        storage::connect(path, &crew.watch.connections)?;
     }
     crew.watch.attend(|| recognise(path, crew))
 }

@@ -16,7 +16,7 @@ use std::{fs, io};
 pub(crate) use self::buffer::{BUFFER_BYTES, Extent, fetch_ahead};
 pub(crate) use self::file::{File, Handle, Positioned};
 pub(crate) use self::listing::{Entry, can_list, find, folders, list, walk};
-pub(crate) use self::remote::{REQUESTS, connect, hold, normalize_url, object};
+pub(crate) use self::remote::{Connections, REQUESTS, connect, normalize_url, object};
 use crate::error::AtPath;
 use crate::{Error, Result, meter, watch};
 

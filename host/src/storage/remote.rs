@@ -36,15 +36,17 @@ pub struct Object {
 }
 
 /// A bucket or a web server.
-pub(super) struct Origin {
+pub(crate) struct Origin {
     client: Client,
-    /// Each open dataset here holds a clone.
-    users: Arc<()>,
     runtime: Arc<Runtime>,
     objects: Recent<PathBuf, Object>,
-    pub buffer: Buffer,
+    pub(super) buffer: Buffer,
 }
 
+/// The origins that one dataset has used, by name. It keeps their settings, whatever is opened later.
+pub(crate) type Connections = PerProcess<Mutex<HashMap<String, Arc<Origin>>>>;
+
+/// The latest of each name, for work that has none of its own yet.
 #[derive(Default)]
 struct Origins {
     runtime: Option<Arc<Runtime>>,
@@ -105,29 +107,27 @@ fn origin_named(name: &str, afresh: bool) -> Result<Arc<Origin>> {
         }
     };
     let client = settings::client(name).map_err(|error| error.in_file(Path::new(name)))?;
-    let earlier = origins.by_name.get(name).filter(|earlier| Arc::strong_count(&earlier.users) > 1);
-    if earlier.is_some_and(|earlier| earlier.client.endpoint != client.endpoint) {
-        let conflict =
-            Error::usage("a bucket of this name is already in use at another endpoint").in_file(Path::new(name));
-        return Err(conflict.with_remedy("delete the loaders and datasets that read it first"));
-    }
-    let users = earlier.map_or_else(Arc::default, |earlier| earlier.users.clone());
-    let origin = Origin { client, users, runtime, objects: Recent::new(REMEMBERED_OBJECTS), buffer: Buffer::default() };
+    let origin = Origin { client, runtime, objects: Recent::new(REMEMBERED_OBJECTS), buffer: Buffer::default() };
     Ok(origins.by_name.entry(name.into()).insert_entry(Arc::new(origin)).get().clone())
 }
 
 pub(super) fn origin(path: &Path) -> Result<Arc<Origin>> {
-    origin_named(split(path)?.0, false).map_err(watch::outage)
+    let name = split(path)?.0;
+    let own = watch::attended_connections().map(|connections| kept(&connections, name, false));
+    own.unwrap_or_else(|| origin_named(name, false)).map_err(watch::outage)
 }
 
-/// Reads the settings anew, and forgets what was learnt of the objects there, which may have been replaced since.
-pub(crate) fn connect(path: &Path) -> Result<()> {
-    origin_named(split(path)?.0, true).map(drop)
+fn kept(connections: &Connections, name: &str, afresh: bool) -> Result<Arc<Origin>> {
+    let mut connections = lock(connections.get());
+    if !connections.contains_key(name) {
+        connections.insert(name.into(), origin_named(name, afresh)?);
+    }
+    Ok(connections[name].clone())
 }
 
-/// While the result lives, the bucket's name is not given to another server.
-pub(crate) fn hold(path: &Path) -> Result<Arc<()>> {
-    origin(path).map(|origin| origin.users.clone())
+/// Reads the settings anew, and knows nothing of the objects there, which may have been replaced since.
+pub(crate) fn connect(path: &Path, connections: &Connections) -> Result<()> {
+    kept(connections, split(path)?.0, true).map(drop)
 }
 
 /// Nothing, if there is no such object.

@@ -18,8 +18,6 @@ const DEFAULT_ATTEMPTS: usize = 8;
 pub(super) struct Client {
     pub store: Arc<dyn ObjectStore>,
     pub retry: RetryConfig,
-    /// Empty for a web server, and for AWS itself.
-    pub endpoint: String,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -47,13 +45,10 @@ pub(super) fn client(origin: &str) -> Result<Client> {
         return Err(Error::usage("AWS_READ_TIMEOUT must be a time with its unit, such as 30s"));
     }
     let options = ClientOptions::new().with_timeout_disabled().with_config(ClientConfigKey::ReadTimeout, silence);
-    let mut endpoint = String::new();
     let store: object_store::Result<Arc<dyn ObjectStore>> = match origin.strip_prefix("s3://") {
-        Some(bucket) => s3(options, &mut endpoint)?
-            .with_bucket_name(bucket)
-            .with_retry(retry.clone())
-            .build()
-            .map(|store| Arc::new(store) as _),
+        Some(bucket) => {
+            s3(options)?.with_bucket_name(bucket).with_retry(retry.clone()).build().map(|store| Arc::new(store) as _)
+        }
         None => {
             let options = options.with_allow_http(origin.starts_with("http:")).with_default_headers(login(origin));
             let builder = HttpBuilder::new().with_url(origin).with_client_options(options).with_retry(retry.clone());
@@ -61,10 +56,10 @@ pub(super) fn client(origin: &str) -> Result<Client> {
         }
     };
     let unusable = |error| Error::usage(error).with_remedy("check the URL and the AWS_* variables");
-    Ok(Client { store: store.map_err(unusable)?, retry, endpoint })
+    Ok(Client { store: store.map_err(unusable)?, retry })
 }
 
-fn s3(options: ClientOptions, endpoint: &mut String) -> Result<AmazonS3Builder> {
+fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
     let profile = profile()?;
     let mut builder = AmazonS3Builder::new().with_client_options(options);
     let mut shared = vec![("region", Key::DefaultRegion), ("endpoint_url", Key::Endpoint)];
@@ -87,7 +82,7 @@ fn s3(options: ClientOptions, endpoint: &mut String) -> Result<AmazonS3Builder> 
     }
 
     let given = |keys: &[Key]| keys.iter().find_map(|key| builder.get_config_value(key));
-    *endpoint = given(&[Key::S3Endpoint, Key::Endpoint]).unwrap_or_default();
+    let endpoint = given(&[Key::S3Endpoint, Key::Endpoint]).unwrap_or_default();
     if endpoint.contains('@')
         || !(endpoint.is_empty() || endpoint.starts_with("http://") || endpoint.starts_with("https://"))
     {

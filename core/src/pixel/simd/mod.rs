@@ -79,7 +79,7 @@ pub(super) trait Kernel: Sized {
 }
 
 /// Runs plain loops, which the compiler vectorises for the best instruction set. `work` must be `#[inline(always)]`.
-pub(super) fn vectorized(work: impl FnOnce()) {
+pub(crate) fn vectorized(work: impl FnOnce()) {
     struct Plain<F>(F);
     impl<F: FnOnce()> Kernel for Plain<F> {
         #[inline(always)]

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
@@ -15,7 +16,7 @@ class _Item(tuple[Any, ...]):
 
 
 class Items(list[tuple[Any, ...]]):
-    """The rows of `columns`, each of which is a tensor or a list of numbers."""
+    """The rows of `columns`, each of which is a tensor or a list of ints."""
 
     def __init__(self, columns: Sequence[Any]) -> None:
         rows: Iterable[Any] = zip(*(c.unbind() if torch.is_tensor(c) else c for c in columns), strict=True)
@@ -35,7 +36,7 @@ def _collate(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
             and len(items) == len(batch)
             and all(map(operator.is_, items, batch))
         ):
-            return [column if torch.is_tensor(column) else torch.tensor(column) for column in columns]
+            return [column if torch.is_tensor(column) else torch.from_numpy(np.array(column)) for column in columns]
     return collate(list(map(tuple, batch)), collate_fn_map=collate_fn_map)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from multiprocessing import context, sharedctypes
 from typing import Any, SupportsIndex
 
+import numpy as np
+
 from .._arguments import whole
 from .._errors import RangeError, UsageError
 from .._ranks import place_in_world
@@ -13,6 +15,8 @@ from .._ranks import place_in_world
 _STATE_VERSION = 1
 # The words before the items' counts.
 _IS_SET, _EPOCH, _PASSES, _COUNTS = range(4)
+# Up to this many items, a loop is faster than NumPy.
+_FEW = 16
 
 
 class Passes:
@@ -35,7 +39,7 @@ class Passes:
         return Passes, (self.length, bytes(self._words))
 
     def items(self, indices: Iterable[SupportsIndex]) -> list[int]:
-        numbers, length = [operator.index(index) for index in indices], self.length
+        numbers, length = list(map(operator.index, indices)), self.length
         if numbers and not -length <= min(numbers) <= max(numbers) < length:
             raise RangeError(f"there is no item {max(numbers, key=abs)} among {length}")
         return [number % length for number in numbers]
@@ -46,6 +50,11 @@ class Passes:
         if words[_IS_SET]:
             epoch = words[_EPOCH] << 32
             return max(words[_PASSES] - 1, 0), [epoch | item for item in items]
+        if len(set(items)) == len(items) > _FEW:
+            counts, places = np.frombuffer(words, np.uint32)[_COUNTS:], np.array(items)
+            before = counts[places]
+            counts[places] = before + 1
+            return self._rank, (before.astype(np.uint64) << np.uint64(32) | places.astype(np.uint64)).tolist()
         keys = []
         for item in items:
             count = words[_COUNTS + item]

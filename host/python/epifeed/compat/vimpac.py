@@ -1,5 +1,6 @@
 """VIMPAC's video-token datasets. See `docs/vimpac.md`."""
 
+import operator
 import os
 import random
 from collections.abc import Iterable, Sequence
@@ -149,10 +150,11 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
 
     def _items(self, indices: Sequence[SupportsIndex]) -> list[tuple[Any, ...]]:
         items, opened = self._passes.items(indices), self._opened_keys
-        if len(self.keys) != len(opened) or any(self.keys[item] != opened[item] for item in items):
-            raise UsageError("`keys` was changed after construction; choose the videos with keys_to_use")
         if not items:
             return []
+        chosen = operator.itemgetter(*items)
+        if len(self.keys) != len(opened) or chosen(self.keys) != chosen(opened):
+            raise UsageError("`keys` was changed after construction; choose the videos with keys_to_use")
         epoch, keys = self._passes.fetch(items)
         batch = self._episodes.bind(self._recipe()).get_picks(picks(items, keys), self.seed, epoch)
         tokens, labels = torch.from_numpy(batch["tokens"]), batch["label"].tolist() if self.has_label else None
