@@ -29,6 +29,12 @@ impl<'a> Grid<'a> {
         Self { bytes: bytes.into(), stride: row_bytes, rows, row_bytes }
     }
 
+    /// [`Self::owning`] for borrowed bytes.
+    pub fn packed(bytes: &'a [u8], rows: usize) -> Self {
+        let row_bytes = bytes.len() / rows;
+        Self { bytes: bytes.into(), stride: row_bytes, rows, row_bytes }
+    }
+
     #[inline(always)]
     pub fn row(&self, index: usize) -> &[u8] {
         &self.bytes[index * self.stride..][..self.row_bytes]

@@ -11,6 +11,7 @@ mod grid;
 mod prepare;
 mod resize;
 pub(crate) mod simd;
+mod square;
 mod stage;
 mod taps;
 mod transpose;

@@ -78,7 +78,7 @@ impl Preparation {
         })
     }
 
-    fn check(&self, frame: &Frame) -> Result<()> {
+    pub(super) fn check(&self, frame: &Frame) -> Result<()> {
         let (dtype, channels, planes, bits, shift) = match frame.format.encoding {
             Encoding::Packed { dtype, channels } => (dtype, channels, 1, 8, [0, 0]),
             Encoding::Gray { bits, .. } => (Dtype::Uint8, 3, 1, bits, [0, 0]),

@@ -14,7 +14,15 @@ const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 struct BlendRows<'a> {
     source: &'a Grid<'a>,
     taps: &'a Taps,
+    /// The level that gets whatever an output's weights lack of 1.
+    background: u8,
     out: &'a mut [u8],
+}
+
+#[inline(always)]
+fn first_term(weights: &[i16], background: u8) -> i32 {
+    let lacking = || (1 << WEIGHT_BITS) - weights.iter().map(|&weight| i32::from(weight)).sum::<i32>();
+    if background == 0 { HALF } else { HALF + i32::from(background) * lacking() }
 }
 
 impl Kernel for BlendRows<'_> {
@@ -27,9 +35,10 @@ impl Kernel for BlendRows<'_> {
         let source: &[u8] = &self.source.bytes;
         for (output, out) in self.out.chunks_exact_mut(row_bytes).enumerate() {
             let (first, weights) = self.taps.of(output);
-            let (pairs, odd) = weights.as_chunks::<2>();
+            let ((pairs, odd), start) =
+                (weights.as_chunks::<2>(), simd.splat_i32(first_term(weights, self.background)));
             for x in blocks(row_bytes, S::BYTES) {
-                let (mut sums, mut at) = ([simd.splat_i32(HALF); 4], first * stride + x);
+                let (mut sums, mut at) = ([start; 4], first * stride + x);
                 for &pair in pairs {
                     let rows = simd.pair_up(simd.load(&source[at..]), simd.load(&source[at + stride..]));
                     simd.accumulate(&mut sums, rows, pair);
@@ -47,19 +56,24 @@ impl Kernel for BlendRows<'_> {
     fn scalar(self) {
         for (output, out) in self.out.chunks_exact_mut(self.source.row_bytes).enumerate() {
             let (first, weights) = self.taps.of(output);
+            let start = first_term(weights, self.background);
             for (x, byte) in out.iter_mut().enumerate() {
                 let terms =
                     (first..).zip(weights).map(|(y, &weight)| i32::from(self.source.row(y)[x]) * i32::from(weight));
-                *byte = ((terms.sum::<i32>() + HALF) >> WEIGHT_BITS).clamp(0, 255) as u8;
+                *byte = ((terms.sum::<i32>() + start) >> WEIGHT_BITS).clamp(0, 255) as u8;
             }
         }
     }
 }
 
+pub(super) fn blend_into(source: &Grid, taps: &Taps, background: u8, out: &mut [u8]) {
+    BlendRows { source, taps, background, out }.run();
+}
+
 fn blend_rows(source: &Grid, taps: &Taps, dtype: Dtype) -> Grid<'static> {
     let mut out = vec![0; taps.len() * source.row_bytes];
     if dtype == Dtype::Uint8 {
-        BlendRows { source, taps, out: &mut out }.run();
+        blend_into(source, taps, 0, &mut out);
     } else {
         blend_wide_rows(source, taps, dtype, &mut out);
     }
@@ -125,7 +139,7 @@ mod tests {
             let source = Grid::owning(draws.bytes(rows * row_bytes).into_iter().map(harsh).collect(), rows);
             let taps = Taps::new(Axis::stretch(rows, len), FILTERS[round % 4]);
             let mut want = vec![0; len * row_bytes];
-            BlendRows { source: &source, taps: &taps, out: &mut want }.scalar();
+            BlendRows { source: &source, taps: &taps, background: 0, out: &mut want }.scalar();
             assert_eq!(blend_rows(&source, &taps, Dtype::Uint8).into_packed(), want, "round {round}");
         }
     }

@@ -1,5 +1,7 @@
 //! Pictures that are changed between decoding and resizing, held meanwhile as planes of red, green and blue.
 
+use super::channels::reorder;
+use super::square::resize_squared;
 use super::{Encoding, Frame, FrameFormat, MAX_SIDE, Plane, Preparation};
 use crate::recipe::{Brighten, Channels, Fit, Layout, Prescale, ResizeFilter};
 use crate::{Error, Result};
@@ -103,28 +105,15 @@ impl Staging {
     }
 
     /// Pads and resizes a staged picture.
-    pub fn finish(&self, [height, width]: [usize; 2], levels: &[u8], preparation: &Preparation) -> Result<Vec<u8>> {
-        let mut square = Vec::new();
-        let (size, levels) = match self.square.filter(|_| height != width) {
-            None => ([height, width], levels),
-            Some(colour) => {
-                let side = height.max(width);
-                square.reserve_exact(3 * side * side);
-                for (plane, level) in levels.chunks_exact(height * width).zip(colour) {
-                    let (corner, end) =
-                        (square.len() + (side - height) / 2 * side + (side - width) / 2, square.len() + side * side);
-                    for (y, row) in plane.chunks_exact(width).enumerate() {
-                        square.resize(corner + y * side, level);
-                        square.extend(row);
-                    }
-                    square.resize(end, level);
-                }
-                ([side; 2], &square[..])
-            }
-        };
+    pub fn finish(&self, size: [usize; 2], levels: &[u8], preparation: &Preparation) -> Result<Vec<u8>> {
+        let shown = if self.square.is_some() { [size[0].max(size[1]); 2] } else { size };
+        let ([height, width], encoding) = (shown.map(|side| side as u32), Encoding::Rgb { bits: 8 });
         let planes = levels.chunks_exact(size[0] * size[1]).map(|bytes| Plane { bytes, stride: size[1] }).collect();
-        let (height, width, encoding) = (size[0] as u32, size[1] as u32, Encoding::Rgb { bits: 8 });
-        preparation
-            .direct(&Frame { format: FrameFormat { height, width, encoding, orientation: Default::default() }, planes })
+        let frame = Frame { format: FrameFormat { height, width, encoding, orientation: Default::default() }, planes };
+        let Some(colour) = self.square else { return preparation.direct(&frame) };
+        preparation.check(&frame)?;
+        let planes =
+            resize_squared(size, levels, colour, preparation.size.map(|side| side as usize), preparation.filter);
+        Ok(if preparation.layout == Layout::Chw { planes } else { reorder(&planes, 3, 1, false) })
     }
 }

@@ -1,5 +1,7 @@
 //! The weights that take one axis of a picture to another length.
 
+use std::ops::Range;
+
 use crate::recipe::ResizeFilter;
 
 pub(super) const WEIGHT_BITS: i32 = 14;
@@ -68,6 +70,22 @@ impl Taps {
     fn push(&mut self, first: usize, exact: &[f64]) {
         self.weights.extend(fixed_weights(exact));
         self.outputs.push((first, self.weights.len()));
+    }
+
+    /// Keeps the weights of `inputs` alone, and the outputs that have any. Also returns the first of those.
+    pub fn within(&self, inputs: Range<usize>) -> (usize, Self) {
+        let (mut skipped, mut kept) = (0, Self { outputs: Vec::new(), weights: Vec::new() });
+        for output in 0..self.len() {
+            let (first, weights) = self.of(output);
+            let (start, end) = (first.max(inputs.start), (first + weights.len()).min(inputs.end));
+            if start < end {
+                kept.weights.extend(&weights[start - first..end - first]);
+                kept.outputs.push((start - inputs.start, kept.weights.len()));
+            } else if kept.outputs.is_empty() {
+                skipped += 1;
+            }
+        }
+        (skipped, kept)
     }
 
     pub fn len(&self) -> usize {

@@ -7,6 +7,7 @@ use super::simd::{Kernel, LANE, Simd, blocks};
 struct Transpose<'a> {
     source: &'a Grid<'a>,
     out: &'a mut [u8],
+    out_stride: usize,
 }
 
 impl Kernel for Transpose<'_> {
@@ -32,7 +33,7 @@ impl Kernel for Transpose<'_> {
                 }
                 for lane in 0..S::BYTES / LANE {
                     for (x, &line) in tile.iter().enumerate() {
-                        simd.store_lane(line, lane, &mut self.out[(left + lane * LANE + x) * rows + top..]);
+                        simd.store_lane(line, lane, &mut self.out[(left + lane * LANE + x) * self.out_stride + top..]);
                     }
                 }
             }
@@ -42,16 +43,20 @@ impl Kernel for Transpose<'_> {
     fn scalar(self) {
         for (y, row) in self.source.iter().enumerate() {
             for (x, &byte) in row.iter().enumerate() {
-                self.out[x * self.source.rows + y] = byte;
+                self.out[x * self.out_stride + y] = byte;
             }
         }
     }
 }
 
+pub(super) fn transpose_into(source: &Grid, out: &mut [u8], out_stride: usize) {
+    Transpose { source, out, out_stride }.run();
+}
+
 /// Transposes single bytes.
 pub(super) fn transpose(source: &Grid) -> Grid<'static> {
     let mut out = vec![0; source.rows * source.row_bytes];
-    Transpose { source, out: &mut out }.run();
+    transpose_into(source, &mut out, source.rows);
     Grid::owning(out, source.row_bytes)
 }
 
@@ -91,7 +96,7 @@ mod tests {
             let source =
                 Grid { bytes: draws.bytes(rows * (row_bytes + 3)).into(), stride: row_bytes + 3, rows, row_bytes };
             let mut want = vec![0; rows * row_bytes];
-            Transpose { source: &source, out: &mut want }.scalar();
+            Transpose { source: &source, out: &mut want, out_stride: rows }.scalar();
             assert_eq!(transpose(&source).into_packed(), want, "{rows} by {row_bytes}");
         }
     }

@@ -4,6 +4,7 @@ use super::Sampler;
 use super::compile::Source;
 use crate::clip::Clip;
 use crate::draw::{Draws, mix};
+use crate::window::Clipped;
 use crate::{Error, Pick, Result};
 
 /// Consecutive rows of one input, all inside one episode.
@@ -76,6 +77,16 @@ impl Sampler {
         let mut reads = Vec::with_capacity(planned.anchors.len() * reads_an_anchor.sum::<usize>());
         let mut dropped = Vec::new();
         for pipeline in &self.pipelines {
+            if let Some(run) = pipeline.lone_run() {
+                let input = pipeline.sources[0].input;
+                for anchor in pipeline.window.anchors(&planned.anchors) {
+                    let Clipped { start, count, .. } = pipeline.window.clip(run, anchor);
+                    if count > 0 {
+                        reads.push(Read { input, episode: anchor.episode, start, count });
+                    }
+                }
+                continue;
+            }
             dropped.clear();
             for anchor in pipeline.window.anchors(&planned.anchors) {
                 let mut read = |sources: &[Source], start, count| {

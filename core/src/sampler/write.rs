@@ -7,6 +7,7 @@ use super::numbers::{Scratch, decode_row};
 use super::plan::{Anchor, Planned};
 use super::text::Text;
 use crate::catalog::elements;
+use crate::window::Run;
 use crate::{Error, Result};
 
 impl Pipeline {
@@ -23,7 +24,32 @@ impl Pipeline {
         self.picture.is_some() && dropped.get(run) == Some(&1)
     }
 
+    /// The usual field, which takes one run of one stored field and draws nothing, has shorter loops of its own.
+    pub(super) fn lone_run(&self) -> Option<Run> {
+        let reads_more = self.sources.len() != 1 || !self.references.is_empty() || !self.surveyed.is_empty();
+        (self.window.runs.len() == 1 && !reads_more && self.dropper.is_none()).then(|| self.window.runs[0])
+    }
+
+    fn copy_runs(&self, run: Run, planned: &Planned, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
+        let windows = out.chunks_exact_mut(run.len as usize * self.step_bytes);
+        for (anchor, out) in self.window.anchors(&planned.anchors).zip(windows) {
+            let clipped = self.window.clip(run, anchor);
+            clipped.fill(out, self.step_bytes, self.filler.as_ref(), |out| {
+                rows.take(&self.sources[..1], clipped.count).map(|rows| out.copy_from_slice(rows[0]))
+            })?;
+        }
+        Ok(())
+    }
+
     pub(super) fn write_values(&self, planned: &Planned, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
+        if let (Some(run), Convert::Copy, None, [source]) =
+            (self.lone_run(), &self.convert, &self.picture, &self.sources[..])
+            && !source.varies
+            && source.row_bytes == self.step_bytes
+            && !out.is_empty()
+        {
+            return self.copy_runs(run, planned, rows, out);
+        }
         let (mut scratch, mut dropped, mut rest) = (Scratch::default(), Vec::new(), out);
         for anchor in self.window.anchors(&planned.anchors) {
             if let Convert::Arithmetic(arithmetic) = &self.convert {
