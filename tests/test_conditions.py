@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import epifeed
-from support import fingerprints, read_all, read_field
+from support import command, fingerprints, read_all, read_field
 from writers.hdf5s import demo, write_aloha, write_h5, write_robomimic
 from writers.lerobot import STATE, write_lerobot
 from writers.videos import numbered_frames
@@ -86,6 +86,18 @@ def test_stored_statistics_are_not_taken_for_those_of_divided_values(tmp_path):
     write_lerobot(tmp_path)
     with pytest.raises(ValueError, match="divide"):
         read_field(tmp_path, STATE, divide=100, normalize="min-max", stats="stored")
+    (tmp_path / "theirs.json").write_text(json.dumps({STATE: {"min": -1, "max": 1}}))
+    command("stats", tmp_path, "--out", tmp_path / "ours.json")
+    for file in ["theirs.json", "ours.json"]:
+        with pytest.raises(ValueError, match="no statistics here"):
+            read_field(tmp_path, STATE, divide=100, normalize="min-max", stats=tmp_path / file)
+
+
+def test_live_values_are_divided_as_in_training(path):
+    recipe = {"fields": {"state": {"divide": [1, 2, -4, 8], "normalize": "min-max"}}}
+    data, trained = epifeed.Dataset(path, recipe), read_all(path, recipe)["state"]
+    assert_allclose(data.normalize("state", STATES), trained, atol=1e-6)
+    assert_allclose(data.unnormalize("state", trained), STATES, atol=1e-3)
 
 
 def test_fields_and_steps_toss_their_own_coins_unless_shared(path):

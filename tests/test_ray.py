@@ -323,7 +323,7 @@ def test_without_ray_both_ways_in_say_how_to_install_it(buffer, tmp_path, monkey
     (tmp_path / "ray.py").write_text("raise ImportError('No module named ray')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     done = command("convert", buffer, tmp_path / "out.zarr", "--ray", status=2)
-    assert "pip install 'epifeed[ray]'" in done.stderr
+    assert "pip install 'ray[data]'" in done.stderr
 
     script = """
         import sys, epifeed.ray
@@ -333,4 +333,4 @@ def test_without_ray_both_ways_in_say_how_to_install_it(buffer, tmp_path, monkey
         except epifeed.Error as error:
             print(error)
     """
-    assert "pip install 'epifeed[ray]'" in run_python(script, buffer)
+    assert "pip install 'ray[data]'" in run_python(script, buffer)

@@ -252,10 +252,17 @@ def test_a_damaged_file_is_named(name):
         dataset()
 
 
-def test_stats_writes_rdts_entry_and_keeps_the_others():
+def test_an_extension_may_be_in_upper_case():
+    Path("aloha/episode_1.hdf5").rename("aloha/episode_1.HDF5")
+    assert len(dataset()) == len(EPISODES)
+
+
+@pytest.mark.parametrize("folder", ["configs", "~/configs"])
+def test_stats_writes_rdts_entry_and_keeps_the_others(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     Path("aloha.toml").write_text(blocks("docs/rdt.md", "toml")[0])
     printed = command(
-        "stats", "aloha", "--recipe", "aloha.toml", "--rdt", "agilex", "--out", "configs/dataset_stat.json"
+        "stats", "aloha", "--recipe", "aloha.toml", "--rdt", "agilex", f"--out={folder}/dataset_stat.json"
     )
     saved = json.loads(Path("configs/dataset_stat.json").read_text())
     assert saved == json.loads(printed.stdout)

@@ -68,6 +68,12 @@ def test_a_tilde_is_the_home_folder(folder, monkeypatch, cls):
     assert one_pass(build("~", cls, spec)) == one_pass(build(folder, cls, spec))
 
 
+def test_an_extension_may_be_in_upper_case(tmp_path):
+    write_spirl(tmp_path / "train/a.h5", [trajectory(number, 40, 35) for number in range(2)])
+    (tmp_path / "train/a.h5").rename(tmp_path / "train/a.H5")
+    assert len(build(tmp_path)) == 2
+
+
 def test_a_users_subsampler_gives_the_items_of_the_built_in_one(folder):
     own = build(folder, spec={**CROP, "subsampler": EveryOther, "subsample_args": {}})
     built_in = build(folder, spec={**CROP, "subsampler": spirl.FixedFreqSubsampler, "subsample_args": {"n_skip": 1}})

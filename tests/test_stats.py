@@ -163,7 +163,7 @@ def test_a_recipe_file_finds_saved_statistics_beside_itself(data, tmp_path):
 def test_statistics_of_absolute_actions_are_not_taken_for_relative_ones(data, tmp_path):
     saved = tmp_path / "stats.json"
     command("stats", data, "--out", saved)
-    for source, message in [(saved, "no statistics here"), ("stored", "not relative ones")]:
+    for source, message in [(saved, "no statistics here"), ("stored", "before `relative`")]:
         with pytest.raises(ValueError, match=message):
             read_field(data, "action", **RELATIVE, stats=source)
     command("stats", data, "--recipe", recipe_file(tmp_path, {"fields": {"action": RELATIVE}}), "--out", saved)

@@ -277,6 +277,26 @@ def test_a_file_that_the_system_will_not_open_is_an_error(chunk):
     assert loader.substitutions == []
 
 
+def test_a_read_that_the_disk_fails_is_an_error(chunk):
+    loader = chunk.open()
+    chunk.file.unlink()
+    # It opens like a file, and reading its start gives EIO.
+    chunk.file.symlink_to("/proc/self/mem")
+    with pytest.raises(OSError, match="Input/output error"):
+        list(loader)
+    assert loader.substitutions == []
+
+
+def test_a_dataset_that_has_gone_is_an_error_though_cached_samples_could_stand_in(chunk):
+    loader = epifeed.Loader(chunk.path, chunk.recipe, batch_size=1, shuffle=False, threads=1, max_substitutions=1000)
+    batches = iter(loader)
+    next(batches)
+    chunk.path.rename(chunk.path.with_name("unmounted"))
+    with pytest.raises(OSError, match="bring the dataset back"):
+        list(batches)
+    assert loader.substitutions == []
+
+
 @pytest.mark.parametrize(
     "options", [{"max_substitutions": -1}, {"max_substitutions": 0.5}, {"each_once": True}], ids=str
 )

@@ -94,6 +94,7 @@ impl Dtype {
     }
 
     /// Appends the elements in `bytes` to `values`. Text has none.
+    #[doc(hidden)]
     pub fn decode(self, bytes: &[u8], values: &mut Vec<f64>) {
         macro_rules! widen {
             ($type:ty) => {
@@ -119,6 +120,7 @@ impl Dtype {
 
     /// Stores `values` in `bytes`. Integers round and saturate. NaN gets one bit pattern, because
     /// processors disagree on the sign and payload of a computed one.
+    #[doc(hidden)]
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         macro_rules! store {
             ($value:ident => $element:expr) => {

@@ -2,10 +2,10 @@
 //!
 //! A host describes each dataset in a [`Catalog`] and binds a [`Recipe`] to them in a [`Mixture`]. Then,
 //! for each batch, it calls [`Mixture::order`] and [`Mixture::plan`], reads the rows that the plan
-//! names (pictures pass through [`Mixture::prepare`]), and calls [`Mixture::assemble`]. A [`Sampler`]
-//! does the same for one dataset, and knows no weights.
+//! names (pictures pass through [`Mixture::prepare`]), and calls [`Mixture::assemble`].
 //!
 //! The same calls are exported through `wit/epifeed.wit` when the crate is built for WebAssembly.
+//! Items that are hidden from this documentation serve epifeed's own host, and may change in any release.
 
 mod blocks;
 mod catalog;
@@ -20,21 +20,32 @@ mod mixture;
 mod normalize;
 mod order;
 pub mod pixel;
+#[doc(hidden)]
 pub mod recipe;
 mod sampler;
 mod select;
+#[doc(hidden)]
 pub mod sequence;
+#[doc(hidden)]
 pub mod stats;
 mod tensor;
 mod window;
 
 pub use catalog::{Catalog, Episode, Field, FieldKind};
-pub use digest::{digest, hex};
+pub use digest::digest;
 pub use dtype::Dtype;
 pub use error::{Error, Result};
 pub use mixture::Mixture;
-pub use normalize::Normalizer;
-pub use order::{Pick, Shard, Shuffle, Span};
+pub use order::Pick;
+#[doc(inline)]
 pub use recipe::Recipe;
-pub use sampler::{Input, Output, Plan, Read, Sampler};
-pub use tensor::{Tensor, pad_ragged};
+pub use sampler::{Input, Output, Plan, Read};
+pub use tensor::Tensor;
+#[doc(hidden)]
+pub use {
+    digest::hex,
+    normalize::Normalizer,
+    order::{Shard, Shuffle, Span},
+    sampler::Sampler,
+    tensor::pad_ragged,
+};

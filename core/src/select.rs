@@ -12,6 +12,7 @@ pub(crate) const MAX_STEPS: u64 = 1 << 48;
 
 impl Recipe {
     /// The catalog positions of the episodes that pass `episodes`, `split` and the length filters.
+    #[doc(hidden)]
     pub fn candidate_episodes(&self, catalog: &Catalog) -> Result<Vec<u32>> {
         let mut stored: Vec<i64> = catalog.episodes.iter().map(|episode| episode.number).collect();
         stored.sort_unstable();

@@ -29,6 +29,7 @@ impl<B: AsRef<[u8]>> Tensor<B> {
     }
 
     /// The bytes of each sample.
+    #[doc(hidden)]
     pub fn samples(&self) -> Result<Vec<&[u8]>> {
         let (&count, sample_shape) = self.shape.split_first().ok_or_else(|| self.malformed())?;
         let elements = crate::catalog::elements(sample_shape);

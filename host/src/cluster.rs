@@ -73,7 +73,7 @@ impl Spread {
         let Some(address) = address else { return Ok(None) };
         let cluster = cluster.cloned().ok_or_else(|| {
             Error::usage("--ray needs the command that comes with the Python package")
-                .with_remedy("pip install 'epifeed[ray]'")
+                .with_remedy("install the wheel, as docs/install.md describes, and 'ray[data]'")
         })?;
         let path = files::absolute(path)?;
         if path.to_str().is_none() {

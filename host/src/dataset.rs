@@ -37,6 +37,7 @@ impl Dataset {
     }
 
     /// The same dataset for one of `workers` processes that divide this one's cores and memory.
+    #[doc(hidden)]
     pub fn for_worker(&self, workers: usize) -> Result<Self> {
         let options = Options { processes: self.options.processes.saturating_mul(workers), ..self.options.clone() };
         let crew = options.crew()?;
@@ -107,13 +108,13 @@ impl Dataset {
         self.feed.mixture.outputs().iter().any(|output| &*output.name == field && output.picture.is_some())
     }
 
-    /// Applies a field's normalisation to values with any leading axes, such as a robot's live state.
+    /// Applies a field's `divide` and normalisation to values with any leading axes, such as a robot's live state.
     /// The levels of an 8-bit picture run from 0 to 1 here. A mixture needs the `dataset` whose statistics apply.
     pub fn normalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
         self.map_values(field, values, dataset, false)
     }
 
-    /// Undoes a field's normalisation, such as for a policy's output. Padding from `width` is dropped.
+    /// Undoes both, such as for a policy's output. Padding from `width` is dropped.
     pub fn unnormalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
         self.map_values(field, values, dataset, true)
     }
@@ -131,7 +132,7 @@ impl Dataset {
             Error::usage("each dataset has its own statistics")
                 .with_remedy(format!("give `dataset`, from 0 to {}", members.len() - 1))
         })?;
-        let Some((normalizer, step)) = member.sampler.normalizer(field) else {
+        let Some(step) = member.sampler.normalized_shape(field) else {
             return Err(Error::usage(format!("the recipe normalises no field {field:?}")));
         };
         let step: Vec<usize> = step.iter().map(|&side| side as usize).collect();
@@ -146,11 +147,7 @@ impl Dataset {
             )));
         }
         let mut flat: Vec<f64> = values.iter().copied().collect();
-        if is_inverse {
-            normalizer.inverse(&mut flat)
-        } else {
-            normalizer.forward(&mut flat)
-        }
+        member.sampler.map_values(field, &mut flat, is_inverse);
         ArrayD::from_shape_vec(values.raw_dim(), flat).map_err(Error::usage)
     }
 }

@@ -37,6 +37,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub(crate) const RESTORE: &str = "restore the file from a good copy, or leave its episodes out of the recipe";
 
 impl Error {
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
         Self(Box::new(Details { kind, file: None, episode: None, cause: cause.to_string(), remedy: None }))
     }

@@ -8,7 +8,7 @@
 //! let loader = Loader::new(&dataset, Schedule::default())?;
 //! for batch in loader.pass() {
 //!     let batch = batch?;
-//!     let actions: ndarray::ArrayViewD<f32> = batch.array("action")?;
+//!     let actions: epifeed::ndarray::ArrayViewD<f32> = batch.array("action")?;
 //!     println!("{:?}", actions.shape());
 //! }
 //! # Ok::<(), epifeed::Error>(())
@@ -23,6 +23,7 @@ mod cluster;
 mod convert;
 mod dataset;
 mod engine;
+mod episodes;
 mod error;
 mod feed;
 mod files;
@@ -50,6 +51,7 @@ mod video;
 mod watch;
 
 pub use epifeed_core::{Dtype, Recipe, Tensor};
+pub use ndarray;
 
 pub use self::batch::{Batch, Buffer, Element};
 pub use self::dataset::Dataset;

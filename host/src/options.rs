@@ -11,7 +11,7 @@ use crate::{Error, Result};
 const MAX_THREADS: usize = 1024;
 
 /// Where the core runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Engine {
     /// Linked into this process
@@ -25,9 +25,11 @@ impl std::str::FromStr for Engine {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        clap::ValueEnum::from_str(name, false).map_err(|_| {
-            Error::usage(format!("there is no engine {name:?}")).with_remedy("choose \"native\" or \"wasm\"")
-        })
+        match name {
+            "native" => Ok(Self::Native),
+            "wasm" => Ok(Self::Wasm),
+            _ => Err(Error::usage(format!("there is no engine {name:?}")).with_remedy("choose \"native\" or \"wasm\"")),
+        }
     }
 }
 

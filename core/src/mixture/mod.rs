@@ -60,6 +60,7 @@ impl Mixture {
     }
 
     /// Takes the sampler of each of [`Recipe::members`].
+    #[doc(hidden)]
     pub fn over(samplers: &[Arc<Sampler>], recipe: &Recipe) -> Result<Self> {
         let listed = recipe.datasets.as_deref().unwrap_or_default();
         let (mut members, mut stored_samples, mut inputs) = (Vec::new(), 0, 0);

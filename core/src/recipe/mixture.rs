@@ -110,6 +110,7 @@ fn inherit(fields: &mut Map<String, Value>, name: String, shared: Value) {
 
 impl Recipe {
     /// The recipe of each dataset: this one alone, unless it has `datasets`.
+    #[doc(hidden)]
     pub fn members(&self) -> Vec<&Self> {
         self.datasets.as_ref().map_or(vec![self], |members| members.iter().map(|member| &member.recipe).collect())
     }

@@ -240,6 +240,7 @@ impl Recipe {
     }
 
     /// The keys that differ from their defaults, as JSON.
+    #[doc(hidden)]
     pub fn settings(&self) -> serde_json::Value {
         let (mut settings, usual) = (serde_json::json!(self), serde_json::json!(Self::default()));
         settings["fields"] = self
@@ -253,6 +254,7 @@ impl Recipe {
     }
 
     /// The listed fields, or every stored one that has a row a step, leaving aside the names that each sample has anyway.
+    #[doc(hidden)]
     pub fn fields_of(&self, catalog: &Catalog) -> BTreeMap<String, FieldRecipe> {
         self.fields.clone().unwrap_or_else(|| {
             let whole = catalog.fields.iter().filter(|field| field.lengths.is_empty());

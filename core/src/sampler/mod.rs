@@ -203,10 +203,30 @@ impl Sampler {
         self.outputs().iter().fold(0, |sum, output| sum.saturating_add(output.bytes()))
     }
 
-    /// A field's normalisation, and the shape of the one step that it applies to.
-    pub fn normalizer(&self, name: &str) -> Option<(&Normalizer, &[u64])> {
+    /// The shape of the one step that a field's normalisation applies to, if it has one.
+    pub fn normalized_shape(&self, name: &str) -> Option<&[u64]> {
+        self.normalized(name).map(|(pipeline, _)| &pipeline.unpadded_shape[..])
+    }
+
+    /// Applies a field's `divide` and normalisation to whole steps, or undoes them.
+    pub fn map_values(&self, name: &str, values: &mut [f64], is_inverse: bool) {
+        let Some((pipeline, normalizer)) = self.normalized(name) else { return };
+        let divisors = match &pipeline.convert {
+            compile::Convert::Arithmetic(arithmetic) => &arithmetic.divisors[..],
+            _ => &[],
+        };
+        if is_inverse {
+            normalizer.inverse(values);
+            values.iter_mut().zip(divisors.iter().cycle()).for_each(|(value, divisor)| *value *= divisor);
+        } else {
+            values.iter_mut().zip(divisors.iter().cycle()).for_each(|(value, divisor)| *value /= divisor);
+            normalizer.forward(values);
+        }
+    }
+
+    fn normalized(&self, name: &str) -> Option<(&compile::Pipeline, &Normalizer)> {
         let pipeline = self.pipelines.iter().find(|pipeline| &*pipeline.values.name == name)?;
-        Some((pipeline.normalizer.as_ref()?, &pipeline.unpadded_shape))
+        Some((pipeline, pipeline.normalizer.as_ref()?))
     }
 
     /// Where a field's own values lie among `len`, if that is its `width`. Values that are not `from_a_batch`

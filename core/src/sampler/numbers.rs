@@ -10,7 +10,7 @@ use crate::{Dtype, Normalizer, Result};
 #[derive(Debug)]
 pub(super) struct Arithmetic {
     subtraction: Subtraction,
-    divisors: Vec<f64>,
+    pub divisors: Vec<f64>,
     /// The noise's share of the spread, and the spread unless it is the episode's.
     noise: Option<(f64, Option<Vec<f64>>)>,
     constant: Option<Vec<f64>>,

@@ -192,4 +192,4 @@ def _require(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UsageError(f"this needs Ray ({error}); install it with `pip install 'epifeed[ray]'`") from error
+        raise UsageError(f"this needs Ray ({error}); install it with `pip install 'ray[data]'`") from error

@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
 pub use self::terminal::Terminal;
@@ -74,7 +75,7 @@ struct Sampling {
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
     /// Where the core runs; both give the same bytes
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, default_value = "native", value_parser = PossibleValuesParser::new(["native", "wasm"]).try_map(|name| name.parse::<Engine>()))]
     engine: Engine,
 }
 

@@ -48,9 +48,9 @@ impl Stats {
     pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
         let (crew, mut recipe) = (self.input.crew(terminal)?, lone_recipe(self.recipe.as_ref())?);
         if let Some(name) = &self.rdt {
-            let earlier = self.out.as_ref().filter(|path| path.exists());
+            let earlier = self.out.as_deref().map(files::destination).transpose()?.filter(|path| path.exists());
             let mut entries: Map<String, Value> =
-                earlier.map(|path| files::read_json(path)).transpose()?.unwrap_or_default();
+                earlier.map(|path| files::read_json(&path)).transpose()?.unwrap_or_default();
             let entry = crate::stats::rdt::entry(
                 &self.input.dataset,
                 &recipe,

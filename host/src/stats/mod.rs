@@ -185,15 +185,23 @@ impl<'a> Subject<'a> {
         }))
     }
 
+    /// A key after which statistics of the stored values no longer fit.
+    fn changing_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("relative", self.steps.relative.is_some()),
+            ("divide", self.steps.divide.is_some()),
+            ("channels", self.steps.channels == Some(Channels::Bgr)),
+            ("brighten", self.steps.brighten.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     fn stored(&self) -> Result<Stats> {
         let refuse = |cause: String| {
             Error::usage(format!("fields.{}: {cause}", self.name)).with_remedy("use stats = \"computed\"")
         };
-        if self.steps.relative.is_some() || self.steps.divide.is_some() {
-            return Err(refuse("stored statistics are of absolute values, not relative ones or divided ones".into()));
-        }
-        if self.steps.channels == Some(Channels::Bgr) || self.steps.brighten.is_some() {
-            return Err(refuse("stored statistics are of the pictures before `channels` and `brighten`".into()));
+        if let Some(key) = self.changing_key() {
+            return Err(refuse(format!("stored statistics are of the values before `{key}`")));
         }
         let stats = self.joined(|name| {
             let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;

@@ -63,9 +63,9 @@ pub(super) fn read(subject: &Subject, path: &Path) -> Result<Stats> {
                 .with_remedy("save them with `epifeed stats DATASET --recipe RECIPE --out FILE`")
         })
     };
-    let absolute = subject.steps.relative.is_none();
-    find(&subject.name, &subject.steps, absolute).or_else(|missing| {
+    let as_stored = subject.changing_key().is_none();
+    find(&subject.name, &subject.steps, as_stored).or_else(|missing| {
         let by_parts = subject.joined(|name| find(name, &FieldRecipe::default().before_normalizing(name), true));
-        by_parts.ok().filter(|_| absolute && subject.steps.stats_per.is_none()).ok_or(missing)
+        by_parts.ok().filter(|_| as_stored && subject.steps.stats_per.is_none()).ok_or(missing)
     })
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::buffer::{self, Extent};
 use super::remote::{self, Object};
 use crate::error::AtPath;
-use crate::{Error, Result, meter};
+use crate::{Error, Result, meter, watch};
 
 pub(crate) struct File {
     contents: Contents,
@@ -18,7 +18,7 @@ pub(crate) struct File {
 }
 
 enum Contents {
-    Local(fs::File),
+    Local(fs::File, PathBuf),
     Remote(Arc<Object>),
 }
 
@@ -47,6 +47,13 @@ pub(super) fn open_local(path: &Path) -> Result<(fs::File, u64)> {
     Ok((file, found.len()))
 }
 
+/// Keeps a parser from taking a failing disk for damage. An absurd position is the data's own fault.
+pub(super) fn note_failure(path: &Path, error: &io::Error) {
+    if !matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::InvalidInput) {
+        watch::outage(Error::io(path, error));
+    }
+}
+
 impl Handle {
     pub fn new(path: &Path) -> Result<Self> {
         let object = super::is_remote(path).then(|| remote::object(path)?.ok_or_else(|| super::not_found(path)));
@@ -56,7 +63,10 @@ impl Handle {
     pub fn open(&self) -> Result<File> {
         Ok(match &self.object {
             Some(object) => File { length: object.length, contents: Contents::Remote(object.clone()) },
-            None => open_local(&self.path).map(|(file, length)| File { contents: Contents::Local(file), length })?,
+            None => {
+                let (file, length) = open_local(&self.path)?;
+                File { contents: Contents::Local(file, self.path.clone()), length }
+            }
         })
     }
 
@@ -79,7 +89,7 @@ impl File {
     /// May read less than there is.
     pub fn read_at(&self, bytes: &mut [u8], position: u64) -> io::Result<usize> {
         meter::timed(meter::Stage::Reading, || match &self.contents {
-            Contents::Local(file) => file.read_at(bytes, position),
+            Contents::Local(file, path) => file.read_at(bytes, position).inspect_err(|error| note_failure(path, error)),
             Contents::Remote(object) => buffer::read_at(object, bytes, position).map_err(io::Error::other),
         })
     }

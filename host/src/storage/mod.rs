@@ -18,7 +18,7 @@ pub(crate) use self::file::{File, Handle, Positioned};
 pub(crate) use self::listing::{Entry, can_list, find, folders, list, walk};
 pub(crate) use self::remote::{Connections, REQUESTS, connect, normalize_url, object};
 use crate::error::AtPath;
-use crate::{Error, Result, meter, watch};
+use crate::{Error, ErrorKind, Result, meter, watch};
 
 /// The most that is read of one file at once: a chunk, a picture or metadata.
 pub(crate) const MAX_WHOLE_BYTES: u64 = 1 << 32;
@@ -65,7 +65,9 @@ pub(crate) fn require_still(path: &Path) -> Result<()> {
     if if is_remote(path) { remote::head(path)?.is_some() } else { path.exists() } {
         return Ok(());
     }
-    Err(watch::outage(not_found(path).with_remedy("it was there at opening, so bring the dataset back and go on")))
+    // Of the kind `NotFound`, it would count as one bad sample.
+    let gone = Error::new(ErrorKind::Io(io::ErrorKind::StaleNetworkFileHandle), "no such file or folder").in_file(path);
+    Err(watch::outage(gone.with_remedy("it was there at opening, so bring the dataset back and go on")))
 }
 
 /// A whole file of at most `limit` bytes.
@@ -78,7 +80,7 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
         let (file, length) = file::open_local(path)?;
         require_within(path, length, limit)?;
         let mut bytes = Vec::with_capacity(length as usize);
-        file.take(limit).read_to_end(&mut bytes).at(path)?;
+        file.take(limit).read_to_end(&mut bytes).inspect_err(|error| file::note_failure(path, error)).at(path)?;
         Ok(bytes)
     })
 }

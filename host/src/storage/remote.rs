@@ -113,21 +113,21 @@ fn origin_named(name: &str, afresh: bool) -> Result<Arc<Origin>> {
 
 pub(super) fn origin(path: &Path) -> Result<Arc<Origin>> {
     let name = split(path)?.0;
-    let own = watch::attended_connections().map(|connections| kept(&connections, name, false));
+    let own = watch::attended_connections().map(|connections| kept(&connections, name));
     own.unwrap_or_else(|| origin_named(name, false)).map_err(watch::outage)
 }
 
-fn kept(connections: &Connections, name: &str, afresh: bool) -> Result<Arc<Origin>> {
+fn kept(connections: &Connections, name: &str) -> Result<Arc<Origin>> {
     let mut connections = lock(connections.get());
     if !connections.contains_key(name) {
-        connections.insert(name.into(), origin_named(name, afresh)?);
+        connections.insert(name.into(), origin_named(name, true)?);
     }
     Ok(connections[name].clone())
 }
 
 /// Reads the settings anew, and knows nothing of the objects there, which may have been replaced since.
 pub(crate) fn connect(path: &Path, connections: &Connections) -> Result<()> {
-    kept(connections, split(path)?.0, true).map(drop)
+    kept(connections, split(path)?.0).map(drop)
 }
 
 /// Nothing, if there is no such object.

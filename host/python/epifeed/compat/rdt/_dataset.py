@@ -102,7 +102,7 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         """Returns how many there are."""
         found = ((parent, name) for parent, _, names in os.walk(folder) for name in names)
         paths = sorted(
-            os.path.join(parent, name) for parent, name in found if name.endswith(".hdf5") and name[0] != "."
+            os.path.join(parent, name) for parent, name in found if name.lower().endswith(".hdf5") and name[0] != "."
         )
         if not paths:
             raise UsageError(f"{folder}: there is no .hdf5 file below this; check hdf5_dir")

@@ -93,7 +93,7 @@ class Dataset(Seeded):
         folder = os.path.join(os.path.expanduser(self.data_dir), self.phase)
         names = os.listdir(folder) if os.path.isdir(folder) else []
         return shuffled(
-            [os.path.join(folder, name) for name in sorted(names) if name.endswith(".h5") and name[0] != "."]
+            [os.path.join(folder, name) for name in sorted(names) if name.lower().endswith(".h5") and name[0] != "."]
         )
 
     def _filter_filenames(self, filenames: list[Any]) -> list[Any]:
