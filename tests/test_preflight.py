@@ -11,7 +11,9 @@ def test_a_build_without_ffmpeg_names_the_packages_to_install(tmp_path):
         environment = {**os.environ, **variables}
         return subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True, text=True)
 
-    without = check(PKG_CONFIG="pkg-config", PKG_CONFIG_LIBDIR=str(tmp_path), PKG_CONFIG_PATH="")
-    assert without.returncode != 0
-    assert "libavcodec-dev" in without.stderr
+    # conda-forge's pkg-config always searches its own prefix, so `false` stands in for one that finds nothing.
+    for pkg_config in ["false", str(tmp_path / "no-pkg-config")]:
+        without = check(PKG_CONFIG=pkg_config)
+        assert without.returncode != 0
+        assert "libavcodec-dev" in without.stderr
     assert check().returncode == 0
