@@ -99,12 +99,12 @@ fn blend_wide_rows(source: &Grid, taps: &Taps, dtype: Dtype, out: &mut [u8]) {
 /// Resizes a grid of whole pixels of any number of channels.
 pub(super) fn resize(mut grid: Grid, dtype: Dtype, [down, across]: [Axis; 2], filter: ResizeFilter) -> Grid {
     if !down.changes_nothing() {
-        grid = blend_rows(&grid, &Taps::new(down, filter), dtype);
+        grid = blend_rows(&grid, &Taps::shared(down, filter), dtype);
     }
     if across.changes_nothing() {
         return grid;
     }
-    let (pixel_bytes, taps) = (grid.row_bytes / across.stored, Taps::new(across, filter));
+    let (pixel_bytes, taps) = (grid.row_bytes / across.stored, Taps::shared(across, filter));
     if dtype == Dtype::Uint8 {
         // Transposed, a column's channels are consecutive rows, which can be blended as one.
         let columns = Grid::owning(transpose(&grid).into_packed(), across.stored);

@@ -17,7 +17,7 @@ pub(super) fn resize_squared(
     let side = size[0].max(size[1]);
     let [(top, down), (left, across)] = [0, 1].map(|axis| {
         let margin = (side - size[axis]) / 2;
-        Taps::new(Axis::stretch(side, target[axis]), filter).within(margin..margin + size[axis])
+        Taps::shared(Axis::stretch(side, target[axis]), filter).within(margin..margin + size[axis])
     });
     let (rows, columns) = (down.len(), across.len());
     let mut blended = vec![0; rows * size[1].max(columns)];

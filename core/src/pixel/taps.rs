@@ -1,14 +1,22 @@
 //! The weights that take one axis of a picture to another length.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use crate::recipe::ResizeFilter;
 
 pub(super) const WEIGHT_BITS: i32 = 14;
+/// Both axes of luma and chroma, for three sizes of camera.
+const REMEMBERED: usize = 12;
+
+thread_local! {
+    static RECENT: RefCell<Vec<(Axis, ResizeFilter, Rc<Taps>)>> = const { RefCell::new(Vec::new()) };
+}
 
 /// One axis of a resize: `extent` stored pixels are stretched to `resized`, of which `len` from
 /// `offset` on are kept.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Axis {
     pub stored: usize,
     /// Below `stored` for the subsampled chroma of an odd-sized frame, whose last pixel overhangs.
@@ -36,6 +44,18 @@ pub(super) struct Taps {
 }
 
 impl Taps {
+    /// [`Self::new`], made once for a run of pictures of one size.
+    pub fn shared(axis: Axis, filter: ResizeFilter) -> Rc<Self> {
+        RECENT.with_borrow_mut(|recent| {
+            if let Some((.., taps)) = recent.iter().find(|known| (known.0, known.1) == (axis, filter)) {
+                return taps.clone();
+            }
+            recent.truncate(REMEMBERED - 1);
+            recent.insert(0, (axis, filter, Rc::new(Self::new(axis, filter))));
+            recent[0].2.clone()
+        })
+    }
+
     pub fn new(axis: Axis, filter: ResizeFilter) -> Self {
         let scale = axis.extent / axis.resized as f64;
         // Widening the filter by the scale is what keeps a shrunken picture from aliasing.
