@@ -1,4 +1,4 @@
-//! JPEG 2000 through OpenJPEG, in memory.
+//! Decoding, and lossless encoding, through OpenJPEG in memory.
 
 // No safe wrapper of OpenJPEG exposes the encoder's settings.
 #![allow(unsafe_code)]
@@ -10,10 +10,11 @@ use std::{mem, ptr, slice};
 use epifeed_core::Dtype;
 use openjpeg_sys as opj;
 
-use super::Image;
+use super::codestream::JP2_SIGNATURE;
+use super::levels_for;
+use crate::image::Image;
 
 const STREAM_BUFFER_BYTES: usize = 64 << 10;
-const JP2_SIGNATURE: &[u8] = b"\0\0\0\x0cjP  ";
 
 type Memory = Cursor<Vec<u8>>;
 
@@ -137,8 +138,7 @@ pub(crate) fn decode(stored: &[u8], bytes: usize) -> Result<Vec<u8>, String> {
     Ok(out)
 }
 
-/// Writes a JP2 file of one tile and one layer: lossless, or with the 9/7 wavelet at a target PSNR.
-pub(crate) fn encode(picture: &Image, psnr: Option<f32>) -> Result<Vec<u8>, String> {
+pub(super) fn encode_lossless(picture: &Image) -> Result<Vec<u8>, String> {
     let ([height, width, channels], sample_bytes) = (picture.size, picture.dtype.size());
     let bits = if picture.dtype == Dtype::Uint8 { 8 } else { 16 };
     let part =
@@ -164,15 +164,8 @@ pub(crate) fn encode(picture: &Image, psnr: Option<f32>) -> Result<Vec<u8>, Stri
     unsafe {
         let mut parameters: opj::opj_cparameters_t = mem::zeroed();
         opj::opj_set_default_encoder_parameters(&mut parameters);
-        // Each resolution halves the picture, and the smallest must keep a few pixels.
-        parameters.numresolution = (height.min(width).ilog2() as i32 - 2).clamp(1, 6);
-        (parameters.tcp_numlayers, parameters.tcp_mct) = (1, (channels >= 3).into());
-        match psnr {
-            Some(psnr) => {
-                (parameters.irreversible, parameters.cp_fixed_quality, parameters.tcp_distoratio[0]) = (1, 1, psnr)
-            }
-            None => parameters.cp_disto_alloc = 1,
-        }
+        parameters.numresolution = levels_for(height, width) as i32 + 1;
+        (parameters.tcp_numlayers, parameters.tcp_mct, parameters.cp_disto_alloc) = (1, (channels >= 3).into(), 1);
         let written = opj::opj_setup_encoder(job.codec, &mut parameters, job.image) != 0
             && opj::opj_start_compress(job.codec, job.image, job.stream) != 0
             && opj::opj_encode(job.codec, job.stream) != 0
