@@ -49,7 +49,7 @@ pub(super) fn whole_steps(value: f32, step: Step) -> u32 {
 /// Each component comes with the weight of its squared error.
 pub(super) fn coarsest_step(components: &[(&[Band], f32)], bits: u32, psnr: f32) -> f32 {
     let peak = ((1 << bits) - 1) as f32;
-    let allowed = peak * peak / 10_f32.powf(psnr / 10.0);
+    let allowed = peak * peak / libm::powf(10.0, psnr / 10.0);
     let bands = || components.iter().flat_map(|&(bands, weight)| bands.iter().map(move |band| (band, weight)));
     let samples: usize = bands().map(|(band, _)| band.values.len()).sum();
     let mean_error = |step: f32| {
