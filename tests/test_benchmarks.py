@@ -31,7 +31,7 @@ STAND_INS = {
     "torchcodec/decoders.py": """
 import os, types, av, numpy, torch
 class VideoDecoder:
-    def __init__(self, path, num_ffmpeg_threads, transforms):
+    def __init__(self, path, num_ffmpeg_threads, transforms, seek_mode):
         with av.open(path) as video:
             self.metadata = types.SimpleNamespace(average_fps=float(video.streams.video[0].average_rate))
             frames = numpy.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
@@ -88,14 +88,14 @@ def stand_in_peer(folder, frames_late=0):
 
 def test_a_comparison_has_a_row_for_the_fastest_peer_and_for_each_of_our_settings(recording, tmp_path):
     recipe = saved(tmp_path, fields={"camera_0": WINDOW, "action": {"offsets": {"start": 0, "stop": 4}}})
-    peer = ["--peer-python", stand_in_peer(tmp_path), "--peer-workers", 2]
+    peer = ["--peer-python", stand_in_peer(tmp_path), "--peer-workers", 2, "--peer-seek", "approximate"]
     ours = ["--cache-share", 0.4, 1, "--shuffle", "2x3"]
     done = script("compare", recording, "--recipe", recipe, *BRIEFLY, *peer, *ours, "--json")
 
     assert "resize-after, workers 2: 10 samples" in done.stderr
     assert "resize-inside, workers 2: 10 samples" in done.stderr
     theirs, partial, whole = rows = json.loads(done.stdout)["rows"]
-    assert theirs["side"].startswith("torchcodec")
+    assert theirs["side"].startswith("torchcodec, approximate")
     assert partial["side"] == "epifeed, cache 0.4, blocks 2x3, native"
     assert partial["cache_bytes"] == 6 * 32 * 32 * 3
     assert whole["cache_bytes"] > 15 * 32 * 32 * 3

@@ -62,6 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--peer-reader", nargs="+", choices=["parquet", "lance", "resize-after", "resize-inside"], help="try only these"
     )
+    add("--peer-seek", nargs="+", default=["exact"], choices=["exact", "approximate"], help="torchcodec's (exact)")
     add("--no-peer", action="store_true", help="time epifeed alone; ratios are then to the first row")
     arguments = parser.parse_args()
     if min(arguments.rounds, arguments.batch_size) < 1 or min(arguments.cache_share) < 0:
@@ -95,7 +96,9 @@ def peer_sides(work: Work, arguments: argparse.Namespace) -> list[Peer]:
     readers = arguments.peer_reader or list(paths)
     if unfit := set(readers) - paths.keys():
         raise BenchmarkError(f"--peer-reader can be {' or '.join(paths)} with these arguments, not {unfit.pop()}")
-    return [Peer(reader, workers, paths[reader]) for reader in readers for workers in arguments.peer_workers]
+    seeks = ["exact"] if "parquet" in paths else arguments.peer_seek
+    choices = itertools.product(readers, arguments.peer_workers, seeks)
+    return [Peer(reader, workers, paths[reader], seek) for reader, workers, seek in choices]
 
 
 def run_trial(work: Work, side: Ours | Peer, seconds: float, peer_python: str) -> Run:

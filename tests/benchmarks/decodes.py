@@ -1,7 +1,8 @@
 """Counts the frames that epifeed decodes under the uniform shuffle, against a simulated LRU cache of the same size.
 
 The simulation has epifeed's order and the videos' keyframes. Like epifeed it decodes a keyframe interval at most once
-a batch, so the two differ only in what they keep. It needs videos with one frame a step, and without B-frames.
+a batch, but it never goes on from where an earlier batch left a decoder, as epifeed can. It needs videos with one
+frame a step, and without B-frames.
 """
 
 import argparse

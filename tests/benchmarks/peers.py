@@ -1,5 +1,6 @@
 """The peers, as map-style datasets. Their libraries are imported on demand, since few environments have them all."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -21,8 +22,12 @@ def import_libraries(peer: Peer) -> Callable[[Work], Any]:
     from torchvision.transforms.v2 import Resize
 
     if not peer.is_lerobot:
+        with contextlib.suppress(ImportError):  # Only a raw recording needs it.
+            import zarr  # noqa: F401
+
+        decoder = functools.partial(VideoDecoder, seek_mode=peer.seek)
         return lambda work: SeekingSteps(
-            work, VideoDecoder, work.resize and Resize(work.resize, antialias=True), peer.reader == "resize-inside"
+            work, decoder, work.resize and Resize(work.resize, antialias=True), peer.reader == "resize-inside"
         )
 
     from lerobot.datasets.lerobot_dataset import LeRobotDataset

@@ -89,13 +89,16 @@ class Peer:
     reader: str
     workers: int
     path: str
+    # torchcodec's `seek_mode`. "approximate" saves a scan of each file, and is right only for a constant frame rate.
+    seek: str = "exact"
 
     @property
     def is_lerobot(self) -> bool:
         return self.reader in ("parquet", "lance")
 
     def __str__(self) -> str:
-        return f"{'LeRobot' if self.is_lerobot else 'torchcodec'}, {self.reader}, workers {self.workers}"
+        name = "LeRobot" if self.is_lerobot else f"torchcodec, {self.seek}"
+        return f"{name}, {self.reader}, workers {self.workers}"
 
 
 def shuffle_argument(text: str) -> tuple[int, int] | None:
