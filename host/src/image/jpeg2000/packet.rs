@@ -52,9 +52,9 @@ impl Header<'_> {
     /// Table B.4, without the code for 2 passes: whole planes never come to that.
     fn put_extent(&mut self, passes: u32, length: u32) {
         match passes {
-            ..=1 => self.put(0, 1),
-            ..=5 => self.put(0b11 << 2 | (passes - 3), 4),
-            ..=36 => self.put(0b1111 << 5 | (passes - 6), 9),
+            0..2 => self.put(0, 1),
+            2..6 => self.put(0b11 << 2 | (passes - 3), 4),
+            6..37 => self.put(0b1111 << 5 | (passes - 6), 9),
             _ => self.put(0x1ff << 7 | (passes - 37), 16),
         }
         let bits = LENGTH_BITS + passes.ilog2();
