@@ -215,10 +215,20 @@ def test_an_mp4_that_claims_more_frames_than_it_has_bytes(tmp_path, count):
     assert_unreadable(path, path)
 
 
-def test_an_mp4_fragment_that_claims_more_frames_than_the_file_has_bytes(tmp_path):
+@pytest.mark.parametrize("emptied", [None, b"moof", b"traf"])
+@pytest.mark.parametrize("long_size", [False, True])
+def test_an_mp4_fragment_that_claims_more_frames_than_the_file_has_bytes(tmp_path, emptied, long_size):
     path = write_video(tmp_path / "a.mp4", FRAMES, f"{H264} -movflags frag_keyframe+empty_moov")
     content = bytearray(path.read_bytes())
-    struct.pack_into(">I", content, content.index(b"trun") + 8, 100_000_000)
+    start = content.index(b"trun") - 4
+    size, flags = struct.unpack_from(">I4xI", content, start)
+    if long_size:
+        struct.pack_into(">I4sQII", content, start, 1, b"trun", size, flags, 100_000_000)
+    else:
+        struct.pack_into(">I", content, start + 12, 100_000_000)
+    if emptied:
+        # What the box held now follows it, one level up.
+        struct.pack_into(">I", content, content.index(emptied) - 4, 8)
     path.write_bytes(content)
     assert_unreadable(path, path, "a fragment claims")
 
