@@ -1,5 +1,6 @@
 """Each step gets its own frame, in its true colours, wherever reading begins."""
 
+import av
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,6 +23,7 @@ from writers.zarrs import pattern
 
 FRAMES = 50
 X265 = "-c:v libx265 -crf 16 -x265-params log-level=none:pools=none:keyint=12:min-keyint=12:scenecut=0:b-adapt=0"
+NO_B_FRAMES = f"{H264} -bf 0"
 OPEN_H264 = f"{H264} -x264-params open-gop=1"
 OPEN_HEVC = f"{X265}:open-gop=1 -pix_fmt yuv420p"
 MPEG4 = "-c:v mpeg4 -q:v 2 -g 12 -bf 2"
@@ -35,6 +37,8 @@ ENCODINGS = {
     "b-frames.avi": H264,
     "b-frames.ts": H264,
     "b-frames.flv": H264,
+    "no-b-frames.mp4": NO_B_FRAMES,
+    "no-b-frames-fragmented.mp4": f"{NO_B_FRAMES} -movflags frag_keyframe",
     "one-keyframe.mp4": f"{H264} -g 999",
     "all-keyframes.mp4": f"{H264} -g 1",
     "no-edit-list.mp4": f"{H264} -use_editlist 0",
@@ -82,7 +86,7 @@ def test_every_frame_in_any_order(tmp_path, name):
     assert_frames(write_numbered(tmp_path / name, range(FRAMES), ENCODINGS[name]), range(FRAMES))
 
 
-@pytest.mark.parametrize("options", [H264, OPEN_H264, OPEN_HEVC], ids=["closed", "open", "hevc"])
+@pytest.mark.parametrize("options", [H264, NO_B_FRAMES, OPEN_H264, OPEN_HEVC], ids=["closed", "no-b", "open", "hevc"])
 @pytest.mark.parametrize("first", [5, 17, 23, 24])
 def test_frames_that_an_edit_list_cuts_off_do_not_exist(tmp_path, options, first):
     whole, cut = write_numbered(tmp_path / "whole.mp4", range(FRAMES), options, fps=10), tmp_path / "cut.mp4"
@@ -98,8 +102,9 @@ def test_a_variable_rate_neither_repeats_nor_drops_frames(tmp_path, suffix):
     assert_frames(write_timed(tmp_path / f"uneven.{suffix}", times), range(40))
 
 
-def test_sound_beside_the_pictures_is_ignored(tmp_path):
-    silent, both = write_numbered(tmp_path / "silent.mp4", range(FRAMES)), tmp_path / "both.mp4"
+@pytest.mark.parametrize("options", [H264, NO_B_FRAMES], ids=["b-frames", "no-b"])
+def test_sound_beside_the_pictures_is_ignored(tmp_path, options):
+    silent, both = write_numbered(tmp_path / "silent.mp4", range(FRAMES), options), tmp_path / "both.mp4"
     ffmpeg("-f lavfi -i sine=d=3 -i", silent, "-map 0 -map 1 -c:v copy -c:a aac", both)
     assert_frames(both, range(FRAMES))
 
@@ -111,6 +116,36 @@ def test_joined_pieces_with_different_settings(tmp_path, suffix):
     (tmp_path / "list.txt").write_text("file a.ts\nfile b.ts\n")
     ffmpeg("-f concat -i", tmp_path / "list.txt", "-c copy", tmp_path / f"joined.{suffix}")
     assert_frames(tmp_path / f"joined.{suffix}", range(45))
+
+
+def test_an_mp4_whose_codec_header_changes(tmp_path):
+    write_numbered(tmp_path / "a.mp4", range(20), NO_B_FRAMES)
+    write_numbered(tmp_path / "b.mp4", range(20, 45), f"{NO_B_FRAMES} -crf 10 -coder 0 -refs 1")
+    joined = tmp_path / "joined.mp4"
+    with av.open(tmp_path / "a.mp4") as first, av.open(tmp_path / "b.mp4") as second, av.open(joined, "w") as out:
+        stream, end = out.add_stream_from_template(first.streams.video[0]), 0
+        for piece in first, second:
+            start, header = end, piece.streams.video[0].codec_context.extradata
+            for packet in (packet for packet in piece.demux(video=0) if packet.size):
+                if packet.pts == 0:
+                    side = av.packet.PacketSideData(
+                        av.packet.packet_sidedata_type_from_literal("new_extradata"), len(header)
+                    )
+                    side.update(header)
+                    packet.set_sidedata(side)
+                packet.pts = packet.dts = start + packet.pts
+                packet.stream, end = stream, packet.pts + packet.duration
+                out.mux(packet)
+    assert joined.read_bytes().count(b"avcC") == 2, "the join itself went wrong"
+    assert_frames(joined, range(45))
+
+
+@pytest.mark.parametrize("options", [H264, NO_B_FRAMES], ids=["b-frames", "no-b"])
+def test_an_mp4_that_lacks_the_last_byte_its_header_lists(tmp_path, options):
+    path = write_numbered(tmp_path / "cut.mp4", range(FRAMES), f"{options} -movflags faststart")
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=r"cut\.mp4.*cut short"):
+        epifeed.Dataset(path)[0]
 
 
 @pytest.mark.parametrize("flip", ["", "hflip", "vflip"])

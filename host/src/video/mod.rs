@@ -3,9 +3,9 @@
 //! A file is scanned once into an [`Index`] of its packets. Frames are then decoded from packets
 //! read by position, so nothing depends on a container's idea of seeking.
 
+mod boxes;
 mod cursor;
 mod ffmpeg;
-mod fragments;
 mod frames;
 mod h264;
 mod index;

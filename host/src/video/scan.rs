@@ -92,7 +92,7 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, watch: &Watch) -> Result<Ind
     let mut index = Index {
         path: path.into(),
         file: handle.clone(),
-        is_skimmed: may_skim && demuxer.skim(),
+        is_skimmed: may_skim && demuxer.skim_whole()?,
         thorough: Default::default(),
         codec: demuxer.codec.clone(),
         orientation: demuxer.orientation,

@@ -17,11 +17,12 @@ use super::{Codec, bytes, describe, log};
 use crate::error::AtPath;
 use crate::files::unreadable;
 use crate::storage::Handle;
-use crate::video::fragments;
+use crate::video::boxes;
 use crate::{Error, Result};
 
 /// Playlists and scripts are left out, since they would open other files than the one named.
 const CONTAINERS: &CStr = c"mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,yuv4mpegpipe";
+const CUT_SHORT: &str = "the video is cut short or damaged";
 
 pub struct Demuxer {
     path: PathBuf,
@@ -30,6 +31,8 @@ pub struct Demuxer {
     io: Io,
     stream: usize,
     packet: Packet,
+    /// The next position in FFmpeg's index, once packets come straight from there.
+    next_entry: Option<i32>,
     pub codec: Codec,
     pub orientation: Orientation,
     pub time_base: [i32; 2],
@@ -59,7 +62,7 @@ pub struct Listed {
 impl Demuxer {
     pub fn open(file: &Handle) -> Result<Self> {
         let (path, file) = (&file.path, file.open()?);
-        if fragments::overclaim(&file).at(path)? {
+        if boxes::fragments_overclaim(&file).at(path)? {
             return Err(Error::damaged(path, "a fragment claims more frames than the file has bytes"));
         }
         let io = Io::new(file).ok_or_else(out_of_memory)?;
@@ -117,6 +120,7 @@ impl Demuxer {
             input,
             io,
             packet: Packet::empty(),
+            next_entry: None,
             codec,
             orientation,
             time_base,
@@ -140,6 +144,15 @@ impl Demuxer {
             self.io.pretend();
         }
         self.io.pretends()
+    }
+
+    /// As [`Self::skim`], for a caller that will go through all packets. Where FFmpeg's index says all that they would,
+    /// it stands in for them, which spares several allocations for each.
+    pub fn skim_whole(&mut self) -> Result<bool> {
+        if self.skim() && boxes::are_plain(self.io.file(), self.input.nb_streams() as usize).at(&self.path)? {
+            self.next_entry = Some(0);
+        }
+        Ok(self.io.pretends())
     }
 
     /// Whether a packet's position is exactly where its bytes are.
@@ -171,6 +184,45 @@ impl Demuxer {
 
     /// The next packet of the video stream. Damage is an error, never skipped.
     pub fn next_packet(&mut self) -> Result<Option<Demuxed<'_>>> {
+        match self.next_entry {
+            Some(position) => self.packet_from_index(position),
+            None => self.read_packet(),
+        }
+    }
+
+    fn packet_from_index(&mut self, mut position: i32) -> Result<Option<Demuxed<'_>>> {
+        let entry = loop {
+            // SAFETY: the context is open and has this stream. A position past the end gives null.
+            let entry = unsafe {
+                let stream = *(*self.input.as_ptr()).streams.add(self.stream);
+                ffi::avformat_index_get_entry(stream, position).as_ref().copied()
+            };
+            position += 1;
+            match entry {
+                Some(entry) if entry.size() == 0 => {}
+                Some(entry) => break entry,
+                None => return Ok(None),
+            }
+        };
+        self.next_entry = Some(position);
+        let extent = u64::try_from(entry.pos).ok().zip(u32::try_from(entry.size()).ok());
+        let (start, size) = extent
+            .filter(|&(start, size)| start + u64::from(size) <= self.io.file().length())
+            .ok_or_else(|| Error::damaged(&self.path, CUT_SHORT))?;
+        Ok(Some(Demuxed {
+            bytes: None,
+            size,
+            position: Some(start),
+            pts: Some(entry.timestamp),
+            dts: Some(entry.timestamp),
+            key: entry.flags() & ffi::AVINDEX_KEYFRAME != 0,
+            discard: entry.flags() & ffi::AVINDEX_DISCARD_FRAME != 0,
+            new_headers: None,
+            palette: None,
+        }))
+    }
+
+    fn read_packet(&mut self) -> Result<Option<Demuxed<'_>>> {
         loop {
             self.packet = Packet::empty();
             // SAFETY: the pointer only identifies the context.
@@ -180,7 +232,7 @@ impl Demuxer {
             let ours = read.is_ok() && self.packet.stream() == self.stream && self.packet.size() > 0;
             match read {
                 _ if erred || (ours && self.packet.is_corrupt()) => {
-                    return Err(Error::damaged(&self.path, "the video is cut short or damaged"));
+                    return Err(Error::damaged(&self.path, CUT_SHORT));
                 }
                 Ok(()) if ours => break,
                 Ok(()) => {}

@@ -81,6 +81,10 @@ impl Io {
         self.context
     }
 
+    pub fn file(&self) -> &File {
+        &self.reader.file
+    }
+
     /// From now on reads succeed without reading, and leave FFmpeg's buffers as they were.
     pub fn pretend(&self) {
         self.reader.pretends.set(true);
