@@ -169,17 +169,22 @@ impl Demuxer {
     /// Nothing, unless this is an MP4 whose header lists all of its packets.
     pub fn listed_frames(&self) -> Option<Listed> {
         let stream = self.input.stream(self.stream).filter(|_| is_mp4(&self.input))?;
-        // SAFETY: the stream is open, each position is below its count, and entries are copied at once.
-        let entries: Vec<ffi::AVIndexEntry> = unsafe {
-            let count = ffi::avformat_index_get_entries_count(stream.as_ptr());
-            (0..count).map(|position| *ffi::avformat_index_get_entry(stream.as_ptr().cast_mut(), position)).collect()
-        };
-        let entries: Vec<_> = entries.into_iter().filter(|entry| entry.size() > 0).collect();
+        let entries: Vec<_> =
+            (0..).map_while(|position| self.index_entry(position)).filter(|entry| entry.size() > 0).collect();
         let shown =
             entries.iter().filter(|entry| entry.flags() & ffi::AVINDEX_DISCARD_FRAME == 0).map(|entry| entry.timestamp);
         // A fragmented file states no frame count, or only that of its first fragment.
         (stream.frames() >= entries.len() as i64 && !entries.is_empty())
             .then(|| Listed { packets: entries.len(), shown: shown.collect() })
+    }
+
+    /// Nothing, past the last one.
+    fn index_entry(&self, position: i32) -> Option<ffi::AVIndexEntry> {
+        // SAFETY: the context is open and has this stream. FFmpeg checks the position, and the entry is copied at once.
+        unsafe {
+            let stream = *(*self.input.as_ptr()).streams.add(self.stream);
+            ffi::avformat_index_get_entry(stream, position).as_ref().copied()
+        }
     }
 
     /// The next packet of the video stream. Damage is an error, never skipped.
@@ -192,11 +197,7 @@ impl Demuxer {
 
     fn packet_from_index(&mut self, mut position: i32) -> Result<Option<Demuxed<'_>>> {
         let entry = loop {
-            // SAFETY: the context is open and has this stream. A position past the end gives null.
-            let entry = unsafe {
-                let stream = *(*self.input.as_ptr()).streams.add(self.stream);
-                ffi::avformat_index_get_entry(stream, position).as_ref().copied()
-            };
+            let entry = self.index_entry(position);
             position += 1;
             match entry {
                 Some(entry) if entry.size() == 0 => {}
