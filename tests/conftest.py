@@ -6,8 +6,8 @@ import os
 import numpy as np
 import pytest
 
-from writers.videos import write_folder
-from writers.zarrs import pattern, write_buffer
+from support.writers.videos import write_folder
+from support.writers.zarrs import pattern, write_buffer
 
 DEADLINE_SECONDS = 180
 

@@ -15,12 +15,12 @@ import pyarrow as pa
 
 import epifeed
 from epifeed import _native
-from support import command
-from writers.hdf5s import demo, trajectory, write_aloha, write_h5, write_robomimic, write_spirl
-from writers.lerobot import FRONT, Camera, picture_column, write_lerobot
-from writers.lmdbs import npz, video, write_lmdb
-from writers.videos import numbered_frames, write_video
-from writers.zarrs import pattern, write_buffer, write_buffer_v3, write_recording
+from support.processes import command
+from support.writers.hdf5s import demo, trajectory, write_aloha, write_h5, write_robomimic, write_spirl
+from support.writers.lerobot import FRONT, Camera, picture_column, write_lerobot
+from support.writers.lmdbs import npz, video, write_lmdb
+from support.writers.videos import numbered_frames, write_video
+from support.writers.zarrs import pattern, write_buffer, write_buffer_v3, write_recording
 
 imagecodecs.numcodecs.register_codecs(["imagecodecs_jpeg2k", "imagecodecs_jpegxl"], force=True, verbose=False)
 
