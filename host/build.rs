@@ -61,8 +61,12 @@ mod component {
             return Vec::new();
         }
         let module = fs::read(compile_module(out)).expect("cargo wrote the module");
-        let mut encoder = wit_component::ComponentEncoder::default();
-        encoder.validate(true).module(&module).and_then(|encoder| encoder.encode()).expect("the module fits the WIT")
+        let encoder = wit_component::ComponentEncoder::default();
+        encoder
+            .validate(true)
+            .module(&module)
+            .and_then(|mut encoder| encoder.encode())
+            .expect("the module fits the WIT")
     }
 
     fn tool(variable: &str) -> Command {

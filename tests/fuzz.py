@@ -33,7 +33,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["EPIFEED_CACHE_DIR"] = f"{scratch}/cache"
         for name in given.formats or TARGETS:
-            folder, start = Path(given.keep or scratch, name).absolute(), cpu_seconds()
+            folder = Path(given.keep or scratch, name).absolute()
+            start = cpu_seconds()
             folder.mkdir(parents=True)
             outcomes = search(TARGETS[name](folder), range(given.first, given.first + given.count))
             counts = collections.Counter(outcome.kind for outcome in outcomes.values())

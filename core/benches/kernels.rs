@@ -88,7 +88,9 @@ fn time_pictures(criterion: &mut Criterion, label: [&str; 2], keys: Value) {
 }
 
 fn prepare(criterion: &mut Criterion) {
-    let (vga, hd, pixels) = (Decoded::new(VGA), Decoded::new(HD), texture(VGA[0], 3 * VGA[1]));
+    let vga = Decoded::new(VGA);
+    let hd = Decoded::new(HD);
+    let pixels = texture(VGA[0], 3 * VGA[1]);
     let rgb = Frame::packed(&pixels, Dtype::Uint8, [VGA[0], VGA[1], 3]);
     let cases = [
         ("yuv-vga-to-hwc", vga.frame(), json!({})),

@@ -1,8 +1,8 @@
 //! The block shuffle: a permutation that draws from a few runs of neighbouring samples at a time.
 
 use crate::draw::Draws;
-use crate::order::Shuffle;
 use crate::recipe::BlockShuffle;
+use crate::shuffle::Shuffle;
 
 /// The shuffled blocks form one sequence, which is cut into lanes. Positions take turns among the lanes,
 /// so blocks open one by one and not in bursts, and a rank keeps to its own lanes.
@@ -20,7 +20,8 @@ pub(crate) struct Blocks {
 impl Blocks {
     /// `len`, and both numbers of `rule`, are at least 1.
     pub fn new(len: u64, rule: BlockShuffle, seed: u64, epoch: u64) -> Self {
-        let (size, mut draws) = (u64::from(rule.size), Draws::new("block shuffle", &[seed, epoch]));
+        let size = u64::from(rule.size);
+        let mut draws = Draws::new("block shuffle", &[seed, epoch]);
         let [whole_blocks, within_whole, within_last] =
             [len / size, size, len % size].map(|len| Shuffle::keyed(len, &mut draws));
         let lanes = u64::from(rule.blocks).min(len);
@@ -28,9 +29,11 @@ impl Blocks {
     }
 
     pub fn at(&self, position: u64) -> u64 {
-        let (lane, longer_lanes) = (position % self.lanes, self.len % self.lanes);
+        let lane = position % self.lanes;
+        let longer_lanes = self.len % self.lanes;
         let place = lane * (self.len / self.lanes) + lane.min(longer_lanes) + position / self.lanes;
-        let (block, offset) = (place / self.size, place % self.size);
+        let block = place / self.size;
+        let offset = place % self.size;
         let sample = if block < self.len / self.size {
             self.whole_blocks.at(block) * self.size + self.within_whole.varied(block).at(offset)
         } else {

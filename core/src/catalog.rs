@@ -1,12 +1,12 @@
 //! What a host tells the core about a dataset. It says nothing of formats or files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::suggest;
-use crate::recipe::Names;
-use crate::{Dtype, Error, Result};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, suggest};
+use crate::lists::Names;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -113,6 +113,15 @@ impl Catalog {
         self.episodes.chunk_by(|a, b| a.number == b.number).next().map_or(1, |variants| variants.len() as u64)
     }
 
+    /// Of these catalog positions, those all of whose variants passed. `passed` has a flag for each.
+    #[doc(hidden)]
+    pub fn passing_episodes(&self, episodes: &[u32], passed: &[bool]) -> Vec<u32> {
+        let number = |position: u32| self.episodes[position as usize].number;
+        let failed = episodes.iter().zip(passed).filter(|(_, passed)| !**passed);
+        let failed: BTreeSet<i64> = failed.map(|(&position, _)| number(position)).collect();
+        episodes.iter().copied().filter(|&position| !failed.contains(&number(position))).collect()
+    }
+
     pub(crate) fn is_consistent(&self) -> bool {
         let lists =
             self.fields.iter().map(|field| field.lengths.len()).chain([self.names.len(), self.valid_steps.len()]);
@@ -138,5 +147,17 @@ impl Catalog {
         }
         let known = self.fields.iter().map(|field| field.name.as_str());
         Err(Error::Recipe(format!("the dataset has no field {name:?}; {}", suggest(name, known))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_failed_variant_takes_its_episode_out() {
+        let episodes = [4, 4, 7, 7, 9, 9].map(|number| Episode { number, steps: 1 });
+        let catalog = Catalog { episodes: episodes.into(), ..Catalog::default() };
+        assert_eq!(catalog.passing_episodes(&[2, 3, 4, 5], &[true, false, true, true]), [4, 5]);
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! Starts are drawn among the steps that `subsample` keeps, called *kept steps* here.
 
+use crate::catalog::Catalog;
 use crate::draw::Draws;
-use crate::error::require;
+use crate::error::{Error, Result, require};
 use crate::recipe::{ClipStart, Clips, Short, Variants};
-use crate::{Catalog, Error, Result};
 
 const MAX_CLIPS: u64 = 1 << 12;
 const MAX_STRIDE: u32 = 1 << 12;
 
 #[derive(Debug)]
-pub(crate) struct Clipper {
+pub(crate) struct ClipSampler {
     rule: Clips,
     every: u64,
     stride: u64,
@@ -30,10 +30,11 @@ pub(crate) struct Clip {
     pub end: u64,
 }
 
-impl Clipper {
+impl ClipSampler {
     /// `fields` are the stored fields that the recipe reads.
     pub fn new(rule: &Clips, catalog: &Catalog, fields: &[usize]) -> Result<Self> {
-        let (every, stride) = (rule.subsample.map_or(1, |subsample| subsample.every), rule.stride.unwrap_or(1));
+        let every = rule.subsample.map_or(1, |subsample| subsample.every);
+        let stride = rule.stride.unwrap_or(1);
         require!(rule.length >= 1, "length: a clip has at least 1 step");
         require!(
             [every, stride].iter().all(|step| (1..=MAX_STRIDE).contains(step)),
@@ -79,7 +80,8 @@ impl Clipper {
     /// The last valid one among `count` kept steps `stride` apart from `first`, counted from 0. Without any, 0.
     fn last_valid(&self, episode: u32, first: u64, count: u64, stride: u64) -> u64 {
         let Some(runs) = self.valid.get(episode as usize) else { return count.saturating_sub(1) };
-        let (origin, step) = (first * self.every, stride * self.every);
+        let origin = first * self.every;
+        let step = stride * self.every;
         let within = runs.iter().rev().filter(|&&[_, end]| end > origin && count > 0).find_map(|&[start, end]| {
             let last = ((end - 1 - origin) / step).min(count - 1);
             (origin + last * step >= start).then_some(last)
@@ -122,7 +124,8 @@ impl Clipper {
         let mut lengths = self.rule.random_length.map(|length| (u64::from(length.min), draws("clip length")));
         let count = u64::from(self.rule.count.unwrap_or(1));
         for &episode in chosen {
-            let (latest, mut previous) = (self.usable(episode).saturating_sub(self.span()), None::<u64>);
+            let latest = self.usable(episode).saturating_sub(self.span());
+            let mut previous = None::<u64>;
             for number in 0..count {
                 let mut start = match (&mut starts, previous.zip(self.rule.within)) {
                     (None, _) => latest * number / (count - 1).max(1),
@@ -156,16 +159,16 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::Episode;
+    use crate::catalog::Episode;
 
     /// Every list of (start, end) that comes up for one episode.
     fn outcomes(rule: &str, steps: u64, valid: &[[u64; 2]]) -> Vec<Vec<(u64, u64)>> {
         let episodes = vec![Episode { number: 0, steps }];
         let catalog = Catalog { episodes, valid_steps: vec![valid.into()], ..Catalog::default() };
-        let clipper = Clipper::new(&serde_json::from_str(rule).unwrap(), &catalog, &[]).unwrap();
+        let clip_sampler = ClipSampler::new(&serde_json::from_str(rule).unwrap(), &catalog, &[]).unwrap();
         let of_key = |key| {
             let mut clips = Vec::new();
-            clipper.draw(&[0], |label| Draws::new(label, &[key]), |clip| clips.push((clip.start, clip.end)));
+            clip_sampler.draw(&[0], |label| Draws::new(label, &[key]), |clip| clips.push((clip.start, clip.end)));
             clips
         };
         (0..400).map(of_key).collect::<BTreeSet<_>>().into_iter().collect()

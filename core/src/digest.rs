@@ -2,7 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result, Tensor};
+use crate::error::{Error, Result};
+use crate::tensor::Tensor;
 
 /// Extends the hex digest `previous` ("" at first) by each sample's names, dtypes, shapes and bytes.
 ///
@@ -42,7 +43,7 @@ pub fn hex(bytes: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Dtype;
+    use crate::dtype::Dtype;
 
     fn of(previous: &str, name: &str, dtype: Dtype, shape: &[u64], bytes: &[u8]) -> Result<String> {
         digest(previous, &[Tensor { name: name.into(), dtype, shape: shape.into(), bytes }])

@@ -83,7 +83,8 @@ mod tests {
 
     #[test]
     fn ranges_are_even() {
-        let (mut draws, mut counts) = (Draws::new("test", &[]), [0; 7]);
+        let mut draws = Draws::new("test", &[]);
+        let mut counts = [0; 7];
         for _ in 0..7000 {
             counts[draws.below(7) as usize] += 1;
             assert!((2.0..3.0).contains(&draws.between(2.0, 3.0)));

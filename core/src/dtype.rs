@@ -3,6 +3,8 @@ use std::fmt;
 use half::f16;
 use serde::{Deserialize, Serialize};
 
+use crate::simd::vectorized;
+
 /// An element type, named as in NumPy. Elements are little-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,6 +66,35 @@ impl Dtype {
         matches!(self, Self::Float16 | Self::Float32 | Self::Float64)
     }
 
+    /// A type for a field that different episodes store differently.
+    #[doc(hidden)]
+    pub fn promote(self, other: Dtype) -> Dtype {
+        match (self, other) {
+            _ if self == other => self,
+            _ if self.is_float() || other.is_float() => Self::Float64,
+            (Self::Int16, Self::Int32) | (Self::Int32, Self::Int16) => Self::Int32,
+            _ => Self::Int64,
+        }
+    }
+
+    /// Converts elements of this type to another, by way of `f64`.
+    #[doc(hidden)]
+    pub fn cast(self, bytes: Vec<u8>, to: Dtype) -> Vec<u8> {
+        if self == to {
+            return bytes;
+        }
+        let mut values = Vec::new();
+        self.decode(&bytes, &mut values);
+        let mut out = vec![0; values.len() * to.size()];
+        to.encode(&values, &mut out);
+        out
+    }
+
+    /// The value that a column of this type is compared with for `x`: a float32 one has only its nearest float32.
+    pub(crate) fn at_precision(self, x: f64) -> f64 {
+        if self == Self::Float32 { f64::from(x as f32) } else { x }
+    }
+
     pub(crate) fn fits_int64(self) -> bool {
         !self.is_float() && !matches!(self, Self::Uint64 | Self::Text)
     }
@@ -72,7 +103,7 @@ impl Dtype {
     pub(crate) fn widen(self, bytes: &[u8], out: &mut [u8]) {
         macro_rules! widen {
             ($type:ty) => {
-                crate::pixel::simd::vectorized(
+                vectorized(
                     #[inline(always)]
                     || {
                         for (slot, &element) in out.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0) {
@@ -167,7 +198,8 @@ mod tests {
         for (dtype, name) in NAMES {
             assert_eq!((dtype.name(), Dtype::from_name(name)), (name, Some(dtype)));
             if dtype != Dtype::Text {
-                let (mut bytes, mut values) = (vec![9; 2 * dtype.size()], Vec::new());
+                let mut bytes = vec![9; 2 * dtype.size()];
+                let mut values = Vec::new();
                 dtype.encode(&[1.0, 0.0], &mut bytes);
                 dtype.decode(&bytes, &mut values);
                 assert_eq!(values, [1.0, 0.0], "{name}");
@@ -178,10 +210,31 @@ mod tests {
     #[test]
     fn nan_has_one_bit_pattern() {
         let odd_nan = f64::from_bits(0xfff8_1234_0000_0001);
-        let (mut single, mut double) = ([0; 8], [0; 8]);
+        let mut single = [0; 8];
+        let mut double = [0; 8];
         Dtype::Float32.encode(&[odd_nan, f64::NEG_INFINITY], &mut single);
         Dtype::Float64.encode(&[odd_nan], &mut double);
         assert_eq!(single, [0, 0, 0xc0, 0x7f, 0, 0, 0x80, 0xff]);
         assert_eq!(u64::from_le_bytes(double), 0x7ff8_0000_0000_0000);
+    }
+
+    #[test]
+    fn promotion_is_the_same_in_either_order() {
+        for (a, b, want) in [
+            (Dtype::Float32, Dtype::Float32, Dtype::Float32),
+            (Dtype::Float32, Dtype::Uint8, Dtype::Float64),
+            (Dtype::Int16, Dtype::Int32, Dtype::Int32),
+            (Dtype::Uint8, Dtype::Int16, Dtype::Int64),
+        ] {
+            assert_eq!(a.promote(b), want);
+            assert_eq!(b.promote(a), want);
+        }
+    }
+
+    #[test]
+    fn a_cast_keeps_values_and_leaves_its_own_type_alone() {
+        assert_eq!(Dtype::Int8.cast(vec![0xff, 2], Dtype::Int16), [0xff, 0xff, 2, 0]);
+        let beyond_f64 = (i64::MAX - 1).to_le_bytes();
+        assert_eq!(Dtype::Int64.cast(beyond_f64.to_vec(), Dtype::Int64), beyond_f64);
     }
 }

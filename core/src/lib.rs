@@ -16,6 +16,8 @@ mod digest;
 mod draw;
 mod dtype;
 mod error;
+mod fill;
+mod lists;
 mod mixture;
 mod normalize;
 mod order;
@@ -26,6 +28,8 @@ mod sampler;
 mod select;
 #[doc(hidden)]
 pub mod sequence;
+mod shuffle;
+mod simd;
 #[doc(hidden)]
 pub mod stats;
 mod tensor;
@@ -45,7 +49,8 @@ pub use tensor::Tensor;
 pub use {
     digest::hex,
     normalize::Normalizer,
-    order::{Shard, Shuffle, Span},
+    order::{Shard, Span},
     sampler::Sampler,
+    shuffle::Shuffle,
     tensor::pad_ragged,
 };

@@ -1,12 +1,16 @@
 //! The three normalisations and their inverses.
 
-use crate::error::require;
-use crate::recipe::{Normalize, Numbers};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, require};
+use crate::lists::Numbers;
+use crate::recipe::Normalize;
 use crate::stats::Stats;
-use crate::{Dtype, Error, Result};
 
 /// Keeps a constant dimension from dividing by zero. The value is LeRobot's.
 const EPSILON: f64 = 1e-8;
+
+/// A dimension whose spread is below this counts as constant, as in Diffusion Policy.
+const FLAT_SPREAD: f64 = 1e-4;
 
 /// Maps a field's values to the range that a model sees, and back.
 #[derive(Clone, Debug)]
@@ -79,6 +83,22 @@ impl Normalizer {
     }
 }
 
+impl Stats {
+    /// Dimensions in which the spread that `mode` divides by is nothing, or so small that
+    /// normalising mostly magnifies noise.
+    pub fn flat_dimensions(&self, mode: Normalize) -> Vec<usize> {
+        let gaps = |low: &Option<Numbers>, high: &Option<Numbers>| {
+            Some(low.as_ref()?.0.iter().zip(&high.as_ref()?.0).map(|(low, high)| high - low).collect::<Vec<_>>())
+        };
+        let spreads = match mode {
+            Normalize::MinMax => gaps(&self.min, &self.max),
+            Normalize::Quantile => gaps(&self.q01, &self.q99),
+            Normalize::MeanStd => self.std.clone().map(|std| std.0),
+        };
+        (0..).zip(spreads.unwrap_or_default()).filter(|(_, spread)| *spread < FLAT_SPREAD).map(|(at, _)| at).collect()
+    }
+}
+
 fn nonzero(spread: f64) -> f64 {
     if spread == 0.0 { EPSILON } else { spread }
 }
@@ -105,5 +125,11 @@ mod tests {
             normalizer(mode).inverse(&mut values);
             assert!((values[0] - stored[0]).abs() < 1e-12 && values[1] == stored[1], "{mode:?}");
         }
+    }
+
+    #[test]
+    fn a_constant_dimension_is_flat() {
+        let stats: Stats = serde_json::from_str(r#"{"min": [0, 0.1, null], "max": [100, 0.1, null]}"#).unwrap();
+        assert_eq!(stats.flat_dimensions(Normalize::MinMax), [1]);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use crate::catalog::Catalog;
 use crate::draw::Draws;
-use crate::error::require;
-use crate::recipe::{AnchorRule, Filter, Part, Split};
-use crate::{Catalog, Error, Pick, Recipe, Result};
+use crate::error::{Error, Result, require};
+use crate::order::Pick;
+use crate::recipe::{AnchorRule, Filter, Part, Recipe, Split};
 
 /// Keeps every sum of a step and an offset far from overflowing.
 pub(crate) const MAX_STEPS: u64 = 1 << 48;
@@ -56,7 +57,8 @@ impl Recipe {
                 let name = catalog.names.get(variants[0] as usize)?;
                 mix.keys().rposition(|start| name.starts_with(start))
             };
-            let (mut counts, mut total) = (vec![0.0; mix.len()], f64::INFINITY);
+            let mut counts = vec![0.0; mix.len()];
+            let mut total = f64::INFINITY;
             episodes.iter().filter_map(|variants| group_of(variants)).for_each(|group| counts[group] += 1.0);
             for ((start, share), count) in mix.iter().zip(&counts).filter(|((_, share), _)| **share > 0.0) {
                 require!(*count > 0.0, "mix: no episode that is left has a name that starts with {start:?}");
@@ -123,7 +125,8 @@ impl Anchors {
             recipe.clips.is_none() || recipe.anchors == AnchorRule::default(),
             "anchors: this applies only without `clips`"
         );
-        let (dropped_first, dropped_last) = (recipe.anchors.drop_first, recipe.anchors.drop_last);
+        let dropped_first = recipe.anchors.drop_first;
+        let dropped_last = recipe.anchors.drop_last;
         let mut starts = Vec::new();
         if let Some(rule) = &recipe.anchors.skip_still {
             require!(rule.threshold >= 0.0, "anchors.skip_still.threshold: it may not be negative");

@@ -2,8 +2,7 @@
 //!
 //! These are the windows of Diffusion Policy's `SequenceSampler`, for hosts that hold the rows themselves.
 
-use crate::Result;
-use crate::error::require;
+use crate::error::{Result, require};
 use crate::window::Run;
 
 /// The first and end row that a window holds, then the first and end position that they take in it.
@@ -18,7 +17,8 @@ pub fn sequences(episodes: &[[u64; 2]], length: u32, pads: [i64; 2]) -> Result<V
         let steps = end - first;
         windows.extend((-before..=steps as i64 - i64::from(length) + after).map(|offset| {
             let clipped = Run { offset, len: length }.clip(0, steps, true);
-            let (row, position) = ((first + clipped.start) as i64, i64::from(clipped.before));
+            let row = (first + clipped.start) as i64;
+            let position = i64::from(clipped.before);
             [row, row + i64::from(clipped.inside), position, position + i64::from(clipped.inside)]
         }));
     }
@@ -30,6 +30,12 @@ pub fn sequence_rows([first, end, position, _]: Sequence, length: u32, first_row
     require!(0 <= first && first < end && position >= 0, "indices: rows {first} to {end} are no window");
     let steps = (0..i64::from(length)).map(|at| (at - position).clamp(0, end - first - 1));
     Ok(steps.take_while(|&step| (step as u64) < first_rows).map(|step| first + step).collect())
+}
+
+/// What stands in a window for the rows beyond `first_rows`.
+#[doc(hidden)]
+pub fn unread_value(is_float: bool) -> f64 {
+    if is_float { f64::NAN } else { 0.0 }
 }
 
 #[cfg(test)]
@@ -47,5 +53,11 @@ mod tests {
     fn first_rows_counts_stored_rows_not_positions() {
         let rows = |first_rows| sequence_rows([10, 12, 1, 3], 5, first_rows).unwrap();
         assert_eq!([rows(0), rows(1), rows(2)], [vec![], vec![10, 10], vec![10, 10, 11, 11, 11]]);
+    }
+
+    #[test]
+    fn unread_rows_are_nan_where_the_type_has_one() {
+        assert!(unread_value(true).is_nan());
+        assert_eq!(unread_value(false), 0.0);
     }
 }

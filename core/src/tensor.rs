@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
-use crate::{Dtype, Error, Result};
+use crate::catalog::elements;
+use crate::dtype::Dtype;
+use crate::error::{Error, Result};
+use crate::fill::repeat_into;
 
 /// One named part of a batch. The batch axis comes first, and `B` holds the bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,7 +17,8 @@ pub struct Tensor<B = Vec<u8>> {
 impl<B: AsRef<[u8]>> Tensor<B> {
     /// The values of a text tensor, in row-major order.
     pub fn texts(&self) -> Result<Vec<&str>> {
-        let (mut rest, mut texts) = (self.bytes.as_ref(), Vec::new());
+        let mut rest = self.bytes.as_ref();
+        let mut texts = Vec::new();
         while !rest.is_empty() {
             let (length, tail) = rest.split_first_chunk().ok_or_else(|| self.malformed())?;
             let (text, tail) =
@@ -22,7 +26,7 @@ impl<B: AsRef<[u8]>> Tensor<B> {
             texts.push(str::from_utf8(text).map_err(|_| self.malformed())?);
             rest = tail;
         }
-        if texts.len() as u64 != crate::catalog::elements(&self.shape) {
+        if texts.len() as u64 != elements(&self.shape) {
             return Err(self.malformed());
         }
         Ok(texts)
@@ -32,7 +36,7 @@ impl<B: AsRef<[u8]>> Tensor<B> {
     #[doc(hidden)]
     pub fn samples(&self) -> Result<Vec<&[u8]>> {
         let (&count, sample_shape) = self.shape.split_first().ok_or_else(|| self.malformed())?;
-        let elements = crate::catalog::elements(sample_shape);
+        let elements = elements(sample_shape);
         let mut rest = self.bytes.as_ref();
         let mut texts = if self.dtype == Dtype::Text { self.texts()? } else { Vec::new() }.into_iter();
         let samples = (0..count).map(|_| {
@@ -61,7 +65,7 @@ pub fn pad_ragged(
     for ((part, out), mask) in parts.zip(out.chunks_exact_mut(length * row_bytes)).zip(mask.chunks_exact_mut(length)) {
         let (own, padding) = out.split_at_mut(part.as_ref().len());
         own.copy_from_slice(part.as_ref());
-        crate::window::repeat_into(pad, padding);
+        repeat_into(pad, padding);
         mask.fill(0);
         mask[..own.len() / row_bytes].fill(1);
     }

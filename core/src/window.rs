@@ -1,6 +1,6 @@
 //! Steps around an anchor, and what stands in for those outside the episode.
 
-use crate::sampler::Filler;
+use crate::fill::FillValue;
 
 /// Consecutive offsets, which one read can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,23 +33,11 @@ pub(crate) fn runs(offsets: &[i64], longest: u32) -> Vec<Run> {
     runs
 }
 
-/// Fills `out` with copies of `pattern`, doubling what is there.
-pub(crate) fn repeat_into(pattern: &[u8], out: &mut [u8]) {
-    if pattern.iter().all(|&byte| byte == pattern[0]) {
-        return out.fill(pattern.first().copied().unwrap_or(0));
-    }
-    let mut filled = pattern.len().min(out.len());
-    out[..filled].copy_from_slice(&pattern[..filled]);
-    while filled < out.len() {
-        let count = filled.min(out.len() - filled);
-        out.copy_within(..count, filled);
-        filled += count;
-    }
-}
-
 impl Run {
     pub fn clip(self, anchor: u64, steps: u64, repeats_edge: bool) -> Clipped {
-        let (first, len, steps) = (anchor as i64 + self.offset, i64::from(self.len), steps as i64);
+        let first = anchor as i64 + self.offset;
+        let len = i64::from(self.len);
+        let steps = steps as i64;
         let before = (-first).clamp(0, len);
         let inside = (len - before - (first + len - steps).clamp(0, len)) as u32;
         let count = if repeats_edge && steps > 0 { inside.max(1) } else { inside };
@@ -64,7 +52,7 @@ impl Clipped {
         self,
         out: &mut [u8],
         step_bytes: usize,
-        filler: Option<&Filler>,
+        fill_value: Option<&FillValue>,
         write: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let start = if self.inside == 0 { 0 } else { self.before as usize * step_bytes };
@@ -76,12 +64,13 @@ impl Clipped {
         if head.is_empty() && tail.is_empty() {
             return Ok(());
         }
-        if let Some(filler) = filler {
-            [head, tail].into_iter().for_each(|padding| filler.write(padding, step_bytes));
+        if let Some(fill_value) = fill_value {
+            [head, tail].into_iter().for_each(|padding| fill_value.write(padding, step_bytes));
         } else if read.is_empty() {
             tail.fill(0);
         } else {
-            let (first, last) = (&read[..step_bytes], &read[read.len() - step_bytes..]);
+            let first = &read[..step_bytes];
+            let last = &read[read.len() - step_bytes..];
             head.chunks_exact_mut(step_bytes).for_each(|step| step.copy_from_slice(first));
             tail.chunks_exact_mut(step_bytes).for_each(|step| step.copy_from_slice(last));
         }

@@ -17,10 +17,14 @@ from numpy.typing import NDArray
 
 import epifeed
 
-RECORDING, RECIPE, SHEET = Path("demo/recording"), Path("demo/recipe.toml"), Path("demo/sheet.png")
+RECORDING = Path("demo/recording")
+RECIPE = Path("demo/recipe.toml")
+SHEET = Path("demo/sheet.png")
 EPISODE_STEPS = (40, 52, 46, 38)
-STEPS_A_SECOND, FRAMES_A_STEP = 10, 3
-HEIGHT, WIDTH = 180, 240
+STEPS_A_SECOND = 10
+FRAMES_A_STEP = 3
+HEIGHT = 180
+WIDTH = 240
 
 RECIPE_TEXT = """\
 [fields.action]
@@ -41,7 +45,9 @@ Picture = NDArray[np.uint8]
 
 def simulate(episode: int, phases: Floats) -> tuple[Floats, Floats]:
     """The gripper's x, y and grip, and the block's x and y, as the episode goes from phase 0 to 1."""
-    home, block, goal = (0.5, 0.15), (0.15 + 0.07 * episode, 0.8 - 0.12 * episode), (0.8, 0.7)
+    home = (0.5, 0.15)
+    block = (0.15 + 0.07 * episode, 0.8 - 0.12 * episode)
+    goal = (0.8, 0.7)
 
     def along(*places: tuple[float, float]) -> Floats:
         return np.column_stack([np.interp(phases, [0, 0.35, 0.8, 1], axis) for axis in zip(*places, strict=True)])
@@ -67,7 +73,9 @@ def write_video(path: Path, pictures: Iterable[Picture]) -> None:
         # The encoder's output depends on its thread count, and the digest would follow.
         options = {"preset": "veryfast", "threads": "1"}
         stream = container.add_stream("libx264", rate=STEPS_A_SECOND * FRAMES_A_STEP, options=options)
-        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = HEIGHT, WIDTH, "yuv420p"
+        stream.cctx.height = HEIGHT
+        stream.cctx.width = WIDTH
+        stream.cctx.pix_fmt = "yuv420p"
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode())
@@ -77,7 +85,8 @@ def record_episode(episode: int, steps: int) -> dict[str, Floats]:
     """Writes the episode's videos and returns its columns."""
     phases = np.arange(steps * FRAMES_A_STEP, dtype=np.float64) / (steps * FRAMES_A_STEP)
     states, blocks = simulate(episode, phases)
-    scenes, folder = list(zip(states, blocks, strict=True)), RECORDING / "videos" / str(episode)
+    scenes = list(zip(states, blocks, strict=True))
+    folder = RECORDING / "videos" / str(episode)
     write_video(folder / "0.mp4", (draw(state, block, np.array([0.5, 0.5]), 1) for state, block in scenes))
     write_video(folder / "1.mp4", (draw(state, block, state[:2], 3) for state, block in scenes))
     return {

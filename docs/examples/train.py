@@ -16,7 +16,9 @@ import torch.distributed as dist
 
 import epifeed
 
-SEEN_STEPS, PREDICTED_STEPS, WIDTH = 2, 8, 256
+SEEN_STEPS = 2
+PREDICTED_STEPS = 8
+WIDTH = 256
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -86,7 +88,8 @@ def save(checkpoint: dict[str, Any], path: Path) -> None:
 
 
 def main() -> None:
-    arguments, device = parse_arguments(), join_ranks()
+    arguments = parse_arguments()
+    device = join_ranks()
     leads = not dist.is_initialized() or dist.get_rank() == 0
     recipe = {
         "fields": {
@@ -103,7 +106,8 @@ def main() -> None:
     torch.manual_seed(0)
     policy = make_policy(epifeed.Dataset(arguments.buffer, loader.recipe)[0]).to(device)
     optimizer = torch.optim.Adam(policy.parameters(), lr=1e-3)
-    parts, step = {"policy": policy, "optimizer": optimizer, "loader": loader}, 0
+    parts = {"policy": policy, "optimizer": optimizer, "loader": loader}
+    step = 0
     if arguments.checkpoint.exists():
         saved = torch.load(arguments.checkpoint, map_location="cpu")
         for name, part in parts.items():

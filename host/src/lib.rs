@@ -14,73 +14,61 @@
 //! # Ok::<(), epifeed::Error>(())
 //! ```
 
-mod batch;
-mod buffer;
-mod cache_file;
-mod check;
-mod cli;
-mod cluster;
-mod convert;
-mod dataset;
-mod engine;
-mod episodes;
+// The layers, from the bottom up. Each imports only from those before it, which `tests/layers.rs` checks.
 mod error;
-mod feed;
-mod files;
-mod formats;
-mod grid;
-mod image;
-mod language;
-mod loader;
-mod machine;
-mod meter;
-mod npz;
-mod options;
-mod panics;
-mod parallel;
-mod preview;
-mod recipe_file;
-mod recording;
-mod source;
-mod stack;
-mod state;
-mod stats;
+
+mod runtime;
+
 mod storage;
-mod sync;
-mod video;
-mod watch;
+
+mod codecs;
+
+mod engine;
+
+mod source;
+
+mod formats;
+
+mod stats;
+
+mod bind;
+
+mod feed;
+
+mod api;
+
+mod compat;
+
+mod tools;
+
+mod cli;
 
 pub use epifeed_core::{Dtype, Recipe, Tensor};
 pub use ndarray;
 
-pub use self::batch::{Batch, Buffer, Element};
-pub use self::dataset::Dataset;
+pub use self::api::{Dataset, Loader, Pass, Schedule, State};
+pub use self::bind::read_recipe;
+pub use self::engine::{Batch, Buffer, Element};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::feed::Substitution;
-pub use self::loader::{Loader, Pass, Schedule};
-pub use self::options::{Engine, Options};
-pub use self::recipe_file::read_recipe;
-pub use self::state::State;
-pub use self::watch::Observer;
+pub use self::runtime::{Engine, Observer, Options};
 
 /// What the command and the Python package are built from. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use epifeed_core::sequence::{sequence_rows, sequences};
+    pub use epifeed_core::sequence::{sequence_rows, sequences, unread_value};
     pub use epifeed_core::stats::AffineFit;
-    pub use epifeed_core::{Pick, Shuffle};
+    pub use epifeed_core::{Pick, Shuffle, pad_ragged};
 
-    pub use crate::buffer::{ChunkBuffer, Taken};
+    pub use crate::api::Position;
     pub use crate::cli::{Terminal, run as run_command};
-    pub use crate::cluster::{Cluster, run_task};
-    pub use crate::convert::Conversion;
-    pub use crate::files::read_text;
-    pub use crate::formats::zarr::{
-        Encoder, Group, Sink, Staged, Store, Writer, compressor, folders_among, open_store,
-    };
-    pub use crate::language::Embedding;
-    pub use crate::loader::Position;
-    pub use crate::recording::Recording;
-    pub use crate::stack::Stacker;
-    pub use crate::sync::PerProcess;
+    pub use crate::codecs::torch::Embedding;
+    pub use crate::compat::{ChunkBuffer, Group, Recording, Stacker, Taken};
+    pub use crate::formats::replay_buffer::{Sink, Staged, Writer};
+    pub use crate::formats::zarr::{Encoder, Store, compressor, open_store};
+    pub use crate::runtime::Context;
+    pub use crate::runtime::sync::PerProcess;
+    pub use crate::storage::Location;
+    pub use crate::tools::cluster::{Cluster, run_task};
+    pub use crate::tools::convert::Conversion;
 }

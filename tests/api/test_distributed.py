@@ -20,7 +20,9 @@ from support.paths import ROOT
 from support.samples import anchors, fingerprints, read_all
 from support.writers.zarrs import write_buffer
 
-PAGE, DATA, LENGTHS = "docs/distributed.md", "demo/recording", [40, 52, 46, 38]
+PAGE = "docs/distributed.md"
+DATA = "demo/recording"
+LENGTHS = [40, 52, 46, 38]
 RECIPE = {"fields": {"state": {}, "action": {}}}
 
 # Every rank's script starts with this. `taken` lists the episode and step of all that loaders hand out.
@@ -264,7 +266,8 @@ def test_the_state_of_a_dataset_with_the_same_lengths_but_other_shapes_is_refuse
 def test_open_mpis_ranks_divide_the_cores_and_memory(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "2")
-        shared, told = epifeed.Loader(folder / DATA), epifeed.Loader(folder / DATA, threads=3, cache_bytes=1000)
+        shared = epifeed.Loader(folder / DATA)
+        told = epifeed.Loader(folder / DATA, threads=3, cache_bytes=1000)
     assert_halved(folder, 2 * [[shared.threads, shared.cache_bytes]])
     assert (told.threads, told.cache_bytes) == (3, 1000)
 
@@ -307,7 +310,8 @@ def test_lightning_does_not_shard_again(folder, under_lightning):
 
 
 def test_lightnings_validation_loss_is_that_of_the_whole_dataset(folder, under_lightning):
-    steps, (weight, bias) = read_all(folder / DATA), map(np.array, under_lightning[0]["layer"])
+    steps = read_all(folder / DATA)
+    (weight, bias) = map(np.array, under_lightning[0]["layer"])
     want = np.mean((steps["state"] @ weight.T + bias - steps["action"]) ** 2)
     assert of(under_lightning, "loss") == 2 * [pytest.approx(want, rel=1e-4)]
 

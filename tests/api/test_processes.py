@@ -7,12 +7,14 @@ import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import epifeed
 from support.processes import run_python
 from support.samples import fingerprint, fingerprints
 from support.writers.videos import ffmpeg, write_numbered
+from support.writers.zarrs import write_buffer
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +33,15 @@ def test_batches_outlive_their_loader_and_are_never_written_again(source):
 
 
 def test_a_view_keeps_its_batch_from_being_reused(source):
-    name, loader = min(source[1]["fields"]), epifeed.Loader(*source, batch_size=3, threads=2)
+    name = min(source[1]["fields"])
+    loader = epifeed.Loader(*source, batch_size=3, threads=2)
     kept = [(batch[name][1:], batch[name][1:].tobytes()) for batch in loader]
     assert all(view.tobytes() == then for view, then in kept)
 
 
 def test_writing_to_batches_and_items_changes_no_later_one(source):
-    loader, data = epifeed.Loader(*source, batch_size=3), epifeed.Dataset(*source)
+    loader = epifeed.Loader(*source, batch_size=3)
+    data = epifeed.Dataset(*source)
     want = fingerprints(epifeed.Loader(*source)), fingerprint(data[5])
     for batch in itertools.chain(loader, [data[5]]):
         for values in batch.values():
@@ -59,7 +63,8 @@ def test_python_threads_can_share_a_dataset(source, engine):
 def test_a_copy_of_a_dataset_keeps_the_epoch_and_then_has_its_own(source, clone):
     data = epifeed.Dataset(*source, seed=4)
     data.set_epoch(3)
-    want, twin = list(map(fingerprint, data)), clone(data)
+    want = list(map(fingerprint, data))
+    twin = clone(data)
     data.set_epoch(4)
     assert list(map(fingerprint, twin)) == want
 
@@ -74,7 +79,8 @@ def test_a_pickled_loader_goes_on_where_it_was(source):
 def test_a_pickle_is_small_and_works_from_another_folder(buffer, tmp_path, monkeypatch):
     monkeypatch.chdir(buffer.parent)
     data = epifeed.Dataset(buffer.name)
-    want, pickled = fingerprint(data[9]), pickle.dumps(data)
+    want = fingerprint(data[9])
+    pickled = pickle.dumps(data)
     monkeypatch.chdir(tmp_path)
     assert fingerprint(pickle.loads(pickled)[9]) == want
     assert len(pickled) < 2000
@@ -188,16 +194,19 @@ def test_more_videos_can_be_read_than_files_can_be_open(tmp_path):
 
 def test_dropped_loaders_leave_no_threads_or_files(clips):
     script = """
-        import os, sys, epifeed
+        import os, sys, time, epifeed
         def held():
             return len(os.listdir("/proc/self/task")) + len(os.listdir("/proc/self/fd"))
         before = held()
         for _ in range(30):
             next(iter(epifeed.Loader(sys.argv[1], batch_size=2, threads=4)))
+        # The pool's threads end after a moment without work.
+        deadline = time.monotonic() + 60
+        while held() > before and time.monotonic() < deadline:
+            time.sleep(0.05)
         print(held() - before)
     """
-    # The last loader's threads have been joined, but the kernel may list them a moment longer.
-    assert int(run_python(script, clips)) <= 4
+    assert int(run_python(script, clips)) == 0
 
 
 def test_memory_stays_near_the_cache_budget(long_video):
@@ -212,3 +221,22 @@ def test_memory_stays_near_the_cache_budget(long_video):
     frames, megabytes = map(int, run_python(script, long_video).split())
     assert frames == 600
     assert megabytes < 60
+
+
+def test_the_stored_pictures_of_batches_in_flight_stay_within_the_share_of_memory(tmp_path, monkeypatch):
+    """Crops are cut from whole pictures, so a batch of 0.1 MB is made from 55 MB."""
+    path = write_buffer(tmp_path / "large.zarr", [600], {"image": np.zeros((600, 480, 600, 3), np.uint8)})
+    share = 200_000_000
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(4 * epifeed.Loader(path).cache_bytes // share))
+    script = """
+        import re, sys, epifeed
+        def peak():
+            return int(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1]) * 1024
+        recipe = {"fields": {"image": {"crop": {"mode": "random", "size": [24, 24]}}}}
+        loader = epifeed.Loader(sys.argv[1], recipe, 64, threads=8, cache_bytes=0, rank=0, world_size=1)
+        before = peak()
+        print(sum(len(batch["image"]) for batch in loader), peak() - before)
+    """
+    samples, grown = map(int, run_python(script, path).split())
+    assert samples == 600
+    assert grown < share

@@ -10,7 +10,8 @@ from work import Work
 import epifeed
 
 # In levels of 255. epifeed resizes before it converts colour, and the peers after.
-WORST_PIXEL, MEAN_PIXEL = 64, 2.5
+WORST_PIXEL = 64
+MEAN_PIXEL = 2.5
 
 
 def disagreements(work: Work, specimens: Mapping[str, Any], from_peer: bool) -> list[str]:
@@ -32,7 +33,8 @@ def disagreements(work: Work, specimens: Mapping[str, Any], from_peer: bool) -> 
 
 def _difference(expected: Any, given: Any, lossy: bool) -> str | None:
     # The peers keep or drop axes of length 1 by their own rules.
-    expected, given = np.squeeze(expected), np.squeeze(given)
+    expected = np.squeeze(expected)
+    given = np.squeeze(given)
     if given.shape != expected.shape or given.dtype.kind != expected.dtype.kind:
         return f"is {given.dtype}{list(given.shape)}, not {expected.dtype}{list(expected.shape)}"
     if not lossy:

@@ -74,7 +74,8 @@ def our_sides(work: Work, arguments: argparse.Namespace) -> list[Ours]:
     choices = arguments.cache_share, arguments.shuffle, arguments.engine, arguments.threads
     sides = list(dict.fromkeys(itertools.starmap(Ours, itertools.product(*choices))))
     for side in sides:
-        budget, held = work.cache_bytes(side.cache_share), int(side.cache_share * work.steps)
+        budget = work.cache_bytes(side.cache_share)
+        held = int(side.cache_share * work.steps)
         if budget > usage.available_memory():
             raise BenchmarkError(f"a cache of {budget // usage.MIB} MiB does not fit in memory; lower --cache-share")
         if side.block and side.cache_share < 1 and side.block[0] * side.block[1] > held:
@@ -142,7 +143,8 @@ def measure(work: Work, arguments: argparse.Namespace) -> dict[Ours | Peer, list
     def trial(side: Ours | Peer) -> Run:
         return run_trial(work, side, arguments.seconds, arguments.peer_python)
 
-    ours, peers = our_sides(work, arguments), [] if arguments.no_peer else peer_sides(work, arguments)
+    ours = our_sides(work, arguments)
+    peers = [] if arguments.no_peer else peer_sides(work, arguments)
     if len(peers) > 1:
         say("Finding the peer's fastest settings")
         peers = [max(peers, key=lambda peer: trial(peer).rate)]

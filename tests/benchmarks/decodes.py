@@ -68,7 +68,8 @@ def wanted_frames(work: Work, epochs: int) -> tuple[list[list[Frame]], dict[str,
         return [(video, first + min(max(step + offset, 0), last_step[episode])) for offset in work.offsets(camera)]
 
     # The order does not depend on the fields.
-    order, batches = epifeed.Loader(work.path, {"fields": {}}, work.batch_size), []
+    order = epifeed.Loader(work.path, {"fields": {}}, work.batch_size)
+    batches = []
     for batch in itertools.chain.from_iterable([order] * epochs):
         anchors = zip(batch["episode_index"].tolist(), batch["frame_index"].tolist(), strict=True)
         batches.append([frame for anchor in anchors for camera in work.cameras for frame in window(*anchor, camera)])

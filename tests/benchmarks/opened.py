@@ -7,14 +7,17 @@ import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-IN_OPEN, IN_Q_OVERFLOW, IN_ISDIR = 0x20, 0x4000, 0x40000000
+IN_OPEN = 0x20
+IN_Q_OVERFLOW = 0x4000
+IN_ISDIR = 0x40000000
 EVENT = struct.Struct("iIII")
 
 
 @contextlib.contextmanager
 def opened_files(folders: Iterable[Path]) -> Iterator[set[Path]]:
     """Once the block has ended, the set holds the files of these folders that were opened within it."""
-    libc, opened = ctypes.CDLL(None, use_errno=True), set[Path]()
+    libc = ctypes.CDLL(None, use_errno=True)
+    opened = set[Path]()
 
     def checked(result: int) -> int:
         if result < 0:

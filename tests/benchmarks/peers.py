@@ -76,7 +76,8 @@ class SeekingSteps:
         samples: list[dict[str, Any]] = []
         requests: dict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)
         for row, position in zip(rows, np.searchsorted(self.starts, rows, side="right") - 1, strict=True):
-            episode, start = self.work.episodes[position], self.starts[position]
+            episode = self.work.episodes[position]
+            start = self.starts[position]
             sample: dict[str, Any] = {"episode_index": episode.number, "frame_index": row - start}
             for name, keys in self.work.fields.items():
                 wanted = row - start + np.array(self.work.offsets(name))
@@ -97,10 +98,12 @@ class SeekingSteps:
         return samples
 
     def _pictures(self, video: str, steps: list[int]) -> Any:
-        decoder, frames = self.decoder(video), steps
+        decoder = self.decoder(video)
+        frames = steps
         if self.period is not None:
             # A recording's step shows the first frame that is not older than the step.
-            frames_a_step, last = self.period * decoder.metadata.average_fps, len(decoder) - 1
+            frames_a_step = self.period * decoder.metadata.average_fps
+            last = len(decoder) - 1
             frames = [min(math.ceil((step - 1e-5) * frames_a_step), last) for step in steps]
         pictures = decoder.get_frames_at(frames).data
         return self.resize_after(pictures) if self.resize_after else pictures

@@ -22,7 +22,8 @@ from opened import opened_files
 import epifeed
 
 T = TypeVar("T")
-BATCH_SIZE, OPEN_FILES = 32, 128
+BATCH_SIZE = 32
+OPEN_FILES = 128
 PICTURES = {"offsets": [-1, 0], "resize": [96, 128]}
 ACTIONS = {"offsets": {"start": 0, "stop": 16}}
 
@@ -49,7 +50,8 @@ def dataset(folder: Path, kind: str, *sizes: int) -> Path:
 def stream_videos(path: Path, cache_bytes: int, batches: int) -> dict[str, int]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     loader = epifeed.Loader(path, {"fields": {"video": PICTURES}}, BATCH_SIZE, cache_bytes=cache_bytes)
-    seen, descriptors = set[int](), 0
+    seen = set[int]()
+    descriptors = 0
     for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), batches):
         seen.update(batch["episode_index"].tolist())
         descriptors = max(descriptors, usage.descriptors())
@@ -58,8 +60,10 @@ def stream_videos(path: Path, cache_bytes: int, batches: int) -> dict[str, int]:
 
 def many_videos(arguments: argparse.Namespace) -> dict[str, Any]:
     """Both folders give the same number of samples. The runs without a cache show what the cache adds."""
-    few, many = arguments.videos // 10, arguments.videos
-    batches, runs = -(-4 * many // BATCH_SIZE), {}
+    few = arguments.videos // 10
+    many = arguments.videos
+    batches = -(-4 * many // BATCH_SIZE)
+    runs = {}
     for count, budget in itertools.product([few, many], [arguments.cache_mib, 0]):
         path = dataset(arguments.folder, "videos", count)
         runs[count, budget] = in_fresh_process(stream_videos, path, budget * usage.MIB, batches)
@@ -114,7 +118,8 @@ def many_episodes(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def many_steps(arguments: argparse.Namespace) -> dict[str, Any]:
-    path, recipe = dataset(arguments.folder, "buffer", arguments.steps), {"fields": {"action": ACTIONS}}
+    path = dataset(arguments.folder, "buffer", arguments.steps)
+    recipe = {"fields": {"action": ACTIONS}}
     state = epifeed.Loader(path, recipe, BATCH_SIZE).state_dict()
     positions = [0, arguments.steps // 1000, arguments.steps // 2, arguments.steps - 1]
     runs = [

@@ -16,9 +16,12 @@ import usage
 
 import epifeed
 
-READINGS, PRINTED = 1200, 40
+READINGS = 1200
+PRINTED = 40
 # The allocator's free lists and the idle decoders, each with its open file, come and go.
-MEMORY_SLACK, LEAST_MEMORY_SLACK, DESCRIPTOR_SLACK = 0.03, 4 * usage.MIB, 2
+MEMORY_SLACK = 0.03
+LEAST_MEMORY_SLACK = 4 * usage.MIB
+DESCRIPTOR_SLACK = 2
 
 
 class Reading(NamedTuple):
@@ -36,7 +39,9 @@ class Reading(NamedTuple):
 
 def readings(loader: epifeed.Loader, every: float) -> Iterator[Reading]:
     """Goes through epoch after epoch, and saves the state at each reading, as a training run would."""
-    start, due, samples = time.monotonic(), every, 0
+    start = time.monotonic()
+    due = every
+    samples = 0
     for epoch in itertools.count():
         for batch in loader:
             samples += len(batch["frame_index"])
@@ -74,7 +79,8 @@ def main() -> None:
     parser.add_argument("--cache-mib", type=int, default=64, help="less than the data, so that decoding goes on (64)")
     parser.add_argument("--engine", default="native", choices=["native", "wasm"])
     arguments = parser.parse_args()
-    seconds, budget = 60 * arguments.minutes, arguments.cache_mib * usage.MIB
+    seconds = 60 * arguments.minutes
+    budget = arguments.cache_mib * usage.MIB
     loader = epifeed.Loader(
         arguments.dataset, arguments.recipe, arguments.batch_size, cache_bytes=budget, engine=arguments.engine
     )

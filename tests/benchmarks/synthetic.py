@@ -14,23 +14,31 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 
-FPS, HEIGHT, WIDTH, KEYFRAME_INTERVAL = 15, 180, 320, 10
+FPS = 15
+HEIGHT = 180
+WIDTH = 320
+KEYFRAME_INTERVAL = 10
 CAMERAS = ["observation.images.left", "observation.images.right", "observation.images.wrist"]
-VECTORS, DIMENSIONS = ["action", "observation.state"], 8
+VECTORS = ["action", "observation.state"]
+DIMENSIONS = 8
 TASKS = 1000
 
-VIDEOS_A_TABLE, TABLES_A_LISTING = 4, 10
+VIDEOS_A_TABLE = 4
+TABLES_A_LISTING = 10
 CHUNK_ROWS = 1 << 15
 
 
 def write_video(path: Path, frames: int) -> None:
     """H.264 of a moving texture. One keyframe interval is encoded, and its packets are repeated."""
     texture = np.random.default_rng(0).integers(64, 192, (HEIGHT // 10, WIDTH // 10, 3), np.uint8)
-    texture, encoded = texture.repeat(10, axis=0).repeat(10, axis=1), io.BytesIO()
+    texture = texture.repeat(10, axis=0).repeat(10, axis=1)
+    encoded = io.BytesIO()
     with av.open(encoded, "w", format="mp4") as container:
         stream = container.add_stream("libx264", FPS, options={"bf": "0", "crf": "30", "sc_threshold": "0"})
         context = stream.codec_context
-        context.height, context.width, context.pix_fmt = HEIGHT, WIDTH, "yuv420p"
+        context.height = HEIGHT
+        context.width = WIDTH
+        context.pix_fmt = "yuv420p"
         for shift in range(KEYFRAME_INTERVAL):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(texture, shift, axis=1), "rgb24")))
         container.mux(stream.encode())
@@ -39,8 +47,12 @@ def write_video(path: Path, frames: int) -> None:
         payloads = [bytes(packet) for packet in source.demux(video=0) if packet.size]
         for frame, payload in zip(range(frames), itertools.cycle(payloads)):
             packet = av.Packet(payload)
-            packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, FPS), frame % len(payloads) == 0
-            packet.pts, packet.dts, packet.duration = frame, frame, 1
+            packet.stream = stream
+            packet.time_base = Fraction(1, FPS)
+            packet.is_keyframe = frame % len(payloads) == 0
+            packet.pts = frame
+            packet.dts = frame
+            packet.duration = 1
             target.mux(packet)
 
 
@@ -67,9 +79,12 @@ def write_lerobot(root: Path, episodes: int, episodes_a_video: int) -> None:
     """
     rng = np.random.default_rng(0)
     in_video = rng.integers(100, 501, episodes_a_video)
-    lengths, numbers = np.tile(in_video, episodes // episodes_a_video), np.arange(episodes)
-    ends, video_ends = lengths.cumsum(), np.resize(in_video.cumsum(), episodes)
-    videos, episodes_a_table = numbers // episodes_a_video, episodes_a_video * VIDEOS_A_TABLE
+    lengths = np.tile(in_video, episodes // episodes_a_video)
+    numbers = np.arange(episodes)
+    ends = lengths.cumsum()
+    video_ends = np.resize(in_video.cumsum(), episodes)
+    videos = numbers // episodes_a_video
+    episodes_a_table = episodes_a_video * VIDEOS_A_TABLE
     tasks = [f"Put object {number} in its place" for number in range(TASKS)]
 
     listing = {
@@ -87,7 +102,8 @@ def write_lerobot(root: Path, episodes: int, episodes_a_video: int) -> None:
         listing[f"videos/{camera}/to_timestamp"] = video_ends / FPS
     for name, statistic in itertools.product(VECTORS, ["min", "max", "mean", "std", "q01", "q99"]):
         listing[f"stats/{name}/{statistic}"] = _vectors(rng, episodes)
-    whole, size = pa.table(listing), episodes_a_table * TABLES_A_LISTING
+    whole = pa.table(listing)
+    size = episodes_a_table * TABLES_A_LISTING
     for file, first in enumerate(range(0, episodes, size)):
         pq.write_table(whole.slice(first, size), _numbered(root / "meta/episodes", file, "parquet"))
     pq.write_table(pa.table({"task_index": range(TASKS), "task": tasks}), root / "meta/tasks.parquet")
@@ -119,7 +135,8 @@ def _vectors(rng: np.random.Generator, rows: int) -> Any:
 def _write_table(path: Path, numbers: Any, lengths: Any, ends: Any, rng: np.random.Generator) -> None:
     starts = ends - lengths
     rows = np.arange(starts[0], ends[-1])
-    steps, episodes = rows - starts.repeat(lengths), numbers.repeat(lengths)
+    steps = rows - starts.repeat(lengths)
+    episodes = numbers.repeat(lengths)
     columns = {name: _vectors(rng, len(rows)) for name in VECTORS} | {"timestamp": (steps / FPS).astype(np.float32)}
     table = pa.table(
         columns | {"frame_index": steps, "episode_index": episodes, "index": rows, "task_index": episodes % TASKS}

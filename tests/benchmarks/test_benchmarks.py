@@ -136,7 +136,8 @@ def test_work_that_the_sides_would_not_share_is_refused(fields, message, tmp_pat
 
 def test_an_enlarged_recording_repeats_its_episodes(recording, tmp_path):
     script("enlarge", recording, tmp_path / "large", "--times", 3)
-    small, large = read_all(recording), read_all(tmp_path / "large")
+    small = read_all(recording)
+    large = read_all(tmp_path / "large")
     assert np.bincount(large["episode_index"]).tolist() == LENGTHS * 3
     assert np.array_equal(large["action"], np.tile(small["action"], (3, 1)))
     assert np.array_equal(numbers_shown(large["camera_0"]), large["episode_index"] % 2 * 100 + 3 * large["frame_index"])
@@ -197,7 +198,8 @@ def test_opened_files_are_told_apart_from_their_hard_links(module, tmp_path):
 
 @pytest.mark.parametrize("leak", [None, "memory", "threads", "descriptors"])
 def test_a_soak_names_what_leaks(module, buffer, leak):
-    soak, done = module("soak"), threading.Event()
+    soak = module("soak")
+    done = threading.Event()
     with contextlib.ExitStack() as kept:
 
         def start_thread():

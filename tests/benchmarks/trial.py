@@ -41,14 +41,16 @@ def time_ours(work: Work, side: Ours, seconds: float) -> tuple[dict[str, float],
     loader = epifeed.Loader(
         work.path, side.recipe(work), work.batch_size, cache_bytes=work.cache_bytes(side.cache_share), **settings
     )
-    start, batches = perf_counter(), endless(loader)
+    start = perf_counter()
+    batches = endless(loader)
     samples = len(next(batches)["frame_index"])
     first_batch = perf_counter() - opening
     if side.cache_share >= 1:
         # When all fits, only the first epoch decodes, and an average with it would depend on `seconds`.
         for _ in range(len(loader) - 1):
             next(batches)
-        start, samples = perf_counter(), 0
+        start = perf_counter()
+        samples = 0
     more, batch = consume(batches, start + seconds)
     return {"samples": samples + more, "seconds": perf_counter() - start, "first_batch": first_batch}, batch
 

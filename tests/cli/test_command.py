@@ -73,7 +73,9 @@ def test_inspect_prints_a_table_for_people(clips):
 
 @pytest.mark.parametrize(("start", "count"), [(0, 5), (17, 1), (55, 100)])
 def test_sample_saves_what_a_loader_gives_at_those_positions(source, tmp_path, start, count):
-    (path, recipe), recipe_file, out = source, tmp_path / "r.json", tmp_path / "out.npz"
+    (path, recipe) = source
+    recipe_file = tmp_path / "r.json"
+    out = tmp_path / "out.npz"
     recipe_file.write_text(json.dumps(recipe))
     command(
         "sample",
@@ -100,7 +102,8 @@ def test_the_digest_is_hexadecimal_and_follows_each_choice(clips):
 
 def test_toml_json_and_dict_recipes_mean_the_same(buffer, tmp_path):
     recipe = {"episodes": [0, 3], "fields": {"action": {"offsets": [0, 1, 2], "pad": "zero"}}}
-    as_json, as_toml = tmp_path / "r.json", tmp_path / "r.toml"
+    as_json = tmp_path / "r.json"
+    as_toml = tmp_path / "r.toml"
     as_json.write_text(json.dumps(recipe))
     as_toml.write_text('episodes = [0, 3]\n[fields.action]\noffsets = { start = 0, stop = 3 }\npad = "zero"\n')
     assert digest(buffer, "--recipe", as_toml) == digest(buffer, "--recipe", as_json) != digest(buffer)
@@ -110,7 +113,8 @@ def test_toml_json_and_dict_recipes_mean_the_same(buffer, tmp_path):
 @pytest.mark.parametrize("layout", ["hwc", "chw"])
 def test_the_sheet_shows_the_picture(tmp_path, layout):
     picture = pattern((1, 10, 14, 3), np.uint8)
-    path, recipe = write_buffer(tmp_path / "b.zarr", [1], {"image": picture}), tmp_path / "r.toml"
+    path = write_buffer(tmp_path / "b.zarr", [1], {"image": picture})
+    recipe = tmp_path / "r.toml"
     recipe.write_text(f'fields.image.layout = "{layout}"')
     command("sample", path, "--recipe", recipe, "--sheet", tmp_path / "sheet.png")
     sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
@@ -127,7 +131,8 @@ def test_bench_reports_a_rate(clips, engine):
 
 def test_long_work_shows_progress_on_a_terminal_and_obeys_ctrl_c(clips):
     screen, terminal = pty.openpty()
-    arguments, shown = ["epifeed", "bench", clips, "--seconds", "100", "--threads", "1"], b""
+    arguments = ["epifeed", "bench", clips, "--seconds", "100", "--threads", "1"]
+    shown = b""
     with subprocess.Popen(arguments, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as running:
         os.close(terminal)
         while b"%" not in shown:

@@ -12,7 +12,8 @@ from support.writers.zarrs import write_buffer
 
 def scene(shape, dtype=np.uint8):
     """Shading, edges and a little noise as from a camera, with a flat corner that leaves some blocks empty."""
-    rng, (y, x, channel) = np.random.default_rng(0), np.indices(shape)
+    rng = np.random.default_rng(0)
+    (y, x, channel) = np.indices(shape)
     levels = 0.5 + 0.25 * np.sin(x / 23 + channel) * np.cos(y / 17) + 0.15 * ((x // 37 + y // 29) % 2)
     levels += rng.normal(0, 0.006, (*shape[:2], 1)) + rng.normal(0, 0.002, shape)
     levels[: shape[0] // 2, : shape[1] // 2] = 0.5
@@ -37,7 +38,8 @@ def decibels(file, picture):
 @pytest.mark.parametrize(("level", "most_size"), [(35, 1.15), (42, 1.1), (50, 1.05)])
 def test_a_file_is_as_true_and_about_as_small_as_that_of_imagecodecs(tmp_path, level, most_size):
     picture = scene((240, 320, 3))
-    (ours,), theirs = encoded(tmp_path, [picture], level), imagecodecs.jpeg2k_encode(picture, level=level)
+    (ours,) = encoded(tmp_path, [picture], level)
+    theirs = imagecodecs.jpeg2k_encode(picture, level=level)
     assert -0.2 < decibels(ours, picture) - decibels(theirs, picture) < 0.5
     assert len(ours) < most_size * len(theirs)
 
@@ -50,7 +52,8 @@ def test_a_file_is_as_true_and_about_as_small_as_that_of_imagecodecs(tmp_path, l
     ids=str,
 )
 def test_any_size_depth_and_content_comes_near_the_target(tmp_path, shape, dtype, level):
-    rng, peak = np.random.default_rng(0), np.iinfo(dtype).max
+    rng = np.random.default_rng(0)
+    peak = np.iinfo(dtype).max
     pictures = [
         scene(shape, dtype),
         rng.integers(0, peak, shape, dtype, endpoint=True),

@@ -89,7 +89,8 @@ def test_every_frame_in_any_order(tmp_path, name):
 @pytest.mark.parametrize("options", [H264, NO_B_FRAMES, OPEN_H264, OPEN_HEVC], ids=["closed", "no-b", "open", "hevc"])
 @pytest.mark.parametrize("first", [5, 17, 23, 24])
 def test_frames_that_an_edit_list_cuts_off_do_not_exist(tmp_path, options, first):
-    whole, cut = write_numbered(tmp_path / "whole.mp4", range(FRAMES), options, fps=10), tmp_path / "cut.mp4"
+    whole = write_numbered(tmp_path / "whole.mp4", range(FRAMES), options, fps=10)
+    cut = tmp_path / "cut.mp4"
     ffmpeg(f"-ss {first / 10} -i", whole, "-c copy", cut)
     numbers = numbers_shown(played(cut)).tolist()
     assert numbers[0] in (first, first + 1), "the cut itself went wrong"
@@ -104,7 +105,8 @@ def test_a_variable_rate_neither_repeats_nor_drops_frames(tmp_path, suffix):
 
 @pytest.mark.parametrize("options", [H264, NO_B_FRAMES], ids=["b-frames", "no-b"])
 def test_sound_beside_the_pictures_is_ignored(tmp_path, options):
-    silent, both = write_numbered(tmp_path / "silent.mp4", range(FRAMES), options), tmp_path / "both.mp4"
+    silent = write_numbered(tmp_path / "silent.mp4", range(FRAMES), options)
+    both = tmp_path / "both.mp4"
     ffmpeg("-f lavfi -i sine=d=3 -i", silent, "-map 0 -map 1 -c:v copy -c:a aac", both)
     assert_frames(both, range(FRAMES))
 
@@ -123,9 +125,11 @@ def test_an_mp4_whose_codec_header_changes(tmp_path):
     write_numbered(tmp_path / "b.mp4", range(20, 45), f"{NO_B_FRAMES} -crf 10 -coder 0 -refs 1")
     joined = tmp_path / "joined.mp4"
     with av.open(tmp_path / "a.mp4") as first, av.open(tmp_path / "b.mp4") as second, av.open(joined, "w") as out:
-        stream, end = out.add_stream_from_template(first.streams.video[0]), 0
+        stream = out.add_stream_from_template(first.streams.video[0])
+        end = 0
         for piece in first, second:
-            start, header = end, piece.streams.video[0].codec_context.extradata
+            start = end
+            header = piece.streams.video[0].codec_context.extradata
             for packet in (packet for packet in piece.demux(video=0) if packet.size):
                 if packet.pts == 0:
                     side = av.packet.PacketSideData(
@@ -134,7 +138,8 @@ def test_an_mp4_whose_codec_header_changes(tmp_path):
                     side.update(header)
                     packet.set_sidedata(side)
                 packet.pts = packet.dts = start + packet.pts
-                packet.stream, end = stream, packet.pts + packet.duration
+                packet.stream = stream
+                end = packet.pts + packet.duration
                 out.mux(packet)
     assert joined.read_bytes().count(b"avcC") == 2, "the join itself went wrong"
     assert_frames(joined, range(45))
@@ -152,7 +157,8 @@ def test_an_mp4_that_lacks_the_last_byte_its_header_lists(tmp_path, options):
 @pytest.mark.parametrize("turns", range(4))
 def test_pictures_come_upright(tmp_path, turns, flip):
     frames = pattern((2, 18, 34, 3), np.uint8)
-    stored, tagged = write_video(tmp_path / "stored.mp4", frames, "-c:v libx264 -pix_fmt yuv420p"), tmp_path / "t.mp4"
+    stored = write_video(tmp_path / "stored.mp4", frames, "-c:v libx264 -pix_fmt yuv420p")
+    tagged = tmp_path / "t.mp4"
     ffmpeg(f"-display_rotation {90 * turns}", flip and f"-display_{flip}", "-i", stored, "-c copy", tagged)
     want = np.rot90(read_field(stored, "video"), turns, axes=(1, 2))
     want = {"": want, "hflip": want[:, :, ::-1], "vflip": want[:, ::-1]}[flip]
@@ -163,10 +169,12 @@ def test_pictures_come_upright(tmp_path, turns, flip):
 
 def to_rgb(planes, red, blue, full_range, bits):
     """The textbook conversion, from the shares of red and blue in luma."""
-    unit, top = 2 ** (bits - 8), 2**bits - 1
+    unit = 2 ** (bits - 8)
+    top = 2**bits - 1
     luma = planes[0] / top if full_range else (planes[0] / unit - 16) / 219
     u, v = (planes[1:] - 128.0 * unit) / (top if full_range else 224 * unit)
-    r, b = luma + 2 * (1 - red) * v, luma + 2 * (1 - blue) * u
+    r = luma + 2 * (1 - red) * v
+    b = luma + 2 * (1 - blue) * u
     return (255 * np.stack([r, (luma - red * r - blue * b) / (1 - red - blue), b], -1)).clip(0, 255)
 
 
@@ -226,7 +234,8 @@ def test_grey_fills_three_channels(tmp_path):
 
 @pytest.mark.parametrize(("name", "codec"), [("v.mov", "png"), ("v.avi", "rawvideo"), ("v.mov", "qtrle")])
 def test_a_palette_is_looked_up(tmp_path, name, codec):
-    indices, bgra = pattern((4, 16, 24), np.uint8), pattern((256, 4), np.uint8, salt=1)
+    indices = pattern((4, 16, 24), np.uint8)
+    bgra = pattern((256, 4), np.uint8, salt=1)
     bgra[:, 3] = 255
     raw = b"".join(frame.tobytes() + bgra.tobytes() for frame in indices)
     if codec == "qtrle":
@@ -234,7 +243,8 @@ def test_a_palette_is_looked_up(tmp_path, name, codec):
         path = write_raw(tmp_path / name, indices.tobytes(), "gray", 16, 24, "-c:v qtrle")
         want = np.stack([indices] * 3, -1)
     else:
-        path, want = write_raw(tmp_path / name, raw, "pal8", 16, 24, f"-c:v {codec}"), bgra[indices][..., 2::-1]
+        path = write_raw(tmp_path / name, raw, "pal8", 16, 24, f"-c:v {codec}")
+        want = bgra[indices][..., 2::-1]
     assert_array_equal(read_scattered(path)["video"], want)
 
 
@@ -260,6 +270,7 @@ def test_videos_of_different_sizes_need_a_resize(tmp_path):
 
 def test_windows_stay_inside_their_video(clips):
     got = read_scattered(clips, {"fields": {"video": {"offsets": [-13, 0, 0, 14, -1]}}}, batch_size=3)
-    episode, step = got["episode_index"][:, None], got["frame_index"][:, None]
+    episode = got["episode_index"][:, None]
+    step = got["frame_index"][:, None]
     last = np.bincount(got["episode_index"])[episode] - 1
     assert_array_equal(numbers_shown(got["video"]), 100 * episode + np.add(step, [-13, 0, 0, 14, -1]).clip(0, last))

@@ -71,7 +71,8 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("output", ["numpy", "torch"])
 def test_a_recipes_samples_are_stored_in_the_order_that_rdt_reads(output):
-    state, past = {"from": "observations/qpos", "width": 128}, {"offsets": [-1, 0]}
+    state = {"from": "observations/qpos", "width": 128}
+    past = {"offsets": [-1, 0]}
     fields = {
         "state_chunk": {**state, **past},
         "action_chunk": {"from": "action", "offsets": [0, 1, 200], "width": 128},
@@ -89,7 +90,8 @@ def test_a_recipes_samples_are_stored_in_the_order_that_rdt_reads(output):
 
     content = json.loads(Path("buffer/chunk_0/json_content_0.json").read_text())
     assert content == {"dataset_name": "agilex", "instruction": "lift"}
-    stored, absent = episode(1), [np.zeros((2, 0, 0, 0)), [True, True]]
+    stored = episode(1)
+    absent = [np.zeros((2, 0, 0, 0)), [True, True]]
     states, actions = (np.pad(stored[name], [(0, 0), (0, 114)]) for name in ["observations/qpos", "action"])
     expected = [0, states[[0, 0]], [False, True], actions[[0, 1, -1]], [True, True, False], np.arange(128) < 14]
     expected += [*absent, stored["observations/images/cam_high"][[0, 0]], [False, True], *absent, *absent]
@@ -101,7 +103,8 @@ def test_a_recipes_samples_are_stored_in_the_order_that_rdt_reads(output):
 
 
 def test_ten_thousand_samples_reach_four_consumers_once_each():
-    data, counts = consumer(3, 4, timeout=60), FORK.RawArray("i", 4 * 10_000)
+    data = consumer(3, 4, timeout=60)
+    counts = FORK.RawArray("i", 4 * 10_000)
 
     def consume(own):
         for index in range(2500):
@@ -126,7 +129,9 @@ def test_writers_keep_to_their_own_chunks():
 
 
 def test_a_consumer_killed_while_it_reads_blocks_nobody():
-    writer, data, file = filled([0, 1]), consumer(), Path("buffer/chunk_0/sample_0.npz")
+    writer = filled([0, 1])
+    data = consumer()
+    file = Path("buffer/chunk_0/sample_0.npz")
     # A pipe that nobody writes to keeps the consumer inside its locks.
     file.unlink()
     os.mkfifo(file)
@@ -143,7 +148,8 @@ def test_a_consumer_killed_while_it_reads_blocks_nobody():
 @pytest.mark.parametrize("name", ["dirty_bit", "json_content_0.json", "sample_0.npz"])
 def test_a_held_lock_times_out_and_ends_with_its_holder(name):
     filled([5])
-    data, is_held = consumer(), FORK.Semaphore(0)
+    data = consumer()
+    is_held = FORK.Semaphore(0)
 
     def hold():
         fcntl.flock(os.open(f"buffer/chunk_0/{name}.lock", os.O_WRONLY), fcntl.LOCK_EX)
@@ -177,7 +183,8 @@ def test_another_datasets_sample_is_dropped_with_a_warning():
 @pytest.mark.parametrize("name", ["json_content_0.json", "sample_0.npz"])
 def test_a_damaged_sample_is_named_and_stays_taken(name):
     filled([0, 1])
-    file, data = Path("buffer/chunk_0", name), consumer()
+    file = Path("buffer/chunk_0", name)
+    data = consumer()
     file.write_bytes(file.read_bytes()[:-30])
     with pytest.raises(ValueError, match=name):
         data[0]
@@ -206,7 +213,8 @@ def test_the_writer_refuses_a_sample_that_a_consumer_would_misread(change, cause
 
 @pytest.mark.parametrize("side", ["empty buffer", "full buffer"])
 def test_ctrl_c_ends_a_wait(side):
-    data, writer = consumer(timeout=1e6), filled([0, 1] if side == "full buffer" else [], timeout=1e6)
+    data = consumer(timeout=1e6)
+    writer = filled([0, 1] if side == "full buffer" else [], timeout=1e6)
 
     def wait():
         # Python's handler of Ctrl-C, set off by a timer so that it comes during the wait.

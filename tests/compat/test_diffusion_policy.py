@@ -99,7 +99,8 @@ def test_a_zip_store_is_left_open_and_the_result_outlives_its_closing(recording,
 
 @pytest.mark.parametrize("codec", [imagecodecs.numcodecs.Jpegxl(level=99), numcodecs.Blosc("zstd", 1, shuffle=1)])
 def test_resolutions_are_width_first_and_compressors_keep_their_configuration(recording, codec):
-    sizes, plain = {"camera_2": [32, 20], "camera_9": (1, 1), "pose": None}, numcodecs.Zlib(2)
+    sizes = {"camera_2": [32, 20], "camera_9": (1, 1), "pose": None}
+    plain = numcodecs.Zlib(2)
     got = real_data_to_replay_buffer(recording, None, sizes, None, None, plain, codec, 1, -1, 1, False)
     want = read_field(recording, "camera_2", resize=[20, 32], fit="cover", filter="area")
     assert_array_equal(by_zarr(got.root.store)["data/camera_2"][:], want)
@@ -142,7 +143,8 @@ def test_a_buffer_describes_its_keys_and_episodes(replay):
 
 
 def test_a_stored_array_is_indexed_as_in_numpy(path):
-    action, s = ReplayBuffer.create_from_path(path)["action"], np.s_
+    action = ReplayBuffer.create_from_path(path)["action"]
+    s = np.s_
     rows = [3, -20, np.uint8(19), s[5:16], s[::-3], s[8:99], s[4:2], [19, 0, 0, -1], [[1, 2], [9, 8]], [], ...]
     for index in [*rows, s[..., :2], s[2, 3], s[1:9, [0, 5]], s[[1, 8], [2, 3]], s[:, None], ARRAYS["stage"] > 30000]:
         assert_array_equal(action[index], ARRAYS["action"][index], strict=True)
@@ -172,7 +174,8 @@ def test_each_buffer_saves_to_each_kind_of_store(replay, tmp_path):
 
 def test_a_copy_takes_keys_chunks_and_compressors_and_all_of_meta(path, store):
     zarr.open(str(path)).array("meta/gain", np.float32(2.5))
-    codec, chunks = imagecodecs.numcodecs.Jpeg2k(level=0), {"image": (1, 40, 48, 3), "action": (3, 4)}
+    codec = imagecodecs.numcodecs.Jpeg2k(level=0)
+    chunks = {"image": (1, 40, 48, 3), "action": (3, 4)}
     got = ReplayBuffer.copy_from_store(zarr.DirectoryStore(path), store, ["image", "action"], chunks, {"image": codec})
     data = by_zarr(got.root.store)["data"]
     for held in [got, data]:
@@ -204,7 +207,8 @@ def test_a_buffer_is_not_saved_into_the_memory_that_it_is_read_from(path):
 def test_a_conversion_is_narrowed_cached_in_a_zip_and_loaded_without_compressing_twice(recording, tmp_path):
     """The life of a buffer in the original's dataset of real recordings."""
     first = real_data_to_replay_buffer(dataset_path=str(recording), out_store=zarr.MemoryStore())
-    action, second_column = first["action"], pattern((7, 2))[:, 1:]
+    action = first["action"]
+    second_column = pattern((7, 2))[:, 1:]
     action.resize((7, 1))
     assert_array_equal(action[:], pattern((7, 2))[:, :1])
     action[:] = second_column
@@ -260,7 +264,8 @@ def windows(length, before, after):
 
 @pytest.mark.parametrize("shape", [(1, 0, 0), (4, 1, 2), (4, 9, -2), (3, 2, 2), (12, 0, 0), (12, 1, 11)])
 def test_windows_slide_over_each_padded_episode(replay, shape):
-    sampler, want = SequenceSampler(replay, *shape), windows(*shape)
+    sampler = SequenceSampler(replay, *shape)
+    want = windows(*shape)
     assert (len(sampler), sampler.indices.shape, sampler.indices.dtype) == (len(want), (len(want), 4), np.int64)
     for number, (rows, (first, end, start, stop)) in enumerate(zip(want, sampler.indices, strict=True)):
         assert_holds(sampler.sample_sequence(number - len(want)), {key: ARRAYS[key][rows] for key in ARRAYS})

@@ -44,7 +44,8 @@ class Reader:
     """A lab's own, with three frames a camera. The right wrist is absent, and the left one's past is not valid."""
 
     def __init__(self, **changes):
-        frames, figures = pattern((3, 12, 20, 3), np.uint8), pattern((3, 128))
+        frames = pattern((3, 12, 20, 3), np.uint8)
+        figures = pattern((3, 128))
         self.item = {
             "meta": {"dataset_name": "other", "instruction": "open the lid"},
             "state": pattern((1, 128), salt=1),
@@ -70,20 +71,24 @@ def project(tmp_path, monkeypatch):
 
 
 def test_an_item_is_a_usable_step_of_an_episode():
-    data, seen = dataset(auto_adjust_image_brightness=True), set()
+    data = dataset(auto_adjust_image_brightness=True)
+    seen = set()
     stored = [episode(0), episode(1)]
     assert (len(data), len(list(data))) == (3, 3)
     for item in data.__getitems__([0] * 400):
         number, step = divmod(int(item["states"][0, 50]), 1000)
-        arrays, (steps, first) = stored[number], EPISODES[number]
-        states, rows = placed(arrays["observations/qpos"]), np.minimum(step + np.arange(64), steps - 1)
+        arrays = stored[number]
+        (steps, first) = EPISODES[number]
+        states = placed(arrays["observations/qpos"])
+        rows = np.minimum(step + np.arange(64), steps - 1)
         assert (item["dataset_name"], item["data_idx"], item["ctrl_freq"]) == ("agilex", 1, 25)
         assert_array_equal(item["states"].numpy(), states[[step]], strict=True)
         assert_array_equal(item["actions"], placed(arrays["action"][rows], (11.8997, 13.9231)))
         assert_allclose(item["state_norm"], np.sqrt((states**2).mean(0)), rtol=1e-12)
         assert_array_equal(item["state_elem_mask"], np.isin(range(128), SLOTS))
         for at, picture in enumerate(item["images"]):
-            shown, camera = step - 1 + at // 3, at % 3
+            shown = step - 1 + at // 3
+            camera = at % 3
             frame = arrays[f"observations/images/{CAMERAS[camera]}"][shown, ..., ::-1] * (1, 1, 1.75)[camera]
             if shown < first:
                 assert_allclose(picture, BACKGROUND, atol=1e-6)
@@ -114,7 +119,8 @@ def test_items_are_fresh_until_an_epoch_is_set_and_survive_pickling():
 def test_a_labs_own_reader_gives_its_newest_frames_and_is_left_unchanged():
     reader = Reader()
     data = dataset(hdf5_dataset=reader, state_noise_snr=20)
-    item, stored = data[4], Reader().item
+    item = data[4]
+    stored = Reader().item
     assert (len(data), item["dataset_name"], item["data_idx"], item["ctrl_freq"]) == (5, "other", 0, 5)
     assert item["input_ids"].tolist() == data.tokenizer("open the lid").input_ids
     assert_array_equal(item["actions"].numpy(), stored["actions"], strict=True)
@@ -131,7 +137,8 @@ def test_a_labs_own_reader_gives_its_newest_frames_and_is_left_unchanged():
 def test_the_collator_pads_ids_on_the_right():
     data = dataset()
     items = [data[0], dataset(cond_mask_prob=1)[1]]
-    batch, ids = DataCollatorForVLAConsumerDataset(data.tokenizer)(items), items[0]["input_ids"].tolist()
+    batch = DataCollatorForVLAConsumerDataset(data.tokenizer)(items)
+    ids = items[0]["input_ids"].tolist()
     assert batch["input_ids"].tolist() == [ids, [1] + [0] * (len(ids) - 1)]
     assert batch["lang_attn_mask"].sum(1).tolist() == [len(ids), 1]
     assert (batch["data_indices"], batch["ctrl_freqs"].tolist()) == ([1, 1], [25, 0])
@@ -140,7 +147,8 @@ def test_the_collator_pads_ids_on_the_right():
 
 def test_embeddings_keep_their_dtype_until_a_batch_mixes_them():
     Path("data").mkdir()
-    empty, own = torch.ones(1, 4, dtype=torch.bfloat16), torch.from_numpy(pattern((2, 3, 4)))
+    empty = torch.ones(1, 4, dtype=torch.bfloat16)
+    own = torch.from_numpy(pattern((2, 3, 4)))
     torch.save(empty, "data/empty_lang_embed.pt")
     torch.save({"embeddings": own}, "a.pt")
     reader = Reader(meta={"dataset_name": "other", "instruction": "a.pt."})

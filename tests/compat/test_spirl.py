@@ -51,7 +51,9 @@ class EveryOther(spirl.DataSubsampler):
 
 @pytest.mark.parametrize("cls", [spirl.VideoDataset, spirl.PreloadVideoDataset])
 def test_an_item_is_a_crop_of_the_valid_steps_with_one_action_fewer(folder, cls):
-    data, stored, seen = build(folder, cls), trajectory(2, 40, 35), set()
+    data = build(folder, cls)
+    stored = trajectory(2, 40, 35)
+    seen = set()
     for item in data.__getitems__([2] * 300):
         start = starts([item])[0] - 200
         seen.add(start)
@@ -101,7 +103,8 @@ def test_the_global_split_follows_the_listing_unless_it_is_sorted(tmp_path, monk
 
 
 def test_every_pass_draws_afresh_until_an_epoch_is_set(folder):
-    data, twin = build(folder), build(folder)
+    data = build(folder)
+    twin = build(folder)
     passes = [one_pass(data) for _ in range(3)]
     assert len({tuple(own) for own in passes}) == 3
     assert [starts(twin.__getitems__(range(6))) for _ in range(3)] == passes
@@ -111,7 +114,8 @@ def test_every_pass_draws_afresh_until_an_epoch_is_set(folder):
 
 
 def test_a_saved_state_or_a_copy_goes_on_with_the_same_draws(folder):
-    data, resumed = build(folder), build(folder)
+    data = build(folder)
+    resumed = build(folder)
     data.__getitems__([0, 0, 3])
     resumed.load_state_dict(json.loads(json.dumps(data.state_dict())))
     copy = pickle.loads(pickle.dumps(data))
@@ -124,7 +128,8 @@ def test_a_saved_state_or_a_copy_goes_on_with_the_same_draws(folder):
 
 @pytest.mark.parametrize(("method", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
 def test_workers_give_the_passes_of_a_lone_process(folder, method, persistent):
-    data, twin = build(folder), build(folder)
+    data = build(folder)
+    twin = build(folder)
     assert one_pass(data) == one_pass(twin)
     workers = {"num_workers": 2, "multiprocessing_context": method, "persistent_workers": persistent}
     loader = torch.utils.data.DataLoader(data, batch_size=2, **workers)
@@ -157,7 +162,8 @@ def test_the_loader_gives_the_same_batches_from_threads_and_from_workers(folder)
 
 
 def test_repeats_stay_fresh_when_the_script_sets_each_epoch(folder):
-    data, passes = build(folder), []
+    data = build(folder)
+    passes = []
     for epoch in range(2):
         data.set_epoch(epoch)
         passes += [batch.states for batch in data.get_data_loader(batch_size=6, n_repeat=2)]
@@ -167,7 +173,9 @@ def test_repeats_stay_fresh_when_the_script_sets_each_epoch(folder):
 def test_a_subclass_that_never_calls_the_constructor_has_a_loader():
     class Own(spirl.Dataset):
         def __init__(self):
-            self.device, self.shuffle, self.n_worker = "cpu", True, 0
+            self.device = "cpu"
+            self.shuffle = True
+            self.n_worker = 0
 
         def __len__(self):
             return 8

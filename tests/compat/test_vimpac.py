@@ -72,7 +72,8 @@ def test_a_split_list_chooses_every_augmented_copy_of_its_videos(tmp_path):
 
 
 def test_every_pass_draws_afresh_until_an_epoch_is_set(paths):
-    data, twin = build(paths), build(paths)
+    data = build(paths)
+    twin = build(paths)
     passes = [one_pass(data) for _ in range(3)]
     assert len({tuple(own) for own in passes}) == 3
     assert [places(twin.__getitems__(range(6))) for _ in range(3)] == passes
@@ -83,7 +84,8 @@ def test_every_pass_draws_afresh_until_an_epoch_is_set(paths):
 
 def test_a_large_fetch_counts_and_draws_as_single_ones_do(tmp_path):
     path = write_lmdb(tmp_path / "many", videos(150 * [30], 0))
-    whole, single = build([path], threads=2), build([path])
+    whole = build([path], threads=2)
+    single = build([path])
     for _ in range(2):
         assert places(whole.__getitems__(range(150))) == one_pass(single)
 
@@ -100,7 +102,8 @@ def test_ranks_draw_apart_until_an_epoch_is_set(paths, monkeypatch):
 
 
 def test_a_saved_state_or_a_copy_goes_on_with_the_same_draws(paths):
-    data, resumed = build(paths), build(paths)
+    data = build(paths)
+    resumed = build(paths)
     data.__getitems__([0, 0, 3])
     resumed.load_state_dict(json.loads(json.dumps(data.state_dict())))
     copy = pickle.loads(pickle.dumps(data))
@@ -110,7 +113,8 @@ def test_a_saved_state_or_a_copy_goes_on_with_the_same_draws(paths):
 
 @pytest.mark.parametrize(("method", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
 def test_workers_give_the_passes_of_a_lone_process(paths, method, persistent):
-    data, twin = build(paths), build(paths)
+    data = build(paths)
+    twin = build(paths)
     assert one_pass(data) == one_pass(twin)
     workers = {"num_workers": 2, "multiprocessing_context": method, "persistent_workers": persistent}
     loader = torch.utils.data.DataLoader(data, batch_size=2, **workers)

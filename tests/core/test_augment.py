@@ -14,7 +14,8 @@ from support.samples import read_all, read_field
 from support.writers.zarrs import pattern, write_buffer
 
 # Wider than any vector and a multiple of none, and smaller than most kernels.
-LARGE, TINY = pattern((2, 41, 75, 3), np.uint8), pattern((2, 2, 3, 3), np.uint8, 1)
+LARGE = pattern((2, 41, 75, 3), np.uint8)
+TINY = pattern((2, 2, 3, 3), np.uint8, 1)
 LARGE[1] = LARGE[1] // 3 + [[[120, 40, 10]]]
 TEAL = [10, 127, 200]
 
@@ -85,14 +86,16 @@ def test_hue_turns_pillows_hsv(large, turns):
         hue, *rest = picture.convert("HSV").split()
         return Image.merge("HSV", [hue.point(lambda level: (level + int(255 * turns)) % 256), *rest]).convert("RGB")
 
-    got, expected = changed(large, augment={"jitter": {"hue": [turns, turns]}}), by_pillow(LARGE, turn)
+    got = changed(large, augment={"jitter": {"hue": [turns, turns]}})
+    expected = by_pillow(LARGE, turn)
     # Pillow's floats put a hue that is whole one step low now and then, and a step is up to 6 levels.
     assert_near(got, expected, most=7, mean=0.03)
 
 
 def test_jitter_steps_come_in_every_order_equally_often(many):
     steps = {"brightness": ImageEnhance.Brightness, "contrast": ImageEnhance.Contrast, "saturation": ImageEnhance.Color}
-    got, counts = changed(many, augment={"jitter": {key: [1.75, 1.75] for key in steps}}), []
+    got = changed(many, augment={"jitter": {key: [1.75, 1.75] for key in steps}})
+    counts = []
     for order in itertools.permutations(steps.values()):
         picture = Image.fromarray(LARGE[1, :6, :8])
         for enhancer in order:
@@ -125,7 +128,8 @@ def test_median_blur_is_pillows(either, size):
 
 @pytest.mark.parametrize(("size", "angle", "direction"), [(3, 0, 1), (8, 90, 0.2), (15, 33, 0.9), (36, 250, 0.5)])
 def test_motion_blur(either, size, angle, direction):
-    (path, frames), side = either, size | 1
+    (path, frames) = either
+    side = size | 1
     # The margin of zeros keeps Pillow from repeating the streak's ends.
     kernel = np.zeros((side + 2, side + 2), np.float32)
     kernel[1:-1, side // 2 + 1] = np.floor(255 * np.linspace(direction, 1 - direction, side))
@@ -182,7 +186,8 @@ def test_a_window_shares_its_draws_only_when_asked(many, shared):
 @pytest.mark.parametrize("upright", [False, True])
 def test_square_centres_the_picture_on_the_background(tmp_path, upright):
     frames = LARGE[:, :40].swapaxes(1, 2) if upright else LARGE[:, :40]
-    path, square = stored(tmp_path, frames), np.full((2, 75, 75, 3), TEAL, np.uint8)
+    path = stored(tmp_path, frames)
+    square = np.full((2, 75, 75, 3), TEAL, np.uint8)
     (square.swapaxes(1, 2) if upright else square)[:, 17:57] = LARGE[:, :40]
     assert_array_equal(changed(path, fit="square", background=TEAL), square)
     expected = by_pillow(square, lambda picture: picture.resize((48, 32), Image.Resampling.BICUBIC))

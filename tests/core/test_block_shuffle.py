@@ -109,7 +109,8 @@ def test_the_state_of_another_shuffle_is_refused(counter, other):
 
 
 def test_a_mixture_keeps_its_interleaving_and_its_samples(tmp_path):
-    folder, small = write_mixture(tmp_path), {"size": 4, "blocks": 2}
+    folder = write_mixture(tmp_path)
+    small = {"size": 4, "blocks": 2}
     uniform, blocked = (places(epifeed.Loader(folder, mixed(block_shuffle=shuffle))) for shuffle in [None, small])
     assert uniform != blocked
     assert [place[0] for place in blocked] == [place[0] for place in uniform]

@@ -30,7 +30,9 @@ class Numbered:
     """A dataset in which step k of episode e shows 100 e + k."""
 
     def __init__(self, path, field, decode, suffix):
-        self.path, self.field, self.decode = path, field, decode
+        self.path = path
+        self.field = field
+        self.decode = decode
         self.names = [stem + suffix for stem in STEMS]
 
     def read(self, clips, keys=None, **recipe):
@@ -50,7 +52,8 @@ class Numbered:
 
 @pytest.fixture(scope="module", params=["hdf5", "lmdb", "videos"])
 def data(request, tmp_path_factory):
-    folder, episodes = tmp_path_factory.mktemp(request.param), list(enumerate(zip(STEMS, LENGTHS, strict=True)))
+    folder = tmp_path_factory.mktemp(request.param)
+    episodes = list(enumerate(zip(STEMS, LENGTHS, strict=True)))
     if request.param == "lmdb":
         write_lmdb(folder, {stem: video(number, steps) for number, (stem, steps) in episodes})
         return Numbered(folder, "tokens", lambda tokens: 100 * tokens[..., 0, 1] + tokens[..., 0, 0], "")
@@ -178,7 +181,8 @@ def test_offsets_count_strides_from_the_clips_start(data):
 def test_all_fields_share_a_clip_and_each_has_its_own_padding(masked):
     fields = {"states": {}, "actions": {"pad": "zero"}, "images": {}}
     got = read_epoch(masked.path, {"clips": {"length": 10}, "fields": fields, "episodes": [1], "repeat": 30})
-    stored, rows = trajectory(1, 12), got["frame_index"][:, None] + np.arange(10)
+    stored = trajectory(1, 12)
+    rows = got["frame_index"][:, None] + np.arange(10)
     stored["actions"] = np.concatenate([stored["actions"], [[0, 0]]])
     for name in fields:
         assert_array_equal(got[name], stored[name][rows], strict=True)

@@ -59,7 +59,8 @@ def test_a_dropped_step_is_replaced_and_flagged(path, to, substitute):
 
 def test_the_mean_is_divided_normalised_and_placed_but_gets_no_noise(path):
     keys = {"divide": [1, 2, -4, 8], "noise": {"snr": 0}, "normalize": "min-max", "width": 6, "slots": [5, 0, 3, 1]}
-    got, values = read_field(path, "state", **keys, drop={"chance": 1, "to": "mean"}), STATES / [1, 2, -4, 8]
+    got = read_field(path, "state", **keys, drop={"chance": 1, "to": "mean"})
+    values = STATES / [1, 2, -4, 8]
     expected = np.zeros((1200, 6))
     expected[:, [5, 0, 3, 1]] = 2 * (values.mean(0) - values.min(0)) / np.ptp(values, axis=0) - 1
     assert_allclose(got, expected, atol=1e-6)
@@ -78,7 +79,8 @@ def test_stored_statistics_are_not_taken_for_those_of_divided_values(tmp_path):
 
 def test_live_values_are_divided_as_in_training(path):
     recipe = {"fields": {"state": {"divide": [1, 2, -4, 8], "normalize": "min-max"}}}
-    data, trained = epifeed.Dataset(path, recipe), read_all(path, recipe)["state"]
+    data = epifeed.Dataset(path, recipe)
+    trained = read_all(path, recipe)["state"]
     assert_allclose(data.normalize("state", STATES), trained, atol=1e-6)
     assert_allclose(data.unnormalize("state", trained), STATES, atol=1e-3)
 
@@ -108,10 +110,8 @@ def test_dropped_and_padded_frames_become_the_background(path, keys):
 
 
 def test_a_dropped_frame_is_never_decoded(tmp_path):
-    file, top = (
-        write_aloha(tmp_path / "a.hdf5", numbered_frames(np.arange(40)), "padded uint8"),
-        "observations/images/top",
-    )
+    file = write_aloha(tmp_path / "a.hdf5", numbered_frames(np.arange(40)), "padded uint8")
+    top = "observations/images/top"
     keys = {"resize": [8, 8], "drop": {"chance": 0.5}}
     sound = read_all(file, {"fields": {top: keys}})
     spoilt = np.flatnonzero(sound[f"{top}_is_dropped"][1:]) + 1
@@ -150,7 +150,8 @@ def test_constants_need_no_stored_field(path):
 
 
 def test_joined_values_are_divided_and_go_to_their_slots(path):
-    slots, divisors = [7, 0, 2, 9, 4, 3], [1, 4.7908, 1, 1, 3, -1]
+    slots = [7, 0, 2, 9, 4, 3]
+    divisors = [1, 4.7908, 1, 1, 3, -1]
     got = read_in_both_engines(
         path, {"x": {"from": ["state", "count"], "divide": divisors, "width": 10, "slots": slots}}
     )
@@ -162,7 +163,8 @@ def test_joined_values_are_divided_and_go_to_their_slots(path):
 
 def test_a_still_start_is_no_anchor_and_is_padding_but_counts_in_a_summary(tmp_path):
     # The first episode reaches the threshold at step 2, which is not yet a move.
-    first, second = np.float32([0, 0.005, 0.01, 0.01, 0.02, 0, 1]), np.float32([5, 4, 4])
+    first = np.float32([0, 0.005, 0.01, 0.01, 0.02, 0, 1])
+    second = np.float32([5, 4, 4])
     file = write_buffer(tmp_path / "a.zarr", [7, 3], {"state": np.c_[np.ones(10, np.float32), np.r_[first, second]]})
     fields = {"state": {"offsets": [-1, 0]}, "mean": {"from": "state", "summary": "mean"}}
     got = read_in_both_engines(file, fields, anchors={"skip_still": {"field": "state", "threshold": 0.01}})
@@ -193,7 +195,8 @@ def test_a_group_of_wordings_is_drawn_and_then_one_of_it(tmp_path, is_stored):
 
 @pytest.mark.parametrize(("length", "pad"), [(None, 0), (30, -1)])
 def test_token_ids_are_the_tokenizers_for_the_text_that_was_drawn(tasks, tmp_path, length, pad):
-    tokenizer, file = write_tokenizer(tmp_path / "whole.json"), str(tmp_path / "cutting.json")
+    tokenizer = write_tokenizer(tmp_path / "whole.json")
+    file = str(tmp_path / "cutting.json")
     cutting = Tokenizer.from_str(tokenizer.to_str())
     cutting.enable_truncation(3)
     cutting.enable_padding(length=40)
@@ -221,7 +224,8 @@ def embed(tmp_path, monkeypatch):
     """Reads the embeddings of a dataset whose one text names `a.pt`."""
     monkeypatch.chdir(tmp_path)
     torch.save(torch.full((1, 4), 7, dtype=torch.bfloat16), "empty.pt")
-    folder, rule = write_tasks(tmp_path, ["a.pt."]), {"empty": "empty.pt", "length": 5}
+    folder = write_tasks(tmp_path, ["a.pt."])
+    rule = {"empty": "empty.pt", "length": 5}
     return lambda: read_in_both_engines(folder, {"task": {"embed": rule, "drop": {"chance": 0.3}}})
 
 
@@ -242,9 +246,12 @@ def test_an_embedding_is_torchs_tensor_with_zeros_after_it(embed, dtype, view, p
     tensor = VIEWS[view](torch.from_numpy(pattern((3, 6, 8))).to(getattr(torch, dtype)))
     saved = tensor if tensor.ndim == 2 else collections.OrderedDict(name="a", other=torch.ones(2), embeddings=tensor)
     torch.save(saved, "a.pt", pickle_protocol=protocol)
-    got, rows = embed(), (tensor if tensor.ndim == 2 else tensor[0]).float().numpy()
-    expected, dropped = np.zeros((300, 5, 4), np.float32), got["task_is_dropped"]
-    expected[dropped, 0], expected[~dropped, : len(rows)] = 7, rows
+    got = embed()
+    rows = (tensor if tensor.ndim == 2 else tensor[0]).float().numpy()
+    expected = np.zeros((300, 5, 4), np.float32)
+    dropped = got["task_is_dropped"]
+    expected[dropped, 0] = 7
+    expected[~dropped, : len(rows)] = rows
     assert 0 < dropped.sum() < 300
     assert_array_equal(got["task"], expected, strict=True)
     assert_array_equal(got["task_mask"], np.arange(5) < np.where(dropped, 1, len(rows))[:, None], strict=True)

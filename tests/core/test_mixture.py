@@ -172,7 +172,8 @@ def test_each_dataset_has_its_own_rate_statistics_and_tasks(folder):
         scaled = np.pad(scaled, [(0, 0), (0, 8 - stored.shape[1])])
         for number, rows in zip(lengths, np.split(scaled, np.cumsum(list(lengths.values()))[:-1]), strict=True):
             for step in range(len(rows)):
-                sample, steps = next(samples), step + np.arange(3) * RATES[dataset] // 10
+                sample = next(samples)
+                steps = step + np.arange(3) * RATES[dataset] // 10
                 assert_allclose(sample["action"], rows[np.minimum(steps, len(rows) - 1)], atol=1e-5)
                 assert_array_equal(sample["action_is_pad"], steps >= len(rows))
                 assert sample["action_mask"].sum() == stored.shape[1]
@@ -288,7 +289,8 @@ def test_an_unweighted_dataset_is_its_datasets_end_to_end(folder):
     ids=["weight", "epoch_samples", "episode_weights"],
 )
 def test_a_weighted_dataset_is_the_epochs_order(folder, recipe):
-    data, loader = epifeed.Dataset(folder, recipe, seed=11), epifeed.Loader(folder, recipe, seed=11)
+    data = epifeed.Dataset(folder, recipe, seed=11)
+    loader = epifeed.Loader(folder, recipe, seed=11)
     for epoch in [0, 3]:
         copy = pickle.loads(pickle.dumps(at_epoch(data, epoch)))
         assert list(map(fingerprint, copy)) == fingerprints(at_epoch(loader, epoch))
@@ -315,7 +317,8 @@ def test_a_dataloader_with_workers_keeps_the_weights(folder):
 @pytest.mark.parametrize("weights", [{0: 3}, {1: 40, 3: 0.25}, {0: 0, 2: 0.001}, {0: 2, 1: 2, 2: 2, 3: 2}], ids=str)
 def test_a_sample_comes_as_often_as_its_episodes_weight_says(buffer, weights, shuffle):
     recipe = {"fields": {"action": {}}, "episode_weights": weights}
-    loader, stored = epifeed.Loader(buffer, recipe, 61, shuffle=shuffle), anchors(epifeed.Loader(buffer, shuffle=False))
+    loader = epifeed.Loader(buffer, recipe, 61, shuffle=shuffle)
+    stored = anchors(epifeed.Loader(buffer, shuffle=False))
     expected = np.array([weights.get(episode, 1) for episode, _ in stored], float)
     expected /= expected.mean()
     rounds = [collections.Counter(anchors(loader)) for _ in range(400)]
@@ -342,7 +345,8 @@ def test_a_lone_dataset_with_weights_has_no_dataset_index_and_needs_none_to_norm
 
 def test_the_pages_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(write_mixture(tmp_path / "data").parent)
-    page, names = "docs/mixtures.md", {}
+    page = "docs/mixtures.md"
+    names = {}
     (tmp_path / "mixture.toml").write_text(blocks(page, "toml")[0])
     exec("".join(blocks(page, "python")), names)
     run_commands(blocks(page, "sh")[0])

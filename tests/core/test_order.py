@@ -168,7 +168,8 @@ def test_ranks_take_turns_in_one_order(loader, world_size, batch_size, drop_last
     steps = 61 // stride + (not drop_last)
     assert {len(rank) for rank in ranks} == {steps}
     for epoch in range(2):
-        batches, whole = interleave(ranks), list(at_epoch(loader(), epoch))
+        batches = interleave(ranks)
+        whole = list(at_epoch(loader(), epoch))
         assert {len(batch["video"]) for batch in batches} == {batch_size}
         assert anchors(batches) == (2 * anchors(whole))[: steps * stride]
         assert fingerprints(batches)[:61] == fingerprints(whole)[: steps * stride]
@@ -180,7 +181,8 @@ def test_ranks_that_outnumber_the_samples_all_get_a_batch(clips):
 
 
 def test_the_rank_comes_from_torchrun_unless_it_is_given(loader, monkeypatch):
-    alone, second = anchors(loader()), anchors(loader(rank=1, world_size=3))
+    alone = anchors(loader())
+    second = anchors(loader(rank=1, world_size=3))
     for name, value in {"TORCHELASTIC_RUN_ID": "none", "RANK": "1", "WORLD_SIZE": "3"}.items():
         monkeypatch.setenv(name, value)
     assert anchors(loader()) == second
@@ -189,7 +191,9 @@ def test_the_rank_comes_from_torchrun_unless_it_is_given(loader, monkeypatch):
 
 @pytest.mark.parametrize("taken", [0, 1, 4, 10, 11])
 def test_a_resumed_run_goes_on_as_an_unbroken_one(loader, taken):
-    unbroken, stopped, resumed = loader(), at_epoch(loader(threads=3), 2), loader(threads=1)
+    unbroken = loader()
+    stopped = at_epoch(loader(threads=3), 2)
+    resumed = loader(threads=1)
     before = take(stopped, taken)
     resumed.load_state_dict(through_json(stopped))
     assert fingerprints(before + list(resumed)) == fingerprints(at_epoch(unbroken, 2))
@@ -197,14 +201,16 @@ def test_a_resumed_run_goes_on_as_an_unbroken_one(loader, taken):
 
 
 def test_a_state_saved_after_a_pass_begins_the_next(loader):
-    finished, resumed = loader(), loader()
+    finished = loader()
+    resumed = loader()
     list(finished)
     resumed.load_state_dict(through_json(finished))
     assert fingerprints(resumed) == fingerprints(finished) == fingerprints(at_epoch(loader(), 1))
 
 
 def test_a_run_can_be_resumed_after_every_batch(loader):
-    batches, state = [], through_json(loader(16))
+    batches = []
+    state = through_json(loader(16))
     for _ in range(4):
         fresh = loader(16)
         fresh.load_state_dict(state)
@@ -225,7 +231,8 @@ def test_a_state_loads_into_another_world_and_batch_size(loader, old, new):
 
 
 def test_set_epoch_keeps_a_loaded_position_only_in_its_epoch(loader):
-    stopped, resumed = at_epoch(loader(), 7), loader()
+    stopped = at_epoch(loader(), 7)
+    resumed = loader()
     take(stopped, 2)
     for epoch, skipped in [(7, 12), (8, 0), (0, 0)]:
         resumed.load_state_dict(through_json(stopped))
@@ -236,7 +243,8 @@ def test_a_running_loader_can_be_wound_back(loader):
     running = loader()
     batches = iter(running)
     next(batches)
-    state, rest = through_json(running), fingerprints(batches)
+    state = through_json(running)
+    rest = fingerprints(batches)
     running.load_state_dict(state)
     assert fingerprints(running) == rest
 

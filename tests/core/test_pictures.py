@@ -12,7 +12,8 @@ from support.writers.zarrs import pattern, write_buffer
 
 NOISE = pattern((3, 36, 70, 3), np.uint8)
 SIZES = [(18, 35), (11, 23), (36, 9), (5, 70), (1, 1), (50, 99), (72, 33)]
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+MEAN = [0.485, 0.456, 0.406]
+STD = [0.229, 0.224, 0.225]
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +142,8 @@ def test_normalize_takes_a_picture_as_bytes_or_as_levels(noise):
 
 
 def test_one_camera_can_fill_fields_of_two_sizes(clips):
-    small, large = {"resize": [8, 8]}, {"resize": [40, 30], "layout": "chw"}
+    small = {"resize": [8, 8]}
+    large = {"resize": [40, 30], "layout": "chw"}
     got = read_all(clips, {"fields": {"small": {"from": "video", **small}, "video": large}}, shuffle=True)
     assert_array_equal(got["small"], read_field(clips, "video", **small))
     assert_array_equal(got["video"], read_field(clips, "video", **large))

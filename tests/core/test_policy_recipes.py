@@ -16,7 +16,8 @@ pytestmark = pytest.mark.filterwarnings("error::epifeed.DataWarning")
 
 LENGTHS = {0: 9, 1: 6, 2: 12, 3: 7, 4: 2, 5: 8, 7: 5, 8: 11, 9: 4, 12: 10}
 ROWS = sum(LENGTHS.values())
-HEIGHT, WIDTH = 24, 32
+HEIGHT = 24
+WIDTH = 32
 MODES = ["min-max", "mean-std", "quantile"]
 
 
@@ -59,7 +60,8 @@ def normalised(values, population, mode):
     [([0.3, -0.1, 0, 0.3], [3, -1, 0, 3]), ({"start": -0.2, "stop": 0.3}, range(-2, 3)), ([0.70005], [7])],
 )
 def test_seconds_are_offsets_at_the_datasets_rate(data, seconds, offsets):
-    got, (rows, padded) = read_all(data, {"fields": {"action": {"seconds": seconds}}}), data.window(offsets)
+    got = read_all(data, {"fields": {"action": {"seconds": seconds}}})
+    (rows, padded) = data.window(offsets)
     assert_array_equal(got["action"], data.columns["action"][rows], strict=True)
     assert_array_equal(got["action_is_pad"], padded, strict=True)
 
@@ -74,7 +76,8 @@ def test_seconds_need_a_rate_from_the_recipe_where_the_data_has_none(buffer):
 
 def test_dropped_steps_are_no_anchors_but_appear_in_windows(data):
     recipe = {"anchors": {"drop_first": 1, "drop_last": 3}, "fields": {"action": {"offsets": [-1, 3]}}}
-    got, (rows, padded) = read_all(data, recipe), data.window([-1, 3])
+    got = read_all(data, recipe)
+    (rows, padded) = data.window([-1, 3])
     kept = ~padded.any(1)
     assert len(epifeed.Dataset(data, recipe)) == sum(max(length - 4, 0) for length in LENGTHS.values())
     assert_array_equal(got["frame_index"], data.columns["frame_index"][kept])
@@ -107,7 +110,8 @@ def test_no_subset_or_filter_moves_an_episode_to_the_other_part(data):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_part_is_normalised_by_the_whole_dataset(data, mode):
     recipe = {"split": {"validation": 0.2, "part": "validation"}, "fields": {"action": {"normalize": mode}}}
-    got, action = read_all(data, recipe), data.columns["action"]
+    got = read_all(data, recipe)
+    action = data.columns["action"]
     assert_allclose(got["action"], normalised(action[data.rows(*got["episode_index"])], action, mode), atol=1e-6)
 
 
@@ -120,7 +124,8 @@ def test_relative_actions_subtract_the_anchors_state_from_every_step(data, absol
 
 def test_columns_pair_actions_with_a_state_of_another_width(data):
     got = read_field(data, "action", relative={"to": ["pose", "jaw"], "absolute": [1], "columns": [4, 0, -1]})
-    pose, jaw = data.columns["pose"], data.columns["jaw"]
+    pose = data.columns["pose"]
+    jaw = data.columns["jaw"]
     assert_array_equal(got, data.columns["action"] - np.stack([pose[:, 4], 0 * jaw, pose[:, 0], jaw], 1))
 
 
@@ -204,7 +209,8 @@ def test_a_random_crop_reaches_every_place_and_holds_still_over_a_window(data):
 @pytest.mark.parametrize("mode", ["random", "random-resized"])
 def test_a_crop_depends_on_the_seed_the_epoch_and_the_field_alone(data, mode):
     field = {"from": "map", "crop": {"mode": mode, "size": [8, 8]}}
-    alone, pair = epifeed.Dataset(data, {"fields": {"a": field}}), {"fields": {"a": field, "b": field}}
+    alone = epifeed.Dataset(data, {"fields": {"a": field}})
+    pair = {"fields": {"a": field, "b": field}}
     got = read_all(data, pair, shuffle=True, batch_size=5, threads=2)
     assert_array_equal([alone[index]["a"] for index in range(ROWS)], got["a"])
     alone.set_epoch(1)
@@ -217,7 +223,8 @@ def test_a_random_resized_crop_is_a_box_of_the_asked_area_and_shape(data):
     # Enlarged by the nearest pixel, the corners show the box. The filter moves no draw.
     corners = read_field(data, "map", crop=crop, filter="nearest")[:, [0, -1], [0, -1], :2].astype(int) // 8
     heights, widths = (corners[:, 1] - corners[:, 0] + 1).T
-    areas, ratios = heights * widths / (HEIGHT * WIDTH), widths / heights
+    areas = heights * widths / (HEIGHT * WIDTH)
+    ratios = widths / heights
     assert_allclose([areas.min(), areas.max()], [0.2, 0.5], atol=0.04)
     assert_allclose([ratios.min(), ratios.max()], [1, 2], atol=0.15)
     for picture, ((top, left), (bottom, right)) in zip(read_field(data, "map", crop=crop), corners, strict=True):
@@ -228,7 +235,8 @@ def test_a_random_resized_crop_is_a_box_of_the_asked_area_and_shape(data):
 @pytest.mark.parametrize("mode", MODES)
 def test_unnormalize_gives_back_the_stored_values_without_the_padding(data, mode):
     recipe = {"fields": {"action": {"offsets": [0, 1], "normalize": mode, "width": 6}}}
-    loader, stored = epifeed.Loader(data, recipe), data.columns["action"][data.window([0, 1])[0]]
+    loader = epifeed.Loader(data, recipe)
+    stored = data.columns["action"][data.window([0, 1])[0]]
     batch = read_all(data, recipe)["action"]
     assert_allclose(loader.unnormalize("action", batch), stored, atol=1e-4, strict=True)
     assert_allclose(loader.unnormalize("action", batch[3, 1, :4].tolist()), stored[3, 1], atol=1e-4)

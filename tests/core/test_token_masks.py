@@ -8,7 +8,10 @@ import epifeed
 from support.writers.lmdbs import write_lmdb
 from support.writers.zarrs import pattern
 
-VOCABULARY, PAD, MASK, IGNORED = 8192, 8193, 8196, -100
+VOCABULARY = 8192
+PAD = 8193
+MASK = 8196
+IGNORED = -100
 
 
 @pytest.fixture
@@ -30,7 +33,8 @@ def tokens(*shape):
 
 def coverage(size, longest):
     """The chance that one box covers each position of an axis."""
-    x, side = np.arange(size), np.arange(1, max(longest, 1) + 1)[:, None]
+    x = np.arange(size)
+    side = np.arange(1, max(longest, 1) + 1)[:, None]
     return ((np.minimum(x, size - side) - np.maximum(0, x - side + 1) + 1) / (size - side + 1)).mean(axis=0)
 
 
@@ -51,7 +55,8 @@ def assert_rate(events, chance, errors=4.5):
     ids=str,
 )
 def test_blocks_choose_each_cell_as_often_as_the_formula_says(draw, shape, blocks, share):
-    chosen, chance = draw(tokens(*shape), {"blocks": blocks})[1] != IGNORED, chance_chosen(shape, blocks)
+    chosen = draw(tokens(*shape), {"blocks": blocks})[1] != IGNORED
+    chance = chance_chosen(shape, blocks)
     assert share is None or round(chance.mean(), 4) == share
     assert_rate(chosen, chance, errors=6)
     for axis in range(3):

@@ -28,13 +28,15 @@ def random_offsets(rng):
 
 def windows(values, lengths, offsets, pad):
     """Each step's window and its mask, one element at a time."""
-    rows, masks = [], []
+    rows = []
+    masks = []
     for episode in np.split(values, np.cumsum(lengths)[:-1]):
         for anchor in range(len(episode)):
             steps = [anchor + offset for offset in offsets]
             masks.append([not 0 <= step < len(episode) for step in steps])
             rows.append([episode[min(max(step, 0), len(episode) - 1)] for step in steps])
-    rows, masks = np.array(rows), np.array(masks)
+    rows = np.array(rows)
+    masks = np.array(masks)
     if pad == "zero":
         rows[masks] = 0
     return rows, masks
@@ -52,7 +54,8 @@ def normalized(values, mode, axis=0):
 def test_random_windows_and_their_masks(tmp_path, seed):
     rng = np.random.default_rng(seed)
     lengths = rng.integers(1, 14, rng.integers(1, 6))
-    steps, dtype = lengths.sum(), rng.choice(["f2", "f4", "f8", "i2", "i8", "u1", "b1"])
+    steps = lengths.sum()
+    dtype = rng.choice(["f2", "f4", "f8", "i2", "i8", "u1", "b1"])
     arrays = {
         "scalar": pattern((steps,), dtype),
         "matrix": pattern((steps, 2, 3), dtype, salt=1),
@@ -60,9 +63,11 @@ def test_random_windows_and_their_masks(tmp_path, seed):
         "image": pattern((steps, 5, 4, 3), np.uint8),
     }
     path = write_buffer(tmp_path / "b.zarr", lengths, arrays, chunks=(int(rng.integers(1, 9)),))
-    fields, want = {}, {}
+    fields = {}
+    want = {}
     for name, values in arrays.items():
-        (written, offsets), pad = random_offsets(rng), rng.choice(["edge", "zero"])
+        (written, offsets) = random_offsets(rng)
+        pad = rng.choice(["edge", "zero"])
         fields[name] = {"offsets": written, "pad": pad}
         want[name], want[f"{name}_is_pad"] = windows(values, lengths, offsets, pad)
     options = {"batch_size": rng.integers(1, 9), "shuffle": True, "engine": ENGINES[seed % 2]}
@@ -87,12 +92,14 @@ def test_padding_repeats_the_edge_unless_told_otherwise(buffer):
 @pytest.mark.parametrize("mode", MODES)
 def test_random_columns_are_normalised_and_then_padded(tmp_path, mode, seed):
     rng = np.random.default_rng(seed)
-    lengths, shape = rng.integers(5, 60, 4), [(), (3,), (2, 4)][seed % 3]
+    lengths = rng.integers(5, 60, 4)
+    shape = [(), (3,), (2, 4)][seed % 3]
     values = (rng.normal(rng.uniform(-500, 500, shape), rng.uniform(3, 90, shape), (lengths.sum(), *shape))).astype(
         ["f4", "f8", "i4", "i2"][seed % 4]
     )
     path = write_buffer(tmp_path / "b.zarr", lengths, {"x": values})
-    (written, offsets), pad = random_offsets(rng), ["edge", "zero"][seed // 4]
+    (written, offsets) = random_offsets(rng)
+    pad = ["edge", "zero"][seed // 4]
     recipe = {"fields": {"x": {"offsets": written, "pad": pad, "normalize": mode}}}
     got = read_all(path, recipe, engine=ENGINES[seed % 2])["x"]
     want, padded = windows(normalized(values, mode).astype(np.float32), lengths, offsets, pad)

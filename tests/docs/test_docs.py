@@ -111,7 +111,8 @@ def test_the_readme_shows_the_demos_recipe():
 @pytest.mark.usefixtures("demo_output")
 @pytest.mark.parametrize("page", DEMO_PAGES)
 def test_a_pages_examples_run_in_order(page):
-    namespace, ran = {}, 0
+    namespace = {}
+    ran = 0
     for language, text in FENCE.findall((ROOT / page).read_text()):
         if language == "python":
             exec(compile(text, page, "exec"), namespace)
@@ -166,7 +167,8 @@ def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_p
     monkeypatch.chdir(tmp_path)
     Path("demo").mkdir()
     arrays = {"action": pattern((44, 2)), "camera_0": pattern((44, 6, 8, 3), np.uint8)}
-    path, names = write_buffer(Path("demo/buffer.zarr.zip"), [21, 1, 0, 7, 8, 7], arrays), {}
+    path = write_buffer(Path("demo/buffer.zarr.zip"), [21, 1, 0, 7, 8, 7], arrays)
+    names = {}
     example = blocks("docs/diffusion-policy.md", "python")[1]
     exec(example.replace("16, 1, 7", shape).replace("batch_size=64", "shuffle=False"), names)
 
@@ -175,11 +177,16 @@ def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_p
     assert got == [fingerprint(sampler.sample_sequence(number)) for number in range(len(sampler))]
 
 
-def test_the_recipes_page_names_every_key():
-    sources = "".join((ROOT / "core/src/recipe" / name).read_text() for name in ["mod.rs", "filter.rs"])
+@pytest.mark.parametrize(
+    ("modules", "pages"),
+    [(["recipe/mod.rs", "recipe/filter.rs"], ["recipes"]), (["pixel/options.rs"], ["recipes", "augmentation"])],
+)
+def test_the_pages_on_recipes_name_every_key(modules, pages):
+    sources = "".join((ROOT / "core/src" / name).read_text() for name in modules)
     keys = set(re.findall(r"^    pub (\w+):", sources.replace("pub conditions:", "pub where:"), re.MULTILINE))
-    named = set(re.findall(r"`(?:\w+\.)?(\w+)`", FENCE.sub("", (ROOT / "docs/recipes.md").read_text())))
-    assert "offsets" in keys
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
+    named = set(re.findall(r"`(?:\w+\.)?(\w+)`", FENCE.sub("", text)))
+    assert keys
     assert keys - named == set()
 
 
@@ -201,7 +208,7 @@ def test_the_tasks_that_the_manual_names_exist():
 
 
 def test_the_paths_on_the_architecture_page_exist():
-    paths = re.findall(r"`((?:core|host)/[\w./]+)`", (ROOT / "docs/architecture.md").read_text())
+    paths = re.findall(r"`((?:core|host|tests)/[\w./]+)`", (ROOT / "docs/architecture.md").read_text())
     assert "host/src/formats" in paths
     assert [path for path in paths if not (ROOT / path).exists()] == []
 

@@ -19,11 +19,13 @@ PAGE = ROOT / "docs" / "lerobot.md"
 def test_the_recipe_gives_the_windows_that_delta_timestamps_asks_for(tmp_path, version):
     data = write_lerobot(tmp_path, version)
     before, after = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
-    original, names = mock.Mock(), {"root": tmp_path}
+    original = mock.Mock()
+    names = {"root": tmp_path}
     exec(before, {"LeRobotDataset": original, "torch": mock.Mock(), "repo_id": "local", "root": tmp_path})
     exec(after, names)
 
-    asked, got = original.call_args.kwargs, read_all(tmp_path, names["recipe"])
+    asked = original.call_args.kwargs
+    got = read_all(tmp_path, names["recipe"])
     kept = data.rows(*asked["episodes"])
     assert set(asked["delta_timestamps"]) == {FRONT, STATE, "action"}
     for key, seconds in asked["delta_timestamps"].items():
@@ -32,6 +34,7 @@ def test_the_recipe_gives_the_windows_that_delta_timestamps_asks_for(tmp_path, v
         assert_array_equal(values, {**data.columns, FRONT: data.numbers}[key][rows[kept]], strict=True)
         assert_array_equal(got[f"{key}_is_pad"], padded[kept], strict=True)
 
-    pictures, actions = names["pictures"], names["actions"]
+    pictures = names["pictures"]
+    actions = names["actions"]
     assert (pictures.shape[1:], pictures.dtype, actions.shape[1:]) == ((2, 3, 64, 64), np.float32, (16, 4))
     assert 0 <= pictures.min() < pictures.max() <= 1

@@ -36,8 +36,12 @@ class Case:
     """A sound dataset and a way to spoil one file of it, which takes these samples with it."""
 
     def __init__(self, path, fields, file, lost, change=None):
-        self.path, self.recipe, self.file, self.lost = path, {"fields": fields}, file, set(lost)
-        self.content, self.change = file.read_bytes(), change
+        self.path = path
+        self.recipe = {"fields": fields}
+        self.file = file
+        self.lost = set(lost)
+        self.content = file.read_bytes()
+        self.change = change
 
     def open(self, **options):
         """Opens the sound dataset, and then spoils it."""
@@ -158,7 +162,8 @@ def test_substitutes_depend_on_no_setting(case):
 
 @pytest.mark.parametrize(("world_size", "batch_size"), [(2, 4), (3, 5)])
 def test_ranks_stay_in_step_and_give_what_one_rank_does(case, world_size, batch_size):
-    expected, passes = fingerprints(case.open()), []
+    expected = fingerprints(case.open())
+    passes = []
     for rank in range(world_size):
         passes.append(list(case.open(batch_size=batch_size, rank=rank, world_size=world_size)))
     batches = [batch for step in zip(*passes, strict=True) for batch in step]
@@ -170,7 +175,8 @@ def test_ranks_stay_in_step_and_give_what_one_rank_does(case, world_size, batch_
 def test_which_frames_a_damaged_packet_takes_depends_on_no_setting(tmp_path, packet):
     """These are B-frames that nothing refers to, which some reads decode and others skip."""
     path = write_folder(tmp_path, [26]) / "000.mp4"
-    (at, size), content = packet_places(path)[packet], path.read_bytes()
+    (at, size) = packet_places(path)[packet]
+    content = path.read_bytes()
     path.write_bytes(content[: at + size // 2] + b"\xff" * (size - size // 2) + content[at + size :])
     lost = set()
     for settings in [*SETTINGS, {"shuffle": False, "batch_size": 1, "cache_bytes": 0}]:
@@ -183,7 +189,8 @@ def test_which_frames_a_damaged_packet_takes_depends_on_no_setting(tmp_path, pac
 def test_a_substitute_is_a_whole_and_true_sample(chunk):
     chunk.recipe = {"fields": {"action": {}, "image": {"offsets": [0, 2]}}}
     sound = list(epifeed.Loader(chunk.path, chunk.recipe, shuffle=False))
-    by_anchor, got = dict(zip(STORED, fingerprints(sound), strict=True)), run(chunk.open())
+    by_anchor = dict(zip(STORED, fingerprints(sound), strict=True))
+    got = run(chunk.open())
     assert fingerprints(got) == [by_anchor[anchor] for anchor in anchors(got)]
 
 
@@ -202,7 +209,8 @@ def test_a_substitute_gets_other_draws_than_the_same_sample_in_its_own_place(chu
 
 
 def test_a_resumed_or_pickled_loader_makes_the_same_substitutions(chunk):
-    loader, resumed = chunk.open(batch_size=4), chunk.open(batch_size=7)
+    loader = chunk.open(batch_size=4)
+    resumed = chunk.open(batch_size=7)
     batches = iter(loader)
     list(itertools.islice(batches, 3))
     resumed.load_state_dict(loader.state_dict())
@@ -243,7 +251,8 @@ def test_a_dataset_with_no_sound_sample_raises(chunk):
 
 
 def test_a_substitute_is_of_the_same_dataset_in_a_mixture(tmp_path):
-    folder, recipe = write_mixture(tmp_path), mixed([5, 3, 2])
+    folder = write_mixture(tmp_path)
+    recipe = mixed([5, 3, 2])
     sound = places(run(epifeed.Loader(folder, recipe)))
     (folder / "arm.zarr/data/image/2.0.0.0").write_text("rubbish")
     native, wasm = (run(epifeed.Loader(folder, recipe, 7, engine=e, max_substitutions=99)) for e in ["native", "wasm"])
@@ -308,6 +317,7 @@ def test_a_wrong_budget_or_one_for_an_exact_evaluation_is_refused(chunk, options
 def test_the_pages_example_runs(chunk, monkeypatch):
     chunk.spoil()
     monkeypatch.chdir(chunk.path.rename(chunk.path.with_name("damaged.zarr")).parent)
-    (example,), names = blocks("docs/substitution.md", "python"), {}
+    (example,) = blocks("docs/substitution.md", "python")
+    names = {}
     exec(example, names)
     assert len(names["loader"].substitutions) == 7

@@ -30,7 +30,8 @@ from support.writers.zarrs import pattern
 pytestmark = pytest.mark.filterwarnings("error::epifeed.DataWarning")
 
 TOP = "observations/images/top"
-LATEST, V114 = {"libver": "latest"}, {"libver": "v114"}
+LATEST = {"libver": "latest"}
+V114 = {"libver": "v114"}
 STORAGES = {
     "contiguous": {},
     "compact": {"compact": True},
@@ -97,7 +98,8 @@ def test_the_newer_index_of_two_unlimited_axes_is_refused_with_its_remedy(tmp_pa
     ids=str,
 )
 def test_an_array_that_grew_and_shrank_has_its_last_shape(tmp_path, file, limit):
-    values, path = pattern((30, 3)), tmp_path / "a.h5"
+    values = pattern((30, 3))
+    path = tmp_path / "a.h5"
     with h5py.File(path, "w", **(file or {})) as root:
         root.create_dataset("action", data=values, maxshape=limit, chunks=(2, 2), compression="gzip").resize(21, 0)
     assert_array_equal(read_field(path, "action"), values[:21], strict=True)
@@ -181,7 +183,8 @@ def test_channels_mends_jpegs_with_red_and_blue_exchanged(tmp_path):
 
 
 def test_16_bit_grey_png_frames_keep_their_values(tmp_path):
-    depth, files = pattern((3, 18, 20), np.uint16), [io.BytesIO() for _ in range(3)]
+    depth = pattern((3, 18, 20), np.uint16)
+    files = [io.BytesIO() for _ in range(3)]
     for frame, file in zip(depth, files, strict=True):
         Image.fromarray(frame).save(file, "PNG")
     path = write_h5(tmp_path / "a.h5", {"depth": np.array([file.getvalue() for file in files])})
@@ -306,7 +309,8 @@ def test_only_the_chunks_that_a_sample_needs_are_read(tmp_path, options):
 def test_statistics_cover_the_rows_that_exist(tmp_path):
     trajectories = [trajectory(number, 5 + number) for number in range(3)]
     del trajectories[1]["actions"]
-    path, recipe = write_spirl(tmp_path / "a.h5", trajectories), tmp_path / "recipe.toml"
+    path = write_spirl(tmp_path / "a.h5", trajectories)
+    recipe = tmp_path / "recipe.toml"
     recipe.write_text("[fields.states]\n[fields.actions]\n")
     stats = json.loads(command("stats", path, "--recipe", recipe, "--json").stdout)
     for name in ["states", "actions"]:
@@ -333,7 +337,8 @@ def test_check_lists_each_fault_and_the_sound_episodes(tmp_path):
 
 def test_conversion_keeps_values_numbers_and_tasks(tmp_path):
     demos = {3: demo(3, 4), 7: demo(7, 2)}
-    path, out = write_robomimic(tmp_path / "a.hdf5", demos, task="lift", chunks=3), tmp_path / "out.zarr"
+    path = write_robomimic(tmp_path / "a.hdf5", demos, task="lift", chunks=3)
+    out = tmp_path / "out.zarr"
     command("convert", path, out)
     assert_holds({name: zarr.open(str(out), "r")["data"][name][:] for name in demos[3]}, list(demos.values()))
     got = read_all(out)

@@ -62,7 +62,8 @@ def test_windows_never_reach_a_neighbour_in_the_same_file(data):
 
 def test_a_subset_keeps_stored_numbers_and_stored_order(data):
     dataset = epifeed.Dataset(data, {"episodes": [3, 1, 3], "fields": {"index": {}, FRONT: {"offsets": [1]}}})
-    samples, kept = [dataset[index] for index in range(len(dataset))], data.rows(1, 3)
+    samples = [dataset[index] for index in range(len(dataset))]
+    kept = data.rows(1, 3)
     for name in ["index", "episode_index", "frame_index"]:
         assert_array_equal([sample[name] for sample in samples], data.columns[name][kept])
     shown = numbers_shown(np.stack([sample[FRONT] for sample in samples]))
@@ -182,7 +183,9 @@ def test_the_codes_of_a_depth_video_come_in_millimetres(tmp_path, settings):
     data = write_lerobot(tmp_path, lengths={0: 3, 1: 3}, cameras={"depth": camera})
     got = read_all(data, {"episodes": [1], "fields": {"depth": {"layout": "chw"}}})["depth"]
 
-    low, high, shift = settings.get("depth_min", 0.01), settings.get("depth_max", 10), settings.get("shift", 3.5)
+    low = settings.get("depth_min", 0.01)
+    high = settings.get("depth_max", 10)
+    shift = settings.get("shift", 3.5)
     share = codes[:, None] / 4095
     logarithmic = (low + shift) * ((high + shift) / (low + shift)) ** share - shift
     metres = logarithmic if settings.get("use_log", True) else low + share * (high - low)

@@ -17,7 +17,8 @@ from support.writers.zarrs import pattern
 
 pytestmark = pytest.mark.filterwarnings("error::epifeed.DataWarning")
 
-FROM, TO = f"videos/{FRONT}/from_timestamp", f"videos/{FRONT}/to_timestamp"
+FROM = f"videos/{FRONT}/from_timestamp"
+TO = f"videos/{FRONT}/to_timestamp"
 
 
 @pytest.fixture(params=["v2.1", "v3.0"])
@@ -43,7 +44,8 @@ def v3(tmp_path):
 def assert_reads_rightly(data, *episodes):
     """These episodes, or all."""
     episodes = episodes or tuple(data.lengths)
-    got, rows = read_all(data, {"episodes": episodes, "fields": {"action": {}, FRONT: {}}}), data.rows(*episodes)
+    got = read_all(data, {"episodes": episodes, "fields": {"action": {}, FRONT: {}}})
+    rows = data.rows(*episodes)
     for name in ["action", "episode_index", "frame_index"]:
         assert_array_equal(got[name], data.columns[name][rows])
     assert_array_equal(numbers_shown(got[FRONT]), data.numbers[rows])
@@ -157,7 +159,8 @@ def test_the_video_wins_over_a_wrong_declaration(data, declared, warning):
 @pytest.mark.parametrize("names", [[JOINTS], {"motors": JOINTS}, dict(sorted(zip(JOINTS, range(4), strict=True)))])
 def test_names_of_dimensions_may_be_nested_and_the_rate_a_float(data, names):
     with data.editing() as info:
-        info["features"]["action"]["names"], info["fps"] = names, 10.0
+        info["features"]["action"]["names"] = names
+        info["fps"] = 10.0
     got = read_field(data, "action", seconds=[0], relative={"to": STATE, "absolute": ["elbow"]})
     assert_array_equal(got[:, 0], data.columns["action"] - data.columns[STATE] * [1, 0, 1, 1])
 
@@ -195,7 +198,8 @@ def test_relative_refuses_names_in_another_order_until_columns_pair_them(data):
 
 def test_a_16_bit_picture_that_is_not_declared_as_depth_is_read_with_a_warning(tmp_path):
     levels = pattern((3, 10, 14), np.uint8)
-    columns, features = {"top": picture_column(levels * np.uint16(257))}, {"dtype": "image", "shape": [10, 14, 3]}
+    columns = {"top": picture_column(levels * np.uint16(257))}
+    features = {"dtype": "image", "shape": [10, 14, 3]}
     data = write_lerobot(tmp_path, "v2.1", {0: 3}, {}, columns, {"top": features})
     with pytest.warns(epifeed.DataWarning, match="16-bit.*is_depth_map"):
         assert_array_equal(read_field(data, "top"), levels[..., None].repeat(3, -1), strict=True)
@@ -215,7 +219,8 @@ def test_the_table_wins_over_a_wrong_length(data):
 
 def test_rows_are_found_despite_a_stale_file_number(v3):
     with v3.editing_episodes() as episodes:
-        episodes[2]["data/file_index"], episodes[3]["data/file_index"] = 0, 7
+        episodes[2]["data/file_index"] = 0
+        episodes[3]["data/file_index"] = 7
     assert_warns_and_reads_rightly(v3, "episode 2: its rows are in .*file-001")
 
 

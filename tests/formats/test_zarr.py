@@ -151,7 +151,8 @@ def test_reading_leaves_the_dataset_as_it_was(tmp_path):
 
 
 def test_an_absent_chunk_of_pictures_is_read_with_a_warning(tmp_path):
-    path, want = write_buffer(tmp_path / "b.zarr", LENGTHS, ARRAYS), ARRAYS["image"].copy()
+    path = write_buffer(tmp_path / "b.zarr", LENGTHS, ARRAYS)
+    want = ARRAYS["image"].copy()
     (path / "data/image/1.0.0.0").unlink()
     want[7:14] = 0
     with pytest.warns(epifeed.DataWarning, match=r"data/image/1\.0\.0\.0.*absent"):

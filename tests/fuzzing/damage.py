@@ -83,7 +83,8 @@ def varint(number):
 
 def _put_varint(content, at, draws):
     """A number in Parquet's footer takes as many bytes as it needs, so the footer's length must follow."""
-    number, footer = varint(_extreme(draws.choice([32, 64]), draws)), int.from_bytes(content[-8:-4], "little")
+    number = varint(_extreme(draws.choice([32, 64]), draws))
+    footer = int.from_bytes(content[-8:-4], "little")
     if len(content) - 8 - footer <= at < len(content) - 8:
         content[at : at + 1] = number
         content[-8:-4] = ((footer + len(number) - 1) % 2**32).to_bytes(4, "little")

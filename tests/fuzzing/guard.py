@@ -72,7 +72,9 @@ def _serve(work, cases, resident_bytes, results, errors):
     for case in cases:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         signal.alarm(WALL_SECONDS)
-        outcome, printed, grown = _attempt(work, case), _drain(errors), _memory("VmHWM") - start
+        outcome = _attempt(work, case)
+        printed = _drain(errors)
+        grown = _memory("VmHWM") - start
         if grown > resident_bytes:
             outcome = Outcome("memory", f"{grown >> 20} MiB: {outcome.text}")
         elif "panicked" in printed or "internal failure" in printed + outcome.text:

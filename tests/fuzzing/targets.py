@@ -187,7 +187,8 @@ def zipped(members, compression=zipfile.ZIP_STORED):
 
 def embedding(folder):
     """Damage to the pickle is zipped afresh, or the checksum would keep it from the parser."""
-    path, members = folder / "a.pt", torch_members()
+    path = folder / "a.pt"
+    members = torch_members()
     path.write_bytes(zipped(members))
     data = write_robomimic(folder / "a.h5", [{"actions": pattern((1, 2))}], task=str(path))
     recipe = {"fields": {"task": {"embed": {"empty": path, "length": 3}}}}
@@ -236,7 +237,8 @@ def recipes(folder, text):
 
 
 def statistics(folder):
-    data, path = write_buffer(folder / "a.zarr", [4, 2], {"action": ARRAYS["action"]}), folder / "stats.json"
+    data = write_buffer(folder / "a.zarr", [4, 2], {"action": ARRAYS["action"]})
+    path = folder / "stats.json"
     command("stats", data, "--out", path)
     path.write_text(json.dumps(json.loads(path.read_text())))
     fields = {mode: {"from": "action", "normalize": mode} for mode in ["min-max", "mean-std", "quantile"]}
@@ -244,7 +246,8 @@ def statistics(folder):
 
 
 def loader_state(folder):
-    data, path = write_buffer(folder / "a.zarr", [4, 2], {"action": ARRAYS["action"]}), folder / "state.json"
+    data = write_buffer(folder / "a.zarr", [4, 2], {"action": ARRAYS["action"]})
+    path = folder / "state.json"
     loader = epifeed.Loader(data, batch_size=2, threads=1)
     next(iter(loader))
     path.write_text(json.dumps(loader.state_dict()))
@@ -262,7 +265,8 @@ def loader_state(folder):
     return Target(path, contents(path), resume, names_keys=True)
 
 
-TRAJECTORIES, DEMOS = [trajectory(0, 5, side=4), trajectory(1, 3, side=4)], [demo(0, 5), demo(1, 3)]
+TRAJECTORIES = [trajectory(0, 5, side=4), trajectory(1, 3, side=4)]
+DEMOS = [demo(0, 5), demo(1, 3)]
 TARGETS = {
     "zarr-v2": zarr_v2,
     "zarr-v3-sharded": zarr_v3,

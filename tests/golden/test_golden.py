@@ -28,7 +28,8 @@ def test_a_loader_gives_the_pinned_bytes_cold_and_warm(folder, case, settings):
 @pytest.mark.parametrize(("engine", "threads"), [("native", 1), ("wasm", 5)])
 @pytest.mark.parametrize("case", CASES)
 def test_the_command_prints_the_pinned_digest(folder, tmp_path, case, engine, threads):
-    (name, fields), recipe = CASES[case], tmp_path / "recipe.json"
+    (name, fields) = CASES[case]
+    recipe = tmp_path / "recipe.json"
     recipe.write_text(json.dumps({"fields": fields}))
     options = f"--seed {SEED} --epoch {EPOCH} --count 33 --engine {engine} --threads {threads}".split()
     assert command("sample", folder / name, "--recipe", recipe, *options).stdout.split()[-1] == DIGESTS[case]

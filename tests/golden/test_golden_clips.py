@@ -63,7 +63,8 @@ def test_the_spirl_recipe_gives_the_drop_ins_items():
 
 
 def test_the_examples_on_clips_give_the_shapes_that_their_page_states(clips):
-    of_videos, of_tokens = Path("videos.toml"), Path("tokens.toml")
+    of_videos = Path("videos.toml")
+    of_tokens = Path("tokens.toml")
     for file, example in zip([of_videos, of_tokens], blocks("docs/clips.md", "toml"), strict=True):
         file.write_text(example)
     data = epifeed.Dataset(clips, of_videos)

@@ -29,7 +29,8 @@ def test_a_loader_gives_the_pinned_bytes_cold_and_warm(folder, case, settings):
 @pytest.mark.parametrize(("engine", "threads"), [("native", 1), ("wasm", 5)])
 @pytest.mark.parametrize("case", CASES)
 def test_the_command_prints_the_pinned_digest(folder, tmp_path, case, engine, threads):
-    (name, recipe), file = CASES[case], tmp_path / "recipe.json"
+    (name, recipe) = CASES[case]
+    file = tmp_path / "recipe.json"
     file.write_text(json.dumps(recipe))
     options = f"--seed {SEED} --epoch {EPOCH} --count 100 --engine {engine} --threads {threads}".split()
     assert command("sample", folder / name, "--recipe", file, *options).stdout.split()[-1] == DIGESTS[case]

@@ -64,7 +64,8 @@ def test_the_recipe_without_its_draws_gives_the_drop_ins_items():
 @pytest.mark.parametrize("page", ["conditions", "augmentation"])
 def test_a_reference_pages_examples_give_their_fields(page, tmp_path):
     arrays = {"state": pattern((5, 3)), "camera_0": pattern((5, 18, 24, 3), "uint8")}
-    steps, texts = write_buffer(tmp_path / "a.zarr", [5], arrays), write_tasks(tmp_path, TEXTS)
+    steps = write_buffer(tmp_path / "a.zarr", [5], arrays)
+    texts = write_tasks(tmp_path, TEXTS)
     for example in blocks(f"docs/{page}.md", "toml"):
         Path("example.toml").write_text(example)
         sample = epifeed.Dataset(texts if "task" in example else steps, "example.toml")[0]

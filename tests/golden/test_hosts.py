@@ -91,7 +91,8 @@ class Site:
     def __init__(self, address):
         self.host = urlsplit(address).netloc
         site = json.loads(self.get("site.json"))
-        self.catalog, self.recipe = site["catalog"], site["recipe"]
+        self.catalog = site["catalog"]
+        self.recipe = site["recipe"]
 
     def get(self, path):
         with contextlib.closing(HTTPConnection(self.host, timeout=60)) as connection:
@@ -102,7 +103,8 @@ class Site:
         return body
 
     def rows(self, field, episode, start, count):
-        body, stored = self.get(f"rows/{field}/{episode}"), self.catalog["fields"][field]
+        body = self.get(f"rows/{field}/{episode}")
+        stored = self.catalog["fields"][field]
         if stored["kind"] != "array":
             width = 4
         elif stored["dtype"] == "text":
@@ -114,7 +116,8 @@ class Site:
     def frame(self, field, episode, step):
         body = self.get(f"frame/{field}/{episode}/{step}")
         at = 4 + struct.unpack_from("<I", body)[0]
-        header, planes = json.loads(body[4:at]), []
+        header = json.loads(body[4:at])
+        planes = []
         for plane in header["planes"]:
             planes.append(SimpleNamespace(bytes=body[at : at + plane["length"]], stride=plane["stride"]))
             at += plane["length"]
@@ -159,7 +162,8 @@ def test_every_host_gives_the_pinned_digest(case, folders, in_wasmtime_py, brows
 
 
 def test_a_mixture_in_wasmtime_py_gives_the_pinned_digest(component, tmp_path):
-    folder, core = write_mixture(tmp_path), runpy.run_path(str(PLAIN_PYTHON))["Core"](component)
+    folder = write_mixture(tmp_path)
+    core = runpy.run_path(str(PLAIN_PYTHON))["Core"](component)
     recipe = epifeed.Loader(folder, mixtures.CASES["everything"][1]).recipe
     with contextlib.ExitStack() as stack:
         sites = [Site(stack.enter_context(browsing.serving(folder / entry["path"]))) for entry in recipe["datasets"]]
@@ -182,7 +186,8 @@ def test_a_mixture_in_wasmtime_py_gives_the_pinned_digest(component, tmp_path):
     assert core.call("digest", "", batch) == mixtures.DIGESTS["everything"]
 
     others = [call("substitute", SEED, EPOCH, pick, 0).sample for pick in picks]
-    samples, ends = [pick.sample for pick in picks], np.cumsum(SIZES)
+    samples = [pick.sample for pick in picks]
+    ends = np.cumsum(SIZES)
     assert others != samples
     assert np.digitize(others, ends).tolist() == np.digitize(samples, ends).tolist()
 

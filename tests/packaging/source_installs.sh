@@ -7,6 +7,8 @@ url="file://$(git -C "$(dirname "$0")" rev-parse --show-toplevel)"
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
+# Outside pixi, the crates compile their own copies of these libraries.
+unset TURBOJPEG_SOURCE TURBOJPEG_DYNAMIC ZSTD_SYS_USE_PKG_CONFIG
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$folder/target}"
 
 cargo install --git "$url" epifeed --locked --root cargo

@@ -16,7 +16,8 @@ from support.paths import ROOT, TESTS
 from support.processes import command
 from support.writers.videos import H264, write_numbered
 
-BARE, TRAINING = ROOT / "target/venvs/bare", ROOT / "target/venvs/training"
+BARE = ROOT / "target/venvs/bare"
+TRAINING = ROOT / "target/venvs/training"
 
 # What every manylinux system has.
 SYSTEM = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)[.-]")

@@ -203,7 +203,8 @@ def test_a_corrupt_chunk_blocks_only_the_fields_and_episodes_in_it(tmp_path):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_failed_batch_comes_in_its_turn_and_is_never_skipped(tmp_path, threads):
     path = write_buffer(tmp_path / "b.zarr", [21], ARRAYS)
-    chunk, want = path / "data/image/1.0.0.0", fingerprints([read_all(path)])
+    chunk = path / "data/image/1.0.0.0"
+    want = fingerprints([read_all(path)])
     sound = chunk.read_bytes()
     chunk.write_bytes(b"rubbish")
     loader = epifeed.Loader(path, batch_size=7, shuffle=False, threads=threads)
@@ -221,11 +222,13 @@ def test_a_failed_batch_comes_in_its_turn_and_is_never_skipped(tmp_path, threads
 @pytest.mark.parametrize("packet", [12, 13, 15], ids=["keyframe", "reference", "last in line"])
 def test_a_corrupt_packet_gives_errors_and_no_concealed_frame(tmp_path, packet, part):
     path = write_numbered(tmp_path / "clip.mp4", range(36))
-    sound, (position, size) = read_field(path, "video"), packet_places(path)[packet]
+    sound = read_field(path, "video")
+    (position, size) = packet_places(path)[packet]
     kept = 0 if part == "whole" else size // 2
     overwrite(path, position + kept, b"\xff" * (size - kept))
     assert_refused([path, "frame"], path)
-    data, refused = epifeed.Dataset(path, cache_bytes=0), set()
+    data = epifeed.Dataset(path, cache_bytes=0)
+    refused = set()
     for step in range(36):
         try:
             assert_array_equal(data[step]["video"], sound[step])

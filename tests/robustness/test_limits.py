@@ -240,7 +240,8 @@ def test_a_video_whose_frames_would_take_a_terabyte(tmp_path):
 
 def parquet_with_schema(elements):
     """A footer with no rows. An element is a group with so many children, or with none a column."""
-    group, column = b"\x35\0\x18\1a\x15", b"\x15\2\x25\0\x18\1a\0"
+    group = b"\x35\0\x18\1a\x15"
+    column = b"\x15\2\x25\0\x18\1a\0"
     schema = b"".join(group + varint(2 * children) + b"\0" if children else column for children in elements)
     footer = b"\x15\2\x19\xfc" + varint(len(elements)) + schema + b"\x16\0\x19\x0c\0"
     return b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1"

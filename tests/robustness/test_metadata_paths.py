@@ -56,7 +56,8 @@ def test_a_pictures_path_that_leads_out_is_refused(tmp_path, start):
 
 @pytest.mark.parametrize("way", ["link", "storage", "virtual"])
 def test_hdf5_values_in_another_file_are_not_read(tmp_path, way):
-    other, raw = write_h5(tmp_path / "other.h5", {"x": VALUES}), tmp_path / "other.bin"
+    other = write_h5(tmp_path / "other.h5", {"x": VALUES})
+    raw = tmp_path / "other.bin"
     VALUES.tofile(raw)
     path = write_h5(tmp_path / "a/a.h5", {"action": VALUES})
     with h5py.File(path, "a") as root:
@@ -75,7 +76,8 @@ def test_hdf5_values_in_another_file_are_not_read(tmp_path, way):
 
 def test_a_zarr_chunk_key_that_leads_out_is_refused(tmp_path):
     path = write_buffer_v3(tmp_path / "a.zarr", [6], {"x": (VALUES, {"chunks": (6, 2)})})
-    chunk, metadata = path / "data/x/c/0/0", path / "data/x/zarr.json"
+    chunk = path / "data/x/c/0/0"
+    metadata = path / "data/x/zarr.json"
     chunk.rename(tmp_path / "outside")
     chunk.mkdir()
     encoding = {"name": "zarrs.default_suffix", "configuration": {"suffix": "/.." * 6 + "/outside"}}

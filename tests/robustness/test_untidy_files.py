@@ -114,7 +114,8 @@ def test_a_zip_made_on_a_mac_is_read(buffer, tmp_path):
 @pytest.mark.parametrize("name", ["zarr-zip", "raw-recording", "mp4-h264", "mkv", "hdf5-gzip"])
 def test_an_extension_may_be_in_upper_case(tmp_path, name):
     target = TARGETS[name](tmp_path)
-    expected, file = samples(target.path), Path(max(target.files))
+    expected = samples(target.path)
+    file = Path(max(target.files))
     file = file.rename(file.with_suffix(file.suffix.upper()))
     assert samples(tmp_path) == samples(target.path if target.path.is_dir() else file) == expected
 

@@ -67,7 +67,8 @@ def test_a_raw_recording_counts_only_its_steps_frames_and_keeps_unix_times_exact
     write_recording(tmp_path, [4, 6])
     for episode, steps in enumerate([4, 6]):
         write_numbered(tmp_path / f"videos/{episode}/0.mp4", np.arange(3 * steps))
-    entries, times = stats(tmp_path, "--cameras"), read_field(tmp_path, "timestamp")
+    entries = stats(tmp_path, "--cameras")
+    times = read_field(tmp_path, "timestamp")
     assert_describes(entries["action"], pattern((10, 2)))
     assert_describes(entries["camera_0"], read_field(tmp_path, "camera_0").reshape(-1, 3) / 255)
     assert_allclose(entries["timestamp"]["std"], [(times - 1.7e9).std()], rtol=1e-7)
@@ -91,10 +92,13 @@ def test_a_lerobot_camera_is_decoded_only_on_request(tmp_path):
 def test_data_too_large_to_keep_gives_the_same_close_values_for_any_threads_and_format(tmp_path, monkeypatch):
     lengths = {0: 30_000, 1: 1, 2: 25_000, 3: 15_000}
     values = np.random.default_rng(0).normal(size=(70_001, 32)).astype(np.float32)
-    values[:, 1], values[:, 2], values[5, 3] = values[:, 1] > 0.5, np.sort(values[:, 2]), 1e12
+    values[:, 1] = values[:, 1] > 0.5
+    values[:, 2] = np.sort(values[:, 2])
+    values[5, 3] = 1e12
     table = write_lerobot(tmp_path / "table", "v3.0", lengths, {}, {"action": values})
     arrays = write_buffer(tmp_path / "b.zarr", list(lengths.values()), {"action": values}, chunks=(9000, 32))
-    recipe, entries = recipe_file(tmp_path, {"fields": {"action": {}}}), []
+    recipe = recipe_file(tmp_path, {"fields": {"action": {}}})
+    entries = []
     for path, threads in [(table, 1), (table, 2), (table, 5), (arrays, 3)]:
         monkeypatch.setenv("EPIFEED_CACHE_DIR", str(tmp_path / f"cache-{threads}"))
         entries.append(stats(path, "--recipe", recipe, "--threads", threads)["action"])
@@ -113,7 +117,8 @@ def test_the_table_has_a_line_for_each_dimension(data):
 def test_with_a_recipe_they_are_of_what_enters_normalize_in_every_episode(data, tmp_path):
     fields = {"delta": {"from": "action", **RELATIVE}, "both": {"from": [STATE, "timestamp"], "width": 9}}
     recipe = {"episodes": [1], "anchors": {"drop_last": 2}, "fields": fields}
-    entries, (rows, padded) = stats(data, "--recipe", recipe_file(tmp_path, recipe)), data.window([0, 3])
+    entries = stats(data, "--recipe", recipe_file(tmp_path, recipe))
+    (rows, padded) = data.window([0, 3])
     assert set(entries) == {"delta", "both"}
     assert_describes(entries["delta"], (data.columns["action"][rows] - data.columns[STATE][:, None])[~padded])
     assert_describes(entries["both"], np.column_stack([data.columns[STATE], data.columns["timestamp"]]))
@@ -128,7 +133,8 @@ def test_a_point_cloud_can_have_one_value_a_channel(tmp_path):
 
 def test_values_that_are_not_finite_are_left_out_with_a_warning(tmp_path):
     values = pattern((34, 4))
-    values[3, 1], values[20, 2] = np.nan, np.inf
+    values[3, 1] = np.nan
+    values[20, 2] = np.inf
     path = write_buffer(tmp_path / "b.zarr", [14, 20], {"action": values})
     done = command("stats", path, "--json")
     assert_describes(json.loads(done.stdout)["action"], np.where(np.isfinite(values), values, np.nan))
@@ -138,7 +144,8 @@ def test_values_that_are_not_finite_are_left_out_with_a_warning(tmp_path):
 @pytest.mark.parametrize(("mode", "constant"), [("min-max", -1), ("quantile", -1), ("mean-std", 0)])
 def test_constant_and_nearly_constant_dimensions_are_warned_of(tmp_path, mode, constant):
     values = pattern((34, 4))
-    values[:, 1], values[:, 3] = 0.1, values[:, 3] * 1e-8
+    values[:, 1] = 0.1
+    values[:, 3] = values[:, 3] * 1e-8
     path = write_buffer(tmp_path / "b.zarr", [14, 20], {"action": values})
     warning = '"action" is constant or nearly so in dimension 1, 3'
     assert warning in command("stats", path).stderr
@@ -147,7 +154,8 @@ def test_constant_and_nearly_constant_dimensions_are_warned_of(tmp_path, mode, c
 
 
 def test_saved_statistics_normalise_another_dataset(data, tmp_path):
-    saved, action = tmp_path / "stats.json", data.columns["action"]
+    saved = tmp_path / "stats.json"
+    action = data.columns["action"]
     assert stats(data, "--out", saved) == json.loads(saved.read_text())
     other = write_lerobot(tmp_path / "other", cameras={}, columns={"action": 3 * action})
     recipe = {"stats": saved, "fields": {"both": {"from": ["action", STATE], "normalize": "mean-std"}}}

@@ -12,15 +12,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import epifeed
+from epifeed.compat.diffusion_policy import ReplayBuffer
 from support.manual import FENCE, run_commands
 from support.paths import ROOT
 from support.processes import command, run_python
 from support.samples import fingerprint, fingerprints, read_all
 from support.servers import BUCKET, FileServer
+from support.writers.hdf5s import write_h5
 from support.writers.lerobot import FRONT, WRIST, save, write_lerobot
 from support.writers.shelf import ARRAYS, LISTED, UNLISTED, consolidate_v3, write_consolidated, write_long_video
 from support.writers.videos import numbers_shown
-from support.writers.zarrs import pattern, write_buffer_v3
+from support.writers.zarrs import pattern, write_buffer, write_buffer_v3
 
 pytest_plugins = ["support.servers"]
 pytestmark = [pytest.mark.usefixtures("s3"), pytest.mark.filterwarnings("error::epifeed.DataWarning")]
@@ -66,7 +68,8 @@ def test_https_says_so_where_folders_must_be_listed(shelf, web, name):
 def test_the_command_prints_the_digest_of_the_disk(shelf, remote, tmp_path, engine):
     fields = {"action": {"offsets": [0, 3], "normalize": "quantile"}, WRIST: {"offsets": [-1, 0], "resize": [20, 24]}}
     (tmp_path / "recipe.json").write_text(json.dumps({"fields": fields}))
-    path, options = shelf / "lerobot-v3.0", ["--recipe", tmp_path / "recipe.json"]
+    path = shelf / "lerobot-v3.0"
+    options = ["--recipe", tmp_path / "recipe.json"]
     assert digest(remote.publish(path), *options, "--engine", engine) == digest(path, *options)
 
 
@@ -77,7 +80,8 @@ def test_plain_http_needs_no_setting(shelf):
 
 @pytest.mark.parametrize("name", ["v3.zarr", "lerobot-v2.1"])
 def test_inspect_check_stats_and_convert_give_what_they_give_from_disk(shelf, remote, tmp_path, name):
-    path, url = shelf / name, remote.publish(shelf / name)
+    path = shelf / name
+    url = remote.publish(shelf / name)
     for words in [["inspect"], ["check"], ["stats", "--cameras"]]:
         assert command(*words, url, "--json").stdout.replace(url, str(path)) == command(*words, path, "--json").stdout
     for source, result in [(path, "near"), (url, "far")]:
@@ -206,6 +210,21 @@ def test_statistics_are_computed_again_once_an_object_changes(remote, tmp_path):
         assert_array_equal(greatest, ARRAYS["action"].max(0) + shift)
 
 
+def test_a_drop_in_sees_steps_that_were_added_after_an_earlier_opening(s3, tmp_path):
+    for lengths in [[4], [4, 9]]:
+        action = pattern((sum(lengths), 2))
+        written = write_buffer(tmp_path / f"{len(lengths)}.zarr", lengths, {"action": action})
+        url = s3.publish(shutil.copytree(written, tmp_path / "growing.zarr", dirs_exist_ok=True))
+        assert_array_equal(ReplayBuffer.copy_from_path(url)["action"], action)
+        assert_array_equal(read_all(url)["action"], action)
+
+
+def test_instructions_beside_hdf5_episodes_are_read(s3, tmp_path):
+    folder = write_h5(tmp_path / "wipe" / "episode_0.hdf5", {"action": pattern((5, 2))}).parent
+    (folder / "expanded_instruction_gpt-4-turbo.json").write_text(json.dumps({"instruction": "wipe the table"}))
+    assert epifeed.Dataset(s3.publish(folder))[3]["task"] == "wipe the table"
+
+
 def test_a_few_frames_do_not_download_the_video(long_video, remote):
     data = epifeed.Dataset(remote.publish(long_video))
     assert [numbers_shown(data[index]["video"]) for index in [17, 305, 599]] == [17, 305, 599]
@@ -234,7 +253,8 @@ def test_one_decoding_thread_has_the_requests_of_later_batches_in_flight(remote,
     images = pattern((40, 32, 32, 3), np.uint8)
     path = write_consolidated(tmp_path / "buffer.zarr", [40], {"image": images}, chunks=(1, 32, 32, 3))
     loader = epifeed.Loader(remote.publish(path), batch_size=4, shuffle=False, threads=1)
-    held, enough = set(), threading.Event()
+    held = set()
+    enough = threading.Event()
 
     def hold_until_16_wait(request):
         # The first batches pass, since their size decides how far to look ahead.

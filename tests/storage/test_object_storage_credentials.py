@@ -13,7 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import epifeed
-from support.processes import command
+from epifeed.compat.diffusion_policy import ReplayBuffer
+from support.processes import command, run_python
 from support.samples import read_all
 from support.servers import BUCKET, KEY_ID, LOOPBACK, OTHER_KEY_ID, OTHER_SECRET, PUBLIC, SECRET, Proxy, Server
 from support.writers.shelf import ARRAYS
@@ -21,7 +22,9 @@ from support.writers.shelf import ARRAYS
 pytest_plugins = ["support.servers"]
 pytestmark = pytest.mark.usefixtures("s3")
 
-TOKEN, USER, PASSWORD = "dummy-session-token", "dummy-user", "dummy-password"
+TOKEN = "dummy-session-token"
+USER = "dummy-user"
+PASSWORD = "dummy-password"
 LOGIN = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 HIDDEN = [KEY_ID, SECRET, OTHER_KEY_ID, OTHER_SECRET, TOKEN, USER, PASSWORD, LOGIN]
 KEYS = f"aws_access_key_id = {OTHER_KEY_ID}\naws_secret_access_key = {OTHER_SECRET}\n"
@@ -152,7 +155,8 @@ def test_a_web_identity_is_exchanged_for_keys(s3, public, authority, monkeypatch
         monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::000000000000:role/dummy")
         sts.fault = lambda request: 403
         assert shown(failure(public)) == []
-        s3.unsign, sts.fault = True, lambda request: (200, {}, answer.encode())
+        s3.unsign = True
+        sts.fault = lambda request: (200, {}, answer.encode())
         assert_reads(public)
     last = sts.requests[-1]
     assert parse_qs(urlsplit(last.target).query or last.body.decode())["WebIdentityToken"] == [PASSWORD]
@@ -166,7 +170,8 @@ def test_a_containers_agent_gives_keys(s3, public, monkeypatch, tmp_path):
     with Server() as agent:
         monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{agent.url}/keys")
         monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "authorization"))
-        s3.unsign, agent.fault = True, lambda request: (200, {}, json.dumps(keys).encode())
+        s3.unsign = True
+        agent.fault = lambda request: (200, {}, json.dumps(keys).encode())
         assert_reads(public)
     assert {request.headers["Authorization"] for request in agent.requests} == {PASSWORD}
     assert signers(s3) == {(OTHER_KEY_ID, "us-east-1", TOKEN)}
@@ -203,6 +208,35 @@ def test_an_open_dataset_never_reads_another_endpoints_bucket_of_the_same_name(w
         other.requests.clear()
         assert_array_equal(data[25]["image"], ARRAYS["image"][25])
     assert other.requests == []
+
+
+def test_a_forked_worker_keeps_the_endpoint_and_keys_of_its_dataset(s3, weed, private):
+    script = """
+        import os, sys, epifeed
+        url, later_endpoint = sys.argv[1:]
+        data = epifeed.Dataset(url)
+        os.environ["AWS_ENDPOINT_URL"] = later_endpoint
+        epifeed.Dataset(url)
+        os.environ["AWS_SECRET_ACCESS_KEY"] = "wrong"
+        if os.fork() == 0:
+            print(data[25]["image"].sum(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    with Proxy(weed.port) as later:
+        assert int(run_python(script, private, later.url)) == ARRAYS["image"][25].sum()
+    chunk = f"/image/{25 // 7}."
+    assert [any(chunk in request.path for request in server.requests) for server in (s3, later)] == [True, False]
+
+
+@pytest.mark.parametrize("opener", [ReplayBuffer.create_from_path, ReplayBuffer.copy_from_path])
+def test_a_drop_in_takes_the_keys_that_hold_when_it_is_opened(s3, private, monkeypatch, opener):
+    assert_reads(private)
+    s3.requests.clear()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", OTHER_KEY_ID)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", OTHER_SECRET)
+    assert_array_equal(opener(private)["action"][:], ARRAYS["action"])
+    assert signers(s3) == {(OTHER_KEY_ID, "us-east-1", None)}
 
 
 @pytest.mark.usefixtures("keyless")
@@ -294,7 +328,8 @@ def test_a_key_that_no_header_can_hold_is_an_error_that_does_not_show_it(private
 def test_nothing_that_is_printed_or_saved_holds_a_secret(private, tmp_path, monkeypatch):
     monkeypatch.setenv("EPIFEED_CACHE_DIR", str(tmp_path))
     recipe = {"fields": {"action": {"normalize": "min-max"}}}
-    loader, data = epifeed.Loader(private, recipe), epifeed.Dataset(private, recipe)
+    loader = epifeed.Loader(private, recipe)
+    data = epifeed.Dataset(private, recipe)
     said = [repr(loader), repr(data), loader.state_dict(), loader.recipe, pickle.dumps(loader), pickle.dumps(data)]
     for words in [
         ["inspect", "--json"],

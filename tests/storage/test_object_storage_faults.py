@@ -66,7 +66,8 @@ def impatient(s3, monkeypatch):
 def test_a_request_that_fails_once_is_made_again(shelf, remote, monkeypatch, fault):
     if "stall" in str(fault):
         monkeypatch.setenv("AWS_READ_TIMEOUT", "500ms")
-    path, seen = shelf / "header-first.mp4", set()
+    path = shelf / "header-first.mp4"
+    seen = set()
 
     def once_for_each_method(request):
         if request.method not in seen and not request.is_listing:
@@ -90,7 +91,8 @@ def test_attempts_are_bounded(shelf, remote, monkeypatch, fault):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "3")
     if "stall" in str(fault):
         monkeypatch.setenv("AWS_READ_TIMEOUT", "500ms")
-    url, chunk = remote.publish(shelf / "v2.zarr"), "data/image/2.0.0.0"
+    url = remote.publish(shelf / "v2.zarr")
+    chunk = "data/image/2.0.0.0"
     data = epifeed.Dataset(url)
     remote.fault = lambda request: fault if request.path.endswith(chunk) and request.method == "GET" else None
     with pytest.raises(OSError, match=f"{url}/{chunk}"):
@@ -108,7 +110,8 @@ def test_a_refusal_is_not_tried_again(shelf, remote):
 @pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize("name", FORMATS)
 def test_whichever_request_fails_the_samples_are_right_or_the_error_is_of_the_network(shelf, remote, name):
-    url, want = remote.publish(shelf / name), fingerprints(epifeed.Loader(shelf / name))
+    url = remote.publish(shelf / name)
+    want = fingerprints(epifeed.Loader(shelf / name))
     list(epifeed.Loader(url))
     errors = []
     for spoilt in sorted({request.target for request in remote.requests}):
@@ -118,7 +121,9 @@ def test_whichever_request_fails_the_samples_are_right_or_the_error_is_of_the_ne
         except epifeed.Error as error:
             errors.append(error)
     assert errors
-    assert [error for error in errors if not isinstance(error, OSError) or url not in str(error)] == []
+    # An HDF5 file's instructions lie beside it.
+    named = url.removesuffix(name) if name.endswith(".hdf5") else url
+    assert [error for error in errors if not isinstance(error, OSError) or named not in str(error)] == []
     assert [error for error in errors if isinstance(error, FileNotFoundError) or "damaged" in str(error)] == []
 
 
@@ -168,7 +173,8 @@ def test_numbers_from_a_server_that_came_back_empty_are_not_the_fill_value(shelf
 @pytest.mark.parametrize("kind", ["zip", "video"])
 def test_an_object_that_is_replaced_while_open_is_an_error(remote, tmp_path, kind):
     path = write_long(tmp_path, kind)
-    want, url = fingerprints(epifeed.Loader(path, shuffle=False)), remote.publish(path)
+    want = fingerprints(epifeed.Loader(path, shuffle=False))
+    url = remote.publish(path)
     batches = iter(epifeed.Loader(url, **FORGETFUL, max_substitutions=100))
     got = fingerprints([next(batches)])
     (tmp_path / "new").mkdir()
@@ -179,7 +185,8 @@ def test_an_object_that_is_replaced_while_open_is_an_error(remote, tmp_path, kin
 
 
 def test_a_host_without_entity_tags_is_read_and_a_change_of_size_is_noticed(web, tmp_path):
-    web.tags, path = False, write_long(tmp_path, "video")
+    web.tags = False
+    path = write_long(tmp_path, "video")
     data = epifeed.Dataset(web.publish(path), cache_bytes=0)
     assert numbers_shown(data[3]["video"]) == 3
     path.write_bytes(bytes(100) + path.read_bytes())
@@ -248,7 +255,8 @@ def test_commands_fail_with_the_url_and_leave_no_result(shelf, s3, tmp_path):
 
 
 @pytest.mark.parametrize("moment", ["opening", "item", "batch"])
-def test_ctrl_c_breaks_into_a_stall(shelf, monkeypatch, moment):
+@pytest.mark.parametrize("name", ["v2.zarr", "lerobot-v3.0"])
+def test_ctrl_c_breaks_into_a_stall(shelf, monkeypatch, moment, name):
     """The timeout is longer than the script is given, and the script ends while requests still hang."""
     monkeypatch.setenv("AWS_READ_TIMEOUT", "1h")
     script = """
@@ -256,18 +264,20 @@ def test_ctrl_c_breaks_into_a_stall(shelf, monkeypatch, moment):
         from pathlib import Path
         from support.servers import FileServer
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        server, moment = FileServer(Path(sys.argv[1])).start(), sys.argv[2]
-        url = f"{server.url}/v2.zarr"
-        data, loader = epifeed.Dataset(url), epifeed.Loader(url)
+        server = FileServer(Path(sys.argv[1])).start()
+        url = f"{server.url}/{sys.argv[3]}"
+        data = epifeed.Dataset(url, threads=8)
+        loader = epifeed.Loader(url)
         server.fault = lambda request: "stall"
         threading.Thread(target=lambda: server.stalled.wait() and os.kill(os.getpid(), signal.SIGINT)).start()
         try:
-            {"opening": lambda: epifeed.Dataset(url), "item": lambda: data[20], "batch": lambda: list(loader)}[moment]()
+            items = lambda: data.__getitems__(range(len(data)))
+            {"opening": lambda: epifeed.Dataset(url), "item": items, "batch": lambda: list(loader)}[sys.argv[2]]()
         except KeyboardInterrupt:
             print("interrupted", loader.state_dict()["position"])
         del data, loader
     """
-    assert run_python(script, shelf, moment) == "interrupted 0\n"
+    assert run_python(script, shelf, moment, name) == "interrupted 0\n"
 
 
 def test_ctrl_c_ends_a_stalled_command(shelf, monkeypatch):

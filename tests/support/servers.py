@@ -29,11 +29,14 @@ import pytest
 from support.writers.shelf import write_shelf
 
 LOOPBACK = "127.0.0.1"
-KEY_ID, SECRET = "DUMMYKEYID0000000001", "dummy-secret-of-the-reader"
-OTHER_KEY_ID, OTHER_SECRET = "DUMMYKEYID0000000002", "dummy-secret-of-the-writer"
+KEY_ID = "DUMMYKEYID0000000001"
+SECRET = "dummy-secret-of-the-reader"
+OTHER_KEY_ID = "DUMMYKEYID0000000002"
+OTHER_SECRET = "dummy-secret-of-the-writer"
 
 # Anyone may read the keys under `PUBLIC`.
-BUCKET, PUBLIC = "robots", "public"
+BUCKET = "robots"
+PUBLIC = "public"
 
 
 def isolate(patch, endpoint, home):
@@ -64,7 +67,8 @@ class Weed:
     """A SeaweedFS process that keeps its objects in `folder`. Make it in an isolated environment."""
 
     def __init__(self, folder):
-        self.folder, self.stored = folder, {}
+        self.folder = folder
+        self.stored = {}
         names = [f"{part}.port{kind}" for part in ["master", "volume", "filer", "s3"] for kind in ["", ".grpc"]]
         self.ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.port = self.ports["s3.port"]
@@ -175,7 +179,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if isinstance(fault, int):
             fault = fault, {}, b""
         status, headers, body = fault if isinstance(fault, tuple) else owner.answer(request)
-        request.status, request.size = status, 0 if self.command == "HEAD" else len(body)
+        request.status = status
+        request.size = 0 if self.command == "HEAD" else len(body)
         self.send_response_only(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
@@ -216,8 +221,12 @@ class Server:
     """
 
     def __init__(self, tls=None):
-        self.tls, self.port, self.listener = tls, 0, None
-        self.requests, self.connections, self.stalled = [], [], threading.Event()
+        self.tls = tls
+        self.port = 0
+        self.listener = None
+        self.requests = []
+        self.connections = []
+        self.stalled = threading.Event()
         self.fault = lambda request: None
 
     def answer(self, request):
@@ -226,7 +235,8 @@ class Server:
     def start(self):
         """After `die`, on the same port."""
         self.listener = _Listener((LOOPBACK, self.port), _Handler)
-        self.listener.owner, self.port = self, self.listener.server_port
+        self.listener.owner = self
+        self.port = self.listener.server_port
         self.url = f"{'https' if self.tls else 'http'}://{LOOPBACK}:{self.port}"
         threading.Thread(target=self.listener.serve_forever, args=[0.01], daemon=True).start()
         return self
@@ -241,7 +251,8 @@ class Server:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(self.connections.pop(), socket.SHUT_RDWR)
 
-    __enter__, __exit__ = start, die
+    __enter__ = start
+    __exit__ = die
 
 
 class FileServer(Server):
@@ -249,7 +260,9 @@ class FileServer(Server):
 
     def __init__(self, root, tls=None):
         super().__init__(tls)
-        self.root, self.ranges, self.tags = root, True, True
+        self.root = root
+        self.ranges = True
+        self.tags = True
 
     def publish(self, path):
         return f"{self.url}/{quote(Path(path).relative_to(self.root).as_posix())}"
@@ -284,7 +297,8 @@ class Proxy(Server):
 
     def __init__(self, upstream):
         super().__init__()
-        self.upstream, self.unsign = upstream, False
+        self.upstream = upstream
+        self.unsign = False
 
     def answer(self, request):
         dropped = ("authorization", "x-amz-") if self.unsign else ()

@@ -158,7 +158,8 @@ def test_a_value_that_is_not_finite_is_found_to_the_step_and_dimension(tmp_path,
 def test_wrong_stored_statistics_are_a_fault_of_their_file(tmp_path, version):
     data = write_lerobot(tmp_path, version, cameras={})
     data.edit_column(STATE, lambda values: values + np.float32([0, 0, 500, 0]))
-    report, name = check(data), "episodes_stats.jsonl" if version == "v2.1" else "stats.json"
+    report = check(data)
+    name = "episodes_stats.jsonl" if version == "v2.1" else "stats.json"
     assert_faults(report, (None, tmp_path / "meta" / name, f'stored min of "{STATE}" .* dimension 2'))
     assert report["sound_episodes"] == [0, 1, 2, 3]
 
@@ -238,7 +239,8 @@ def test_broken_episode_ends_are_a_fault(tmp_path, ends, episode, cause):
 
 
 def test_a_raw_recordings_short_and_missing_videos_are_faults(recording):
-    short, missing = write_numbered(recording / "videos/0/0.mp4", np.arange(6)), recording / "videos/2/0.mp4"
+    short = write_numbered(recording / "videos/0/0.mp4", np.arange(6))
+    missing = recording / "videos/2/0.mp4"
     missing.unlink()
     report = check(recording)
     assert_faults(report, (0, short, "covers only 2 of the episode's 15 steps"), (2, missing, ""))

@@ -203,7 +203,8 @@ def test_the_task_is_kept_whatever_the_keys_and_through_a_second_conversion(tmp_
 
 
 def test_lerobots_text_picture_and_depth_columns_are_kept(tmp_path, out):
-    colour, depth = pattern((5, 16, 20, 3), np.uint8), pattern((5, 16, 20), np.uint16)
+    colour = pattern((5, 16, 20, 3), np.uint8)
+    depth = pattern((5, 16, 20), np.uint16)
     remarks = np.array(["slow", "", "größer", "slow", "fast"])
     columns = {"top": picture_column(colour), "depth": picture_column(depth), "remark": remarks}
     features = {
@@ -261,7 +262,8 @@ def noted(tmp_path):
 
 
 def test_notes_of_version_1_keep_opening(noted):
-    got, report = read_all(noted), described(noted)
+    got = read_all(noted)
+    report = described(noted)
     assert (got["episode_index"].tolist(), got["task"].tolist()) == ([4, 9, 9], ["Pull", "Push", "Pull"])
     assert (report["fps"], report["fields"]["action"]["names"]) == (12.5, ["x", "y"])
 

@@ -292,7 +292,8 @@ SPOILS = {
 
 @pytest.mark.parametrize("spoil", SPOILS.values(), ids=SPOILS)
 def test_a_bad_video_is_refused_by_its_path_and_harms_nothing(recording, taken, spoil):
-    video, before = recording / "videos/1/0.mp4", contents(taken.parent)
+    video = recording / "videos/1/0.mp4"
+    before = contents(taken.parent)
     spoil(video)
     assert str(video) in command("convert", recording, taken, "--overwrite", status=1).stderr
     with pytest.raises(epifeed.Error) as caught:

@@ -79,7 +79,8 @@ def exported(dataset, recipe, tmp_path_factory):
 def page(browser):  # noqa: F811
     """An uncaught exception fails the test."""
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        page, errors = context.new_page(), []
+        page = context.new_page()
+        errors = []
         page.on("pageerror", lambda error: errors.append(error))
         yield page
     assert not errors

@@ -82,7 +82,8 @@ def cluster(kept_on_loopback):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """Has a recording in the place of the demo's, with as many steps."""
-    folder, lengths = tmp_path_factory.mktemp("ray"), [40, 52, 46, 38]
+    folder = tmp_path_factory.mktemp("ray")
+    lengths = [40, 52, 46, 38]
     recording = write_recording(folder / "demo/recording", lengths)
     for episode, steps in enumerate(lengths):
         write_numbered(recording / f"videos/{episode}/0.mp4", 200 * episode + np.arange(3 * steps))
@@ -230,7 +231,8 @@ def contents(path):
 
 @pytest.mark.parametrize("name", ["out.zarr", "out.zarr.zip"])
 def test_a_conversion_is_the_same_bytes(cluster, folder, tmp_path, name):
-    source, options = folder / "demo/recording", ["--resolution", "32x24"]
+    source = folder / "demo/recording"
+    options = ["--resolution", "32x24"]
     _, rounds = on_ray("convert", source, tmp_path / "spread" / name, *options, f"--ray={cluster}")
     command("convert", source, tmp_path / "local" / name, *options)
     assert sum(rounds) > 1

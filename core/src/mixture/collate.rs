@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::catalog::elements;
-use crate::error::require;
+use crate::catalog::{Field, elements};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, require};
+use crate::fill::repeat_into;
 use crate::recipe::Member;
-use crate::{Dtype, Error, Field, Output, Result, Sampler, Tensor};
+use crate::sampler::{Output, Sampler};
+use crate::tensor::Tensor;
 
 /// One tensor of the batch.
 #[derive(Debug)]
@@ -92,7 +95,7 @@ impl Column {
         &self,
         datasets: &[usize],
         parts: &BTreeMap<usize, Vec<Tensor>>,
-        allocate: impl FnOnce(usize) -> B,
+        place: impl FnOnce(&Output, usize) -> B,
     ) -> Result<Tensor<B>> {
         let Output { name, dtype, shape, .. } = &self.output;
         let mut samples = BTreeMap::new();
@@ -107,10 +110,10 @@ impl Column {
         });
         let pieces: Vec<(&[u8], usize)> = pieces.collect::<Option<_>>().ok_or_else(super::foreign_plan)?;
         let length = pieces.iter().try_fold(0usize, |sum, (bytes, times)| sum.checked_add(bytes.len() * times));
-        let mut bytes = allocate(length.ok_or_else(|| Error::Data("the batch is too large".into()))?);
+        let mut bytes = place(&self.output, length.ok_or_else(|| Error::Data("the batch is too large".into()))?);
         let mut rest = bytes.as_mut();
         for (piece, times) in pieces.into_iter().filter(|(piece, times)| piece.len() * times > 0) {
-            crate::window::repeat_into(piece, rest.split_off_mut(..piece.len() * times).expect("summed above"));
+            repeat_into(piece, rest.split_off_mut(..piece.len() * times).expect("summed above"));
         }
         Ok(Tensor { name: name.clone(), dtype: *dtype, shape: [&[datasets.len() as u64], &shape[..]].concat(), bytes })
     }

@@ -20,11 +20,14 @@ impl Interleave {
 
     /// The dataset, and how many turns it has had before.
     pub fn at(&self, place: u128) -> (usize, u128) {
-        let (mut first, mut end) = (0, self.sums.len() - 1);
-        let (cycles, mut place) = (place / self.sums[end], place % self.sums[end]);
+        let mut first = 0;
+        let mut end = self.sums.len() - 1;
+        let cycles = place / self.sums[end];
+        let mut place = place % self.sums[end];
         while end - first > 1 {
             let middle = first.midpoint(end);
-            let (left, total) = (self.sums[middle] - self.sums[first], self.sums[end] - self.sums[first]);
+            let left = self.sums[middle] - self.sums[first];
+            let total = self.sums[end] - self.sums[first];
             let [before, after] = [place, place + 1].map(|places| (places * left + total / 2) / total);
             (first, end, place) = if after > before { (first, middle, before) } else { (middle, end, place - before) };
         }
@@ -42,7 +45,8 @@ mod tests {
         let mut draws = Draws::new("test", &[]);
         for count in 1..20 {
             let weights: Vec<u64> = (0..count).map(|_| 1 + draws.below(300)).collect();
-            let (interleave, total) = (Interleave::new(weights.iter().copied()), weights.iter().sum::<u64>());
+            let interleave = Interleave::new(weights.iter().copied());
+            let total = weights.iter().sum::<u64>();
             let mut turns = vec![0; count];
             for place in 0..3 * total {
                 let (dataset, turn) = interleave.at(place.into());

@@ -1,37 +1,41 @@
 //! A whole recipe: the samplers of its datasets, and the weights that order them. Most have one and no weights.
 
-mod chances;
 mod collate;
 mod interleave;
 mod order;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use self::chances::Chances;
 use self::collate::Column;
 use self::interleave::Interleave;
+use self::weights::EpisodeWeights;
+use crate::catalog::Catalog;
 use crate::draw::Draws;
-use crate::error::require;
+use crate::error::{Error, Result, require};
+use crate::order::Pick;
 use crate::pixel::Frame;
+use crate::recipe::Recipe;
+use crate::sampler::{Input, Output, Plan, Read, Sampler};
 use crate::select::MAX_STEPS;
-use crate::{Catalog, Error, Input, Output, Pick, Plan, Read, Recipe, Result, Sampler, Tensor};
+use crate::tensor::Tensor;
 
 /// Weights become whole numbers that add up to about this.
 const WEIGHT_UNITS: f64 = (1u64 << 48) as f64;
 
 #[derive(Debug)]
-struct Strand {
+struct MemberSampler {
     sampler: Arc<Sampler>,
     /// Samples and inputs are numbered through the datasets in turn.
     first_sample: u64,
     first_input: u32,
-    chances: Option<Chances>,
+    episode_weights: Option<EpisodeWeights>,
 }
 
 #[derive(Debug)]
 pub struct Mixture {
-    members: Vec<Strand>,
+    members: Vec<MemberSampler>,
     interleave: Interleave,
     /// In an epoch, and in all datasets together.
     samples: u64,
@@ -63,19 +67,22 @@ impl Mixture {
     #[doc(hidden)]
     pub fn over(samplers: &[Arc<Sampler>], recipe: &Recipe) -> Result<Self> {
         let listed = recipe.datasets.as_deref().unwrap_or_default();
-        let (mut members, mut stored_samples, mut inputs) = (Vec::new(), 0, 0);
+        let mut members = Vec::new();
+        let mut stored_samples = 0;
+        let mut inputs = 0;
         for (dataset, (sampler, own)) in samplers.iter().zip(recipe.members()).enumerate() {
             let key =
                 if listed.is_empty() { String::new() } else { format!("datasets[{dataset}]: ") } + "episode_weights";
-            let chances = own.episode_weights.as_ref().map(|weights| Chances::new(sampler, weights));
-            let chances = chances.transpose().map_err(|error| error.under(&key))?;
-            members.push(Strand {
+            let episode_weights = own.episode_weights.as_ref().map(|weights| EpisodeWeights::new(sampler, weights));
+            let episode_weights = episode_weights.transpose().map_err(|error| error.under(&key))?;
+            members.push(MemberSampler {
                 sampler: sampler.clone(),
                 first_sample: stored_samples,
                 first_input: inputs,
-                chances,
+                episode_weights,
             });
-            (stored_samples, inputs) = (stored_samples + sampler.samples(), inputs + sampler.inputs().len() as u32);
+            stored_samples += sampler.samples();
+            inputs += sampler.inputs().len() as u32;
         }
         let samples = recipe.epoch_samples.unwrap_or(stored_samples);
         require!((1..=MAX_STEPS).contains(&samples), "epoch_samples: give from 1 to 2^48");
@@ -94,7 +101,7 @@ impl Mixture {
         };
         let is_weighted = !weights.is_empty()
             || recipe.epoch_samples.is_some()
-            || members.iter().any(|member| member.chances.is_some());
+            || members.iter().any(|member| member.episode_weights.is_some());
         let columns = if listed.is_empty() { Vec::new() } else { collate::columns(samplers, listed)? };
         Ok(Self { members, interleave, samples, stored_samples, is_weighted, is_labelled: !listed.is_empty(), columns })
     }
@@ -126,7 +133,7 @@ impl Mixture {
 
     /// The size of a sample, leaving text aside.
     pub fn sample_bytes(&self) -> u64 {
-        self.outputs().iter().fold(0, |sum, output| sum.saturating_add(output.bytes()))
+        Output::total_bytes(&self.outputs())
     }
 
     fn dataset_of(&self, sample: u64) -> usize {
@@ -146,7 +153,8 @@ impl Mixture {
         if !self.is_labelled {
             return self.members[0].sampler.plan(seed, epoch, picks);
         }
-        let (mut groups, mut reads) = (BTreeMap::<usize, Vec<Pick>>::new(), Vec::new());
+        let mut groups = BTreeMap::<usize, Vec<Pick>>::new();
+        let mut reads = Vec::new();
         let mut token = Vec::from((picks.len() as u64).to_le_bytes());
         for &Pick { sample, occurrence } in picks {
             if sample >= self.stored_samples {
@@ -178,12 +186,24 @@ impl Mixture {
     /// As [`Sampler::assemble`].
     pub fn assemble<B: AsMut<[u8]>>(
         &self,
-        mut token: &[u8],
-        mut rows: &[&[u8]],
+        token: &[u8],
+        rows: &[&[u8]],
         mut allocate: impl FnMut(usize) -> B,
     ) -> Result<Vec<Tensor<B>>> {
+        self.assemble_into(token, rows, |_, length| allocate(length))
+    }
+
+    /// As [`Self::assemble`], but `place` is told which of [`Self::outputs`] the buffer is for, so that several
+    /// threads can each write a slice of one batch. It is called once an output, in no promised order.
+    #[doc(hidden)]
+    pub fn assemble_into<B: AsMut<[u8]>>(
+        &self,
+        mut token: &[u8],
+        mut rows: &[&[u8]],
+        mut place: impl FnMut(&Output, usize) -> B,
+    ) -> Result<Vec<Tensor<B>>> {
         if !self.is_labelled {
-            return self.members[0].sampler.assemble(token, rows, allocate);
+            return self.members[0].sampler.assemble_into(token, rows, place);
         }
         let word = |token: &mut &[u8]| {
             let bytes = token.split_off(..size_of::<u64>()).and_then(<[u8]>::first_chunk);
@@ -192,7 +212,8 @@ impl Mixture {
         let datasets = (0..word(&mut token)?).map(|_| word(&mut token)).collect::<Result<Vec<_>>>()?;
         let mut parts: BTreeMap<usize, Vec<Tensor>> = datasets.iter().map(|&dataset| (dataset, Vec::new())).collect();
         for (&dataset, part) in &mut parts {
-            let (reads, length) = (word(&mut token)?, word(&mut token)?);
+            let reads = word(&mut token)?;
+            let length = word(&mut token)?;
             let own = self.members.get(dataset).zip(token.split_off(..length)).zip(rows.split_off(..reads));
             let ((member, token), rows) = own.ok_or_else(foreign_plan)?;
             *part = member.sampler.assemble(token, rows, |length| vec![0; length])?;
@@ -200,6 +221,38 @@ impl Mixture {
         if !rows.is_empty() || !token.is_empty() {
             return Err(foreign_plan());
         }
-        self.columns.iter().map(|column| column.join(&datasets, &parts, &mut allocate)).collect()
+        self.columns.iter().map(|column| column.join(&datasets, &parts, &mut place)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::{Episode, Field, FieldKind};
+    use crate::dtype::Dtype;
+
+    #[test]
+    fn each_output_is_placed_once() {
+        let fields = vec![Field::new("action", Dtype::Uint8, &[2], FieldKind::Array)];
+        let catalog = Catalog { episodes: vec![Episode { number: 0, steps: 4 }], fields, ..Catalog::default() };
+        for recipe in ["{}", r#"{"datasets": [{"path": "a"}, {"path": "b"}]}"#] {
+            let recipe = Recipe::from_json(recipe).unwrap();
+            let catalogs = vec![catalog.clone(); recipe.members().len()];
+            let mixture = Mixture::new(&catalogs, &recipe).unwrap();
+            let plan = mixture.plan(0, 0, &mixture.order(0, 0, true, 0, 3)).unwrap();
+            let row: &[u8] = &[7, 9];
+            let rows = vec![row; plan.reads.len()];
+
+            let mut placed: Vec<Output> = Vec::new();
+            let place = |output: &Output, length: usize| {
+                assert_eq!(length as u64, 3 * output.bytes());
+                placed.push(output.clone());
+                vec![0xff_u8; length]
+            };
+            let batch = mixture.assemble_into(&plan.token, &rows, place).unwrap();
+            placed.sort_by_key(|output| output.name.clone());
+            assert_eq!(Vec::from_iter(&placed), mixture.outputs());
+            assert_eq!(batch, mixture.assemble(&plan.token, &rows, |length| vec![0_u8; length]).unwrap());
+        }
     }
 }

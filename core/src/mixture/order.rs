@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::Mixture;
-use crate::Pick;
 use crate::draw::{Draws, mix};
-use crate::order::Permutation;
+use crate::order::{Permutation, Pick};
 
 /// Turns are shuffled among this many neighbours, or a rank could get the same dataset at every step.
-const JUMBLED_TURNS: u64 = 16;
+const SHUFFLED_TURNS: u64 = 16;
 
 /// One pass over a dataset's samples.
-struct Round {
+struct Pass {
     number: u64,
     permutation: Permutation,
     /// Where between two slots the points of `episode_weights` lie.
@@ -24,32 +23,36 @@ impl Mixture {
         if !self.is_weighted && !self.is_labelled {
             return self.members[0].sampler.order(seed, epoch, shuffle, start, count);
         }
-        let (jumble, mut rounds) = (Draws::new("turns", &[seed, epoch]).word(), BTreeMap::new());
+        let turn_key = Draws::new("turns", &[seed, epoch]).word();
+        let mut passes = BTreeMap::new();
         let picks = (0..count.into()).map(|offset: u64| {
             let position = start.wrapping_add(offset);
-            let (wraps, mut position) = (position / self.samples, position % self.samples);
+            let wraps = position / self.samples;
+            let mut position = position % self.samples;
             if !shuffle && !self.is_weighted {
                 return Pick { sample: position, occurrence: wraps };
             }
-            if shuffle && position | (JUMBLED_TURNS - 1) < self.samples {
-                position ^= mix(jumble ^ (position / JUMBLED_TURNS)) % JUMBLED_TURNS;
+            if shuffle && position | (SHUFFLED_TURNS - 1) < self.samples {
+                position ^= mix(turn_key ^ (position / SHUFFLED_TURNS)) % SHUFFLED_TURNS;
             }
             let (dataset, turn) =
                 self.interleave.at(u128::from(epoch) * u128::from(self.samples) + u128::from(position));
-            let (member, len) = (&self.members[dataset], self.members[dataset].sampler.samples());
-            let (number, place) = ((turn / u128::from(len)) as u64, (turn % u128::from(len)) as u64);
-            if rounds.get(&dataset).is_none_or(|round: &Round| round.number != number) {
+            let member = &self.members[dataset];
+            let len = member.sampler.samples();
+            let number = (turn / u128::from(len)) as u64;
+            let place = (turn % u128::from(len)) as u64;
+            if passes.get(&dataset).is_none_or(|pass: &Pass| pass.number != number) {
                 let seed = self.seed_of(dataset, seed);
                 let phase = Draws::new("episode weights", &[seed, number]).between(0.0, 1.0);
-                rounds.insert(
+                passes.insert(
                     dataset,
-                    Round { number, permutation: member.sampler.permutation(seed, number, shuffle), phase },
+                    Pass { number, permutation: member.sampler.permutation(seed, number, shuffle), phase },
                 );
             }
-            let round = &rounds[&dataset];
-            let slot = round.permutation.at(place);
-            let (sample, occurrence) = match &member.chances {
-                Some(chances) => (chances.at((slot as f64 + round.phase) / len as f64), turn as u64),
+            let pass = &passes[&dataset];
+            let slot = pass.permutation.at(place);
+            let (sample, occurrence) = match &member.episode_weights {
+                Some(episode_weights) => (episode_weights.at((slot as f64 + pass.phase) / len as f64), turn as u64),
                 None => (slot, if self.is_weighted { number } else { 0 }),
             };
             Pick {
@@ -64,8 +67,8 @@ impl Mixture {
     pub fn substitute(&self, seed: u64, epoch: u64, pick: Pick, attempt: u32) -> Pick {
         let member = &self.members[self.dataset_of(pick.sample)];
         let mut draws = Draws::new("substitute", &[seed, epoch, pick.sample, pick.occurrence, attempt.into()]);
-        let sample = match &member.chances {
-            Some(chances) => chances.at(draws.between(0.0, 1.0)),
+        let sample = match &member.episode_weights {
+            Some(episode_weights) => episode_weights.at(draws.between(0.0, 1.0)),
             None => draws.below(member.sampler.samples()),
         };
         Pick { sample: member.first_sample + sample, occurrence: draws.word() }

@@ -1,6 +1,6 @@
 //! Moving between planes of channels (`chw`) and whole pixels (`hwc`).
 
-use super::simd::{Kernel, Simd};
+use crate::simd::{Kernel, Simd};
 
 /// RGB bytes. The loops are plain, and the compiler vectorises them for the chosen instruction set.
 struct ReorderRgb<'a> {
@@ -17,7 +17,9 @@ impl Kernel for ReorderRgb<'_> {
             let (red, rest) = self.out.split_at_mut(count);
             let (green, blue) = rest.split_at_mut(count);
             for (((pixel, red), green), blue) in self.source.as_chunks::<3>().0.iter().zip(red).zip(green).zip(blue) {
-                (*red, *green, *blue) = (pixel[0], pixel[1], pixel[2]);
+                *red = pixel[0];
+                *green = pixel[1];
+                *blue = pixel[2];
             }
         } else {
             let (red, rest) = self.source.split_at(count);
@@ -25,7 +27,9 @@ impl Kernel for ReorderRgb<'_> {
             for (((pixel, red), green), blue) in
                 self.out.as_chunks_mut::<3>().0.iter_mut().zip(red).zip(green).zip(blue)
             {
-                (pixel[0], pixel[1], pixel[2]) = (*red, *green, *blue);
+                pixel[0] = *red;
+                pixel[1] = *green;
+                pixel[2] = *blue;
             }
         }
     }
@@ -39,7 +43,8 @@ fn reorder_any(source: &[u8], out: &mut [u8], channels: usize, element_bytes: us
     let count = source.len() / (channels * element_bytes);
     for pixel in 0..count {
         for channel in 0..channels {
-            let (packed, planar) = (pixel * channels + channel, channel * count + pixel);
+            let packed = pixel * channels + channel;
+            let planar = channel * count + pixel;
             let (from, to) = if to_planes { (packed, planar) } else { (planar, packed) };
             out[to * element_bytes..][..element_bytes]
                 .copy_from_slice(&source[from * element_bytes..][..element_bytes]);
@@ -67,7 +72,9 @@ mod tests {
     fn vector_equals_scalar() {
         let mut draws = Draws::new("test", &[]);
         for count in 1..200 {
-            let (source, to_planes, mut want) = (draws.bytes(3 * count), count % 2 == 0, vec![0; 3 * count]);
+            let source = draws.bytes(3 * count);
+            let to_planes = count % 2 == 0;
+            let mut want = vec![0; 3 * count];
             ReorderRgb { source: &source, out: &mut want, to_planes }.scalar();
             assert_eq!(reorder(&source, 3, 1, to_planes), want);
         }

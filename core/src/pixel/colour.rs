@@ -1,8 +1,8 @@
 //! YUV to RGB in fixed point, and deep samples to bytes.
 
-use super::Matrix;
+use super::frame::Matrix;
 use super::grid::Grid;
-use super::simd::{Kernel, Simd, blocks};
+use crate::simd::{Kernel, Simd, blocks};
 
 /// The most that leaves the largest weight, about 2.14, inside an `i16`.
 const FRACTION_BITS: i32 = 13;
@@ -23,7 +23,9 @@ fn mixes(matrix: Matrix, full_range: bool) -> [Mix; 3] {
         Matrix::Fcc => (0.30, 0.11),
     };
     let (black, luma_gain, chroma_gain) = if full_range { (0, 1.0, 1.0) } else { (16, 255.0 / 219.0, 255.0 / 224.0) };
-    let (from_v, from_u, green) = (2.0 * (1.0 - red), 2.0 * (1.0 - blue), 1.0 - red - blue);
+    let from_v = 2.0 * (1.0 - red);
+    let from_u = 2.0 * (1.0 - blue);
+    let green = 1.0 - red - blue;
     [[0.0, from_v], [-from_u * blue / green, -from_v * red / green], [from_u, 0.0]].map(|[u, v]| {
         let exact = [luma_gain, u * chroma_gain, v * chroma_gain];
         let weights = exact.map(|weight| libm::round(weight * f64::from(1 << FRACTION_BITS)) as i16);
@@ -47,10 +49,14 @@ impl Kernel for YuvToRgb<'_> {
             return self.scalar();
         }
         for row in 0..rows {
-            let (y, u, v) = (self.yuv[0].row(row), self.yuv[1].row(row), self.yuv[2].row(row));
+            let y = self.yuv[0].row(row);
+            let u = self.yuv[1].row(row);
+            let v = self.yuv[2].row(row);
             for x in blocks(width, S::BYTES) {
-                let (luma, v) = (simd.load(&y[x..]), simd.load(&v[x..]));
-                let (with_u, with_v) = (simd.pair_up(luma, simd.load(&u[x..])), simd.pair_up(luma, v));
+                let luma = simd.load(&y[x..]);
+                let v = simd.load(&v[x..]);
+                let with_u = simd.pair_up(luma, simd.load(&u[x..]));
+                let with_v = simd.pair_up(luma, v);
                 for (channel, Mix { weights, bias }) in self.mixes.into_iter().enumerate() {
                     let mut sums = [simd.splat_i32(bias); 4];
                     simd.accumulate(&mut sums, with_u, [weights[0], weights[1]]);
@@ -64,7 +70,8 @@ impl Kernel for YuvToRgb<'_> {
     fn scalar(self) {
         let Grid { rows, row_bytes: width, .. } = *self.yuv[0];
         for (line, out) in self.out.chunks_exact_mut(width).enumerate() {
-            let (Mix { weights, bias }, yuv) = (self.mixes[line / rows], self.yuv.map(|plane| plane.row(line % rows)));
+            let Mix { weights, bias } = self.mixes[line / rows];
+            let yuv = self.yuv.map(|plane| plane.row(line % rows));
             for (x, byte) in out.iter_mut().enumerate() {
                 let sum: i32 = (0..3).map(|plane| i32::from(yuv[plane][x]) * i32::from(weights[plane])).sum();
                 *byte = ((sum + bias) >> FRACTION_BITS).clamp(0, 255) as u8;
@@ -85,13 +92,13 @@ pub(super) fn yuv_to_rgb(yuv: [&Grid; 3], matrix: Matrix, full_range: bool) -> V
 pub(super) fn to_bytes(grid: &Grid, bits: u32, full_range: bool) -> Grid<'static> {
     let largest = (1u32 << bits) - 1;
     let gain = if full_range { ((255 << 23) + largest / 2) / largest } else { 1 << (31 - bits) };
-    let mut out = Vec::with_capacity(grid.rows * grid.row_bytes / 2);
+    let mut out: Vec<u8> = Vec::with_capacity(grid.rows * grid.row_bytes / 2);
     for row in grid.iter() {
         let samples = row.as_chunks().0.iter().map(|&sample| u32::from(u16::from_le_bytes(sample)).min(largest));
         // Clamping as signed keeps clear of the miscompiled unsigned `min` before a narrow on simd128.
         out.extend(samples.map(|sample| (((sample * gain + (1 << 22)) >> 23) as i32).clamp(0, 255) as u8));
     }
-    Grid::owning(out, grid.rows)
+    Grid::packed(out, grid.rows)
 }
 
 #[cfg(test)]
@@ -104,8 +111,10 @@ mod tests {
         let mut draws = Draws::new("test", &[]);
         for matrix in [Matrix::Bt601, Matrix::Bt709, Matrix::Bt2020, Matrix::Smpte240, Matrix::Fcc] {
             for width in 1..100 {
-                let planes = [(); 3].map(|()| Grid::owning(draws.bytes(3 * width), 3));
-                let (yuv, full_range, mut want) = (planes.each_ref(), width % 2 == 0, vec![0; 9 * width]);
+                let planes = [(); 3].map(|()| Grid::packed(draws.bytes(3 * width), 3));
+                let yuv = planes.each_ref();
+                let full_range = width % 2 == 0;
+                let mut want = vec![0; 9 * width];
                 YuvToRgb { yuv, mixes: mixes(matrix, full_range), out: &mut want }.scalar();
                 assert_eq!(yuv_to_rgb(yuv, matrix, full_range), want, "{matrix:?}, width {width}");
             }
@@ -115,7 +124,7 @@ mod tests {
     #[test]
     fn colour_bars() {
         let convert = |yuv: [u8; 3], matrix, full_range| {
-            yuv_to_rgb(yuv.map(|sample| Grid::owning(vec![sample], 1)).each_ref(), matrix, full_range)
+            yuv_to_rgb(yuv.map(|sample| Grid::packed(vec![sample], 1)).each_ref(), matrix, full_range)
         };
         assert_eq!(convert([16, 128, 128], Matrix::Bt601, false), [0, 0, 0]);
         assert_eq!(convert([235, 128, 128], Matrix::Bt709, false), [255, 255, 255]);
@@ -127,7 +136,7 @@ mod tests {
     #[test]
     fn deep_samples_keep_black_grey_and_white() {
         let convert = |samples: &[u16], bits, full_range| {
-            let grid = Grid::owning(samples.iter().flat_map(|sample| sample.to_le_bytes()).collect(), 1);
+            let grid = Grid::packed(samples.iter().flat_map(|sample| sample.to_le_bytes()).collect::<Vec<u8>>(), 1);
             to_bytes(&grid, bits, full_range).into_packed()
         };
         assert_eq!(convert(&[64, 512, 940, 1023, 60_000], 10, false), [16, 128, 235, 255, 255]);

@@ -1,19 +1,19 @@
 //! Centre, random and random resized crops of prepared pictures.
 
+use super::frame::Plane;
 use super::grid::Grid;
+use super::options::{Crop, CropMode, Layout, MAX_SIDE};
+use super::prepare::Preparation;
 use super::resize::resize;
 use super::taps::Axis;
-use super::{MAX_SIDE, Plane, Preparation};
-use crate::Result;
 use crate::draw::Draws;
-use crate::error::require;
-use crate::recipe::{Crop, CropMode, Layout};
+use crate::error::{Result, require};
 
 /// Tries at a random resized box before falling back to the middle, as in torchvision.
 const ATTEMPTS: usize = 10;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Cropper {
+pub(crate) struct CropTransform {
     picture: Preparation,
     mode: CropMode,
     pub size: [u32; 2],
@@ -28,9 +28,10 @@ pub(crate) struct Region {
     size: [u32; 2],
 }
 
-impl Cropper {
+impl CropTransform {
     pub fn new(crop: &Crop, picture: Preparation) -> Result<Self> {
-        let (size, [height, width]) = (crop.size, picture.size);
+        let size = crop.size;
+        let [height, width] = picture.size;
         require!(size.iter().all(|side| (1..=MAX_SIDE).contains(side)), "size: each side must be from 1 to {MAX_SIDE}");
         if crop.mode != CropMode::RandomResized {
             require!(size[0] <= height && size[1] <= width, "size: {size:?} exceeds the picture's [{height}, {width}]");
@@ -39,7 +40,8 @@ impl Cropper {
                 "`scale` and `ratio` need mode = \"random-resized\""
             );
         }
-        let (scale, ratio) = (crop.scale.unwrap_or([0.08, 1.0]), crop.ratio.unwrap_or([3.0 / 4.0, 4.0 / 3.0]));
+        let scale = crop.scale.unwrap_or([0.08, 1.0]);
+        let ratio = crop.ratio.unwrap_or([3.0 / 4.0, 4.0 / 3.0]);
         require!(
             0.0 < scale[0] && scale[0] <= scale[1] && scale[1] <= 1.0,
             "scale: give [low, high], above 0 and at most 1"
@@ -104,9 +106,9 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::Dtype;
+    use crate::dtype::Dtype;
 
-    fn cropper(crop: &str, size: [u32; 2], layout: Layout) -> Cropper {
+    fn transform(crop: &str, size: [u32; 2], layout: Layout) -> CropTransform {
         let picture = Preparation {
             dtype: Dtype::Uint8,
             channels: 2,
@@ -116,37 +118,38 @@ mod tests {
             layout,
             staging: None,
         };
-        Cropper::new(&serde_json::from_str(crop).unwrap(), picture).unwrap()
+        CropTransform::new(&serde_json::from_str(crop).unwrap(), picture).unwrap()
     }
 
-    fn regions(cropper: &Cropper) -> impl Iterator<Item = Region> {
-        (0..500).map(|key| cropper.draw(|| Draws::new("test", &[key])))
+    fn regions(transform: &CropTransform) -> impl Iterator<Item = Region> {
+        (0..500).map(|key| transform.draw(|| Draws::new("test", &[key])))
     }
 
     #[test]
     fn the_centre_is_cut_in_both_layouts() {
         for (layout, want) in [(Layout::Hwc, [8, 9]), (Layout::Chw, [4, 13])] {
-            let (cropper, mut out) = (cropper(r#"{"mode": "center", "size": [1, 1]}"#, [3, 3], layout), [0; 2]);
-            cropper.apply(&Vec::from_iter(0..18), regions(&cropper).next().unwrap(), &mut out).unwrap();
+            let transform = transform(r#"{"mode": "center", "size": [1, 1]}"#, [3, 3], layout);
+            let mut out = [0; 2];
+            transform.apply(&Vec::from_iter(0..18), regions(&transform).next().unwrap(), &mut out).unwrap();
             assert_eq!(out, want);
         }
     }
 
     #[test]
     fn random_crops_reach_every_corner_and_no_further() {
-        let cropper = cropper(r#"{"mode": "random", "size": [4, 4]}"#, [5, 6], Layout::Hwc);
-        let corners: BTreeSet<_> = regions(&cropper).map(|region| region.corner).collect();
+        let transform = transform(r#"{"mode": "random", "size": [4, 4]}"#, [5, 6], Layout::Hwc);
+        let corners: BTreeSet<_> = regions(&transform).map(|region| region.corner).collect();
         assert_eq!(Vec::from_iter(corners), [[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [1, 2]]);
     }
 
     #[test]
     fn random_resized_boxes_keep_to_their_ranges() {
         let crop = r#"{"mode": "random-resized", "size": [8, 8], "scale": [0.25, 0.5], "ratio": [1, 2]}"#;
-        for Region { corner, size: [height, width] } in regions(&cropper(crop, [100, 200], Layout::Hwc)) {
+        for Region { corner, size: [height, width] } in regions(&transform(crop, [100, 200], Layout::Hwc)) {
             assert!(corner[0] + height <= 100 && corner[1] + width <= 200);
             assert!((4900..10_200).contains(&(height * width)) && height <= width && width <= 2 * height + 1);
         }
-        let impossible = cropper(crop, [10, 1000], Layout::Hwc);
+        let impossible = transform(crop, [10, 1000], Layout::Hwc);
         assert_eq!(regions(&impossible).next(), Some(Region { corner: [0, 490], size: [10, 20] }));
     }
 }

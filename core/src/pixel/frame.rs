@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Dtype;
+use crate::dtype::Dtype;
 
 #[derive(Clone, Debug)]
 pub struct Frame<'a> {

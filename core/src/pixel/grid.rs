@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 
-use super::Plane;
-use crate::{Error, Result};
+use super::frame::Plane;
+use crate::error::{Error, Result};
 
 /// Rows of bytes whose bounds have been checked.
 #[derive(Clone, Debug)]
@@ -24,15 +24,10 @@ impl<'a> Grid<'a> {
     }
 
     /// Takes rows with no gaps between them.
-    pub fn owning(bytes: Vec<u8>, rows: usize) -> Self {
+    pub fn packed(bytes: impl Into<Cow<'a, [u8]>>, rows: usize) -> Self {
+        let bytes: Cow<'a, [u8]> = bytes.into();
         let row_bytes = bytes.len() / rows;
-        Self { bytes: bytes.into(), stride: row_bytes, rows, row_bytes }
-    }
-
-    /// [`Self::owning`] for borrowed bytes.
-    pub fn packed(bytes: &'a [u8], rows: usize) -> Self {
-        let row_bytes = bytes.len() / rows;
-        Self { bytes: bytes.into(), stride: row_bytes, rows, row_bytes }
+        Self { bytes, stride: row_bytes, rows, row_bytes }
     }
 
     #[inline(always)]

@@ -8,18 +8,17 @@ mod colour;
 mod crop;
 mod frame;
 mod grid;
+pub(crate) mod options;
+mod planes;
 mod prepare;
 mod resize;
-pub(crate) mod simd;
 mod square;
 mod stage;
 mod taps;
 mod transpose;
 
-pub(crate) use self::crop::Cropper;
+pub(crate) use self::crop::CropTransform;
 pub use self::frame::{Encoding, Frame, FrameFormat, Matrix, Orientation, Plane};
+pub(crate) use self::planes::Planes;
 pub(crate) use self::prepare::Preparation;
-pub(crate) use self::stage::{Planes, Staging};
-
-/// The longest side of a picture that a recipe may ask for.
-pub(crate) const MAX_SIDE: u32 = 16_384;
+pub(crate) use self::stage::Staging;

@@ -2,13 +2,17 @@
 
 use super::channels::reorder;
 use super::colour::{to_bytes, yuv_to_rgb};
+use super::frame::{Encoding, Frame, FrameFormat, Matrix, Plane};
 use super::grid::Grid;
+use super::options::{Fit, Layout, MAX_SIDE, ResizeFilter};
+use super::planes::Planes;
 use super::resize::resize;
+use super::square::resize_squared;
+use super::stage::Staging;
 use super::taps::Axis;
 use super::transpose::orient;
-use super::{Encoding, Frame, Matrix, Staging};
-use crate::recipe::{Fit, Layout, ResizeFilter};
-use crate::{Dtype, Error, Result};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result};
 
 /// The longest side of a stored frame.
 const MAX_STORED_SIDE: u32 = 1 << 16;
@@ -36,12 +40,42 @@ impl Preparation {
 
     pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {
         let Some(staging) = self.staging else { return self.direct(frame) };
-        let picture = staging.stage(frame, self)?;
-        if staging.deferred { Ok(picture.into_row()) } else { staging.finish(picture.size, &picture.levels, self) }
+        let picture = self.stage(staging, frame)?;
+        if staging.deferred { Ok(picture.into_row()) } else { self.finish(picture.size, &picture.levels) }
+    }
+
+    /// Decodes a frame to planes and takes it through `staging`.
+    fn stage(&self, staging: Staging, frame: &Frame) -> Result<Planes> {
+        let size = staging.prescaled(frame.format.upright_size());
+        if !size.iter().all(|side| (1..=MAX_SIDE).contains(side)) {
+            return Err(Error::Data(format!(
+                "a picture would be {}x{}; set `prescale` to a smaller size",
+                size[1], size[0]
+            )));
+        }
+        let plain =
+            Preparation { size, fit: Some(Fit::Stretch), filter: ResizeFilter::Bilinear, layout: Layout::Chw, ..*self };
+        let mut picture = Planes { size: size.map(|side| side as usize), levels: plain.direct(frame)? };
+        staging.correct(&mut picture);
+        Ok(picture)
+    }
+
+    /// Pads and resizes a staged picture.
+    pub fn finish(&self, size: [usize; 2], levels: &[u8]) -> Result<Vec<u8>> {
+        let square = self.staging.and_then(|staging| staging.square);
+        let shown = if square.is_some() { [size[0].max(size[1]); 2] } else { size };
+        let [height, width] = shown.map(|side| side as u32);
+        let encoding = Encoding::Rgb { bits: 8 };
+        let planes = levels.chunks_exact(size[0] * size[1]).map(|bytes| Plane { bytes, stride: size[1] }).collect();
+        let frame = Frame { format: FrameFormat { height, width, encoding, orientation: Default::default() }, planes };
+        let Some(colour) = square else { return self.direct(&frame) };
+        self.check(&frame)?;
+        let planes = resize_squared(size, levels, colour, self.size.map(|side| side as usize), self.filter);
+        Ok(if self.layout == Layout::Chw { planes } else { reorder(&planes, 3, 1, false) })
     }
 
     /// Leaves `staging` aside.
-    pub(super) fn direct(&self, frame: &Frame) -> Result<Vec<u8>> {
+    fn direct(&self, frame: &Frame) -> Result<Vec<u8>> {
         self.check(frame)?;
         let (bytes, is_planar) = match frame.format.encoding {
             Encoding::Packed { .. } => {
@@ -60,7 +94,7 @@ impl Preparation {
             }
             Encoding::Gray { bits, full_range } => {
                 let luma = self.plane(frame, 0, [0, 0], bits, full_range)?;
-                let neutral = Grid::owning(vec![128; luma.rows * luma.row_bytes], luma.rows);
+                let neutral = Grid::packed(vec![128_u8; luma.rows * luma.row_bytes], luma.rows);
                 (yuv_to_rgb([&luma, &neutral, &neutral], Matrix::Bt601, full_range), true)
             }
             // Resizing the planes first leaves only the small picture to convert.
@@ -78,7 +112,7 @@ impl Preparation {
         })
     }
 
-    pub(super) fn check(&self, frame: &Frame) -> Result<()> {
+    fn check(&self, frame: &Frame) -> Result<()> {
         let (dtype, channels, planes, bits, shift) = match frame.format.encoding {
             Encoding::Packed { dtype, channels } => (dtype, channels, 1, 8, [0, 0]),
             Encoding::Gray { bits, .. } => (Dtype::Uint8, 3, 1, bits, [0, 0]),
@@ -109,7 +143,8 @@ impl Preparation {
     }
 
     fn stored_plane<'a>(frame: &Frame<'a>, index: usize, shift: [u32; 2], pixel_bytes: usize) -> Result<Grid<'a>> {
-        let (rows, columns) = (frame.format.height.div_ceil(1 << shift[0]), frame.format.width.div_ceil(1 << shift[1]));
+        let rows = frame.format.height.div_ceil(1 << shift[0]);
+        let columns = frame.format.width.div_ceil(1 << shift[1]);
         Grid::over(frame.planes[index], rows as usize, columns as usize * pixel_bytes)
     }
 
@@ -128,7 +163,8 @@ impl Preparation {
 
     /// Turns a plane upright and brings it to the size of the result.
     fn place<'a>(&self, frame: &Frame, grid: Grid<'a>, mut shift: [u32; 2], pixel_bytes: usize) -> Grid<'a> {
-        let (orientation, upright) = (frame.format.orientation, frame.format.upright_size());
+        let orientation = frame.format.orientation;
+        let upright = frame.format.upright_size();
         if orientation.transpose {
             shift.reverse();
         }
@@ -151,7 +187,8 @@ impl Preparation {
 /// The size that keeps the aspect ratio and covers the target. The arithmetic is Diffusion Policy's,
 /// rounding included, so that pictures line up with those of datasets that it converted.
 fn covering(stored: [u32; 2], target: [u32; 2]) -> [usize; 2] {
-    let ([stored_height, stored_width], [height, width]) = (stored.map(f64::from), target.map(f64::from));
+    let [stored_height, stored_width] = stored.map(f64::from);
+    let [height, width] = target.map(f64::from);
     let size = if stored_width / stored_height >= width / height {
         [height, libm::ceil(height / stored_height * stored_width).max(width)]
     } else {
@@ -163,7 +200,6 @@ fn covering(stored: [u32; 2], target: [u32; 2]) -> [usize; 2] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pixel::Plane;
 
     const GREY: Preparation = Preparation {
         dtype: Dtype::Uint8,

@@ -1,12 +1,12 @@
 //! Separable resizing: a vertical pass, then the same pass on the transposed picture.
 
-use super::Orientation;
+use super::frame::Orientation;
 use super::grid::Grid;
-use super::simd::{Kernel, Simd, blocks};
+use super::options::ResizeFilter;
 use super::taps::{Axis, Taps, WEIGHT_BITS};
 use super::transpose::{orient, transpose};
-use crate::Dtype;
-use crate::recipe::ResizeFilter;
+use crate::dtype::Dtype;
+use crate::simd::{Kernel, Simd, blocks};
 
 const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 
@@ -35,10 +35,11 @@ impl Kernel for BlendRows<'_> {
         let source: &[u8] = &self.source.bytes;
         for (output, out) in self.out.chunks_exact_mut(row_bytes).enumerate() {
             let (first, weights) = self.taps.of(output);
-            let ((pairs, odd), start) =
-                (weights.as_chunks::<2>(), simd.splat_i32(first_term(weights, self.background)));
+            let (pairs, odd) = weights.as_chunks::<2>();
+            let start = simd.splat_i32(first_term(weights, self.background));
             for x in blocks(row_bytes, S::BYTES) {
-                let (mut sums, mut at) = ([start; 4], first * stride + x);
+                let mut sums = [start; 4];
+                let mut at = first * stride + x;
                 for &pair in pairs {
                     let rows = simd.pair_up(simd.load(&source[at..]), simd.load(&source[at + stride..]));
                     simd.accumulate(&mut sums, rows, pair);
@@ -77,12 +78,13 @@ fn blend_rows(source: &Grid, taps: &Taps, dtype: Dtype) -> Grid<'static> {
     } else {
         blend_wide_rows(source, taps, dtype, &mut out);
     }
-    Grid::owning(out, taps.len())
+    Grid::packed(out, taps.len())
 }
 
 /// The same pass for depth maps and float pictures, in `f64` with a fixed order of additions.
 fn blend_wide_rows(source: &Grid, taps: &Taps, dtype: Dtype, out: &mut [u8]) {
-    let (mut sums, mut values) = (vec![0.0; source.row_bytes / dtype.size()], Vec::new());
+    let mut sums = vec![0.0; source.row_bytes / dtype.size()];
+    let mut values = Vec::new();
     for (output, out) in out.chunks_exact_mut(source.row_bytes).enumerate() {
         let (first, weights) = taps.of(output);
         sums.fill(0.0);
@@ -104,11 +106,12 @@ pub(super) fn resize(mut grid: Grid, dtype: Dtype, [down, across]: [Axis; 2], fi
     if across.changes_nothing() {
         return grid;
     }
-    let (pixel_bytes, taps) = (grid.row_bytes / across.stored, Taps::shared(across, filter));
+    let pixel_bytes = grid.row_bytes / across.stored;
+    let taps = Taps::shared(across, filter);
     if dtype == Dtype::Uint8 {
         // Transposed, a column's channels are consecutive rows, which can be blended as one.
-        let columns = Grid::owning(transpose(&grid).into_packed(), across.stored);
-        transpose(&Grid::owning(blend_rows(&columns, &taps, dtype).into_packed(), across.len * pixel_bytes))
+        let columns = Grid::packed(transpose(&grid).into_packed(), across.stored);
+        transpose(&Grid::packed(blend_rows(&columns, &taps, dtype).into_packed(), across.len * pixel_bytes))
     } else {
         let swap = Orientation { transpose: true, ..Default::default() };
         let columns = orient(grid, pixel_bytes, swap);
@@ -126,7 +129,7 @@ mod tests {
 
     fn resize_row(row: &[u8], len: usize, filter: ResizeFilter) -> Vec<u8> {
         let axes = [Axis::stretch(1, 1), Axis::stretch(row.len(), len)];
-        resize(Grid::owning(row.into(), 1), Dtype::Uint8, axes, filter).into_packed()
+        resize(Grid::packed(row, 1), Dtype::Uint8, axes, filter).into_packed()
     }
 
     #[test]
@@ -136,7 +139,7 @@ mod tests {
             let [rows, len, row_bytes] = [40, 40, 110].map(|most| 1 + draws.below(most) as usize);
             // Black and white noise makes the bicubic filter overshoot both ends.
             let harsh = |byte: u8| if round % 3 == 0 { (byte & 1) * 255 } else { byte };
-            let source = Grid::owning(draws.bytes(rows * row_bytes).into_iter().map(harsh).collect(), rows);
+            let source = Grid::packed(draws.bytes(rows * row_bytes).into_iter().map(harsh).collect::<Vec<u8>>(), rows);
             let taps = Taps::new(Axis::stretch(rows, len), FILTERS[round % 4]);
             let mut want = vec![0; len * row_bytes];
             BlendRows { source: &source, taps: &taps, background: 0, out: &mut want }.scalar();
@@ -158,14 +161,15 @@ mod tests {
         let mut draws = Draws::new("test", &[]);
         for round in 0..100 {
             let [height, width, rows, columns] = [(); 4].map(|()| 1 + draws.below(40) as usize);
-            let (axes, filter) = ([Axis::stretch(height, rows), Axis::stretch(width, columns)], FILTERS[round % 4]);
-            let flat = Grid::owning([255, 1, 77].repeat(height * width), height);
+            let axes = [Axis::stretch(height, rows), Axis::stretch(width, columns)];
+            let filter = FILTERS[round % 4];
+            let flat = Grid::packed([255, 1, 77].repeat(height * width), height);
             assert_eq!(resize(flat, Dtype::Uint8, axes, filter).into_packed(), [255, 1, 77].repeat(rows * columns));
 
             let noise: Vec<u8> = draws.bytes(height * width * 3).iter().map(|byte| 96 + byte / 4).collect();
             let widen = |bytes: &[u8]| bytes.iter().flat_map(|&byte| [byte, 0]).collect::<Vec<_>>();
-            let wide = resize(Grid::owning(widen(&noise), height), Dtype::Uint16, axes, filter).into_packed();
-            assert_eq!(wide, widen(&resize(Grid::owning(noise, height), Dtype::Uint8, axes, filter).into_packed()));
+            let wide = resize(Grid::packed(widen(&noise), height), Dtype::Uint16, axes, filter).into_packed();
+            assert_eq!(wide, widen(&resize(Grid::packed(noise, height), Dtype::Uint8, axes, filter).into_packed()));
         }
     }
 }

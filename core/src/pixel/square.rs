@@ -1,10 +1,10 @@
 //! Padding to a square and resizing, without ever making the square.
 
 use super::grid::Grid;
+use super::options::ResizeFilter;
 use super::resize::blend_into;
 use super::taps::{Axis, Taps};
 use super::transpose::transpose_into;
-use crate::recipe::ResizeFilter;
 
 /// Planes of `size`, centred on a square of `colour` and resized to `target`.
 pub(super) fn resize_squared(
@@ -19,7 +19,8 @@ pub(super) fn resize_squared(
         let margin = (side - size[axis]) / 2;
         Taps::shared(Axis::stretch(side, target[axis]), filter).within(margin..margin + size[axis])
     });
-    let (rows, columns) = (down.len(), across.len());
+    let rows = down.len();
+    let columns = across.len();
     let mut blended = vec![0; rows * size[1].max(columns)];
     let mut turned = vec![0; rows * size[1]];
     let mut out = Vec::with_capacity(3 * target[0] * target[1]);
@@ -30,10 +31,10 @@ pub(super) fn resize_squared(
         if rows > 0 && columns > 0 {
             let lowered = &mut blended[..turned.len()];
             blend_into(&Grid::packed(plane, size[0]), &down, level, lowered);
-            transpose_into(&Grid::packed(lowered, rows), &mut turned, rows);
+            transpose_into(&Grid::packed(&*lowered, rows), &mut turned, rows);
             let narrowed = &mut blended[..columns * rows];
-            blend_into(&Grid::packed(&turned, size[1]), &across, level, narrowed);
-            transpose_into(&Grid::packed(narrowed, columns), &mut out[corner..], target[1]);
+            blend_into(&Grid::packed(turned.as_slice(), size[1]), &across, level, narrowed);
+            transpose_into(&Grid::packed(&*narrowed, columns), &mut out[corner..], target[1]);
         }
     }
     out
@@ -42,8 +43,8 @@ pub(super) fn resize_squared(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Dtype;
     use crate::draw::Draws;
+    use crate::dtype::Dtype;
     use crate::pixel::resize::resize;
 
     #[test]
@@ -52,9 +53,11 @@ mod tests {
         let mut draws = Draws::new("test", &[]);
         for round in 0..600 {
             let [height, width, rows, columns] = [(); 4].map(|()| 1 + draws.below(80) as usize);
-            let (side, filter) = (height.max(width), [Bilinear, Bicubic, Area, Nearest][round % 4]);
+            let side = height.max(width);
+            let filter = [Bilinear, Bicubic, Area, Nearest][round % 4];
             let target = if round % 5 == 0 { [side; 2] } else { [rows, columns] };
-            let (levels, colour) = (draws.bytes(3 * height * width), [0, 127, 255]);
+            let levels = draws.bytes(3 * height * width);
+            let colour = [0, 127, 255];
 
             let mut want = Vec::new();
             for (plane, level) in levels.chunks(height * width).zip(colour) {
@@ -63,7 +66,7 @@ mod tests {
                     square[((side - height) / 2 + y) * side + (side - width) / 2..][..width].copy_from_slice(row);
                 }
                 let axes = target.map(|len| Axis::stretch(side, len));
-                want.extend(resize(Grid::owning(square, side), Dtype::Uint8, axes, filter).into_packed());
+                want.extend(resize(Grid::packed(square, side), Dtype::Uint8, axes, filter).into_packed());
             }
             assert_eq!(resize_squared([height, width], &levels, colour, target, filter), want, "round {round}");
         }

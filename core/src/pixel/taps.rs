@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::recipe::ResizeFilter;
+use super::options::ResizeFilter;
 
 pub(super) const WEIGHT_BITS: i32 = 14;
 /// Both axes of luma and chroma, for three sizes of camera.
@@ -94,10 +94,12 @@ impl Taps {
 
     /// Keeps the weights of `inputs` alone, and the outputs that have any. Also returns the first of those.
     pub fn within(&self, inputs: Range<usize>) -> (usize, Self) {
-        let (mut skipped, mut kept) = (0, Self { outputs: Vec::new(), weights: Vec::new() });
+        let mut skipped = 0;
+        let mut kept = Self { outputs: Vec::new(), weights: Vec::new() };
         for output in 0..self.len() {
             let (first, weights) = self.of(output);
-            let (start, end) = (first.max(inputs.start), (first + weights.len()).min(inputs.end));
+            let start = first.max(inputs.start);
+            let end = (first + weights.len()).min(inputs.end);
             if start < end {
                 kept.weights.extend(&weights[start - first..end - first]);
                 kept.outputs.push((start - inputs.start, kept.weights.len()));
@@ -122,7 +124,9 @@ impl Taps {
 
 /// Rounds the running sum, so that the weights add up to exactly one and flat areas stay flat.
 pub(super) fn fixed_weights(exact: &[f64]) -> impl Iterator<Item = i16> {
-    let (unit, mut sum, mut rounded) = (f64::from(1 << WEIGHT_BITS) / exact.iter().sum::<f64>(), 0.0, 0);
+    let unit = f64::from(1 << WEIGHT_BITS) / exact.iter().sum::<f64>();
+    let mut sum = 0.0;
+    let mut rounded = 0;
     exact.iter().map(move |weight| {
         sum += weight;
         // The bias keeps the cast, which truncates, rounding to nearest below zero too.

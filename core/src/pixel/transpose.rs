@@ -1,8 +1,8 @@
 //! Swapping rows and columns, which also turns the resizer's vertical pass into a horizontal one.
 
-use super::Orientation;
+use super::frame::Orientation;
 use super::grid::Grid;
-use super::simd::{Kernel, LANE, Simd, blocks};
+use crate::simd::{Kernel, LANE, Simd, blocks};
 
 struct Transpose<'a> {
     source: &'a Grid<'a>,
@@ -57,7 +57,7 @@ pub(super) fn transpose_into(source: &Grid, out: &mut [u8], out_stride: usize) {
 pub(super) fn transpose(source: &Grid) -> Grid<'static> {
     let mut out = vec![0; source.rows * source.row_bytes];
     transpose_into(source, &mut out, source.rows);
-    Grid::owning(out, source.row_bytes)
+    Grid::packed(out, source.row_bytes)
 }
 
 /// Turns a grid of whole pixels upright.
@@ -67,18 +67,20 @@ pub(super) fn orient(mut grid: Grid, pixel_bytes: usize, orientation: Orientatio
     } else if orientation.transpose {
         let columns = grid.row_bytes / pixel_bytes;
         let column = |x: usize| grid.iter().flat_map(move |row| &row[x * pixel_bytes..][..pixel_bytes]);
-        grid = Grid::owning((0..columns).flat_map(column).copied().collect(), columns);
+        grid = Grid::packed((0..columns).flat_map(column).copied().collect::<Vec<u8>>(), columns);
     }
     if orientation.flip_rows {
-        grid = Grid::owning(grid.iter().rev().collect::<Vec<_>>().concat(), grid.rows);
+        grid = Grid::packed(grid.iter().rev().collect::<Vec<_>>().concat(), grid.rows);
     }
     if orientation.flip_columns {
-        let (rows, row_bytes, mut bytes) = (grid.rows, grid.row_bytes, grid.into_packed());
+        let rows = grid.rows;
+        let row_bytes = grid.row_bytes;
+        let mut bytes = grid.into_packed();
         bytes.chunks_exact_mut(row_bytes).for_each(<[u8]>::reverse);
         if pixel_bytes > 1 {
             bytes.chunks_exact_mut(pixel_bytes).for_each(<[u8]>::reverse);
         }
-        grid = Grid::owning(bytes, rows);
+        grid = Grid::packed(bytes, rows);
     }
     grid
 }
@@ -92,7 +94,8 @@ mod tests {
     fn vector_equals_scalar() {
         let mut draws = Draws::new("test", &[]);
         for _ in 0..200 {
-            let (rows, row_bytes) = (1 + draws.below(70) as usize, 1 + draws.below(110) as usize);
+            let rows = 1 + draws.below(70) as usize;
+            let row_bytes = 1 + draws.below(110) as usize;
             let source =
                 Grid { bytes: draws.bytes(rows * (row_bytes + 3)).into(), stride: row_bytes + 3, rows, row_bytes };
             let mut want = vec![0; rows * row_bytes];
@@ -105,7 +108,7 @@ mod tests {
     fn quarter_turns_keep_pixels_whole() {
         let clockwise = Orientation { transpose: true, flip_rows: false, flip_columns: true };
         let anticlockwise = Orientation { transpose: true, flip_rows: true, flip_columns: false };
-        let grid = Grid::owning(vec![1, 2, 3, 4, 5, 6, 7, 8], 2);
+        let grid = Grid::packed(vec![1, 2, 3, 4, 5, 6, 7, 8], 2);
         assert_eq!(orient(grid.clone(), 1, clockwise).into_packed(), [5, 1, 6, 2, 7, 3, 8, 4]);
         assert_eq!(orient(grid.clone(), 2, clockwise).into_packed(), [5, 6, 1, 2, 7, 8, 3, 4]);
         assert_eq!(orient(grid, 2, anticlockwise).into_packed(), [3, 4, 7, 8, 1, 2, 5, 6]);

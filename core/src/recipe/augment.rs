@@ -1,31 +1,129 @@
-//! The keys that change 8-bit colour pictures before they are resized.
+//! The `augment` table, which is RDT's lottery, and the list of steps that it stands for.
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::pixel::augment::Augment;
+use crate::error::{Result, require};
+use crate::pixel::augment::{Augmentation, Blur, Jitter, PixelNoise, Scope, Step, Transform, within};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// A chosen frame gets jitter, corruption (noise and blur, in either order) or both, with equal chances.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as { chance = 0.5, noise = {} }")]
 #[non_exhaustive]
-pub enum Channels {
-    #[default]
-    Rgb,
-    /// The pictures were stored with red and blue exchanged.
-    Bgr,
+pub struct Augment {
+    /// Absent: 1.
+    pub chance: Option<f64>,
+    /// One draw serves the whole window.
+    pub shared: bool,
+    pub jitter: Option<Jitter>,
+    pub noise: Option<PixelNoise>,
+    pub blur: Option<Blur>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected the short side's length, or [height, width]")]
-pub enum Prescale {
-    ShortSide(u32),
-    Size([u32; 2]),
+impl Augment {
+    /// Checks the table, and writes it out as a list.
+    pub(crate) fn compile(&self) -> Result<Vec<Step>> {
+        let colour = [self.jitter.clone().map(Augmentation::Jitter)];
+        let corruption = [self.noise.clone().map(Augmentation::Noise), self.blur.clone().map(Augmentation::Blur)];
+        let colour: Vec<Augmentation> = colour.into_iter().flatten().collect();
+        let corruption: Vec<Augmentation> = corruption.into_iter().flatten().collect();
+        require!(!colour.is_empty() || !corruption.is_empty(), "give `jitter` or `noise` or `blur`");
+        let chance = self.chance.unwrap_or(1.0);
+        within("chance", [chance; 2], 0.0, 1.0)?;
+        colour.iter().chain(&corruption).try_for_each(Augmentation::check)?;
+
+        let scope = if self.shared { Scope::Window } else { Scope::Frame };
+        Ok(vec![Step { key: "choice", chance, scope, transform: lottery(&colour, &corruption) }])
+    }
 }
 
-/// Multiplies the levels of a picture whose mean is at most `below`, as a share of white.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { below = 0.15, gain = 1.75 }")]
-#[non_exhaustive]
-pub struct Brighten {
-    pub below: f64,
-    pub gain: f64,
+/// The order of the options fixes what each draw means, so changing it changes samples.
+fn lottery(colour: &[Augmentation], corruption: &[Augmentation]) -> Transform {
+    let only_colour = sequence(colour.iter());
+    let only_corruption = Transform::OneOf(vec![sequence(corruption.iter().rev()), sequence(corruption.iter())]);
+    let both = Transform::Sequence(vec![only_colour.clone(), only_corruption.clone()]);
+    // An empty group yields to the other, so that a chosen frame always changes.
+    Transform::OneOf(vec![
+        if colour.is_empty() { both.clone() } else { only_colour },
+        if corruption.is_empty() { both.clone() } else { only_corruption },
+        both,
+    ])
+}
+
+fn sequence<'a>(augmentations: impl Iterator<Item = &'a Augmentation>) -> Transform {
+    Transform::Sequence(augmentations.cloned().map(Transform::Apply).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+    use crate::draw::Draws;
+    use crate::pixel::Planes;
+    use crate::pixel::augment::apply_steps;
+
+    /// The lottery drawn directly, with no list.
+    fn reference(table: &Augment, original: &Planes, position: usize, draws: impl Fn(&str) -> Draws) -> Option<Planes> {
+        let position = if table.shared { 0 } else { position };
+        let stream = |key: &str| draws(&format!("{key} {position}:camera"));
+        let mut choices = stream("choice");
+        if !choices.chance(table.chance.unwrap_or(1.0)) {
+            return None;
+        }
+        let mut colour = Vec::from_iter(table.jitter.clone().map(|jitter| ("jitter", Augmentation::Jitter(jitter))));
+        let mut corruption = Vec::from_iter(table.noise.clone().map(|noise| ("noise", Augmentation::Noise(noise))));
+        corruption.extend(table.blur.clone().map(|blur| ("blur", Augmentation::Blur(blur))));
+        match choices.below(3) {
+            0 if !colour.is_empty() => corruption.clear(),
+            1 if !corruption.is_empty() => colour.clear(),
+            _ => {}
+        }
+        if choices.below(2) == 0 {
+            corruption.reverse();
+        }
+        let mut picture = original.clone();
+        for (key, augmentation) in colour.into_iter().chain(corruption) {
+            augmentation.apply(&mut picture, |_| stream(key));
+        }
+        Some(picture)
+    }
+
+    fn assert_draws_alike(table: &Augment) {
+        let steps = table.compile().unwrap();
+        let original = Planes { size: [4, 5], levels: Draws::new("test", &[]).bytes(60) };
+        for seed in 0..200_u64 {
+            let position = (seed % 3) as usize;
+            let labels: RefCell<Vec<String>> = RefCell::default();
+            let draws = |label: &str| {
+                labels.borrow_mut().push(label.to_owned());
+                Draws::new(label, &[seed])
+            };
+            let want = reference(table, &original, position, draws);
+            let wanted_labels = labels.take();
+            let got = apply_steps(&steps, original.size, &original.levels, "camera", position, draws);
+            assert_eq!(labels.take(), wanted_labels, "seed {seed}, {table:?}");
+            assert_eq!(got, want, "seed {seed}, {table:?}");
+        }
+    }
+
+    #[test]
+    fn the_list_draws_as_the_lottery_does() {
+        let jitter = Jitter { brightness: Some([0.5, 1.5]), ..Jitter::default() };
+        for subset in 1..8_u8 {
+            for (chance, shared) in [(None, false), (None, true), (Some(0.5), false), (Some(0.5), true)] {
+                assert_draws_alike(&Augment {
+                    chance,
+                    shared,
+                    jitter: (subset & 1 != 0).then(|| jitter.clone()),
+                    noise: (subset & 2 != 0).then(PixelNoise::default),
+                    blur: (subset & 4 != 0).then(Blur::default),
+                });
+            }
+        }
+    }
+
+    #[test]
+    fn a_table_without_an_augmentation_is_refused() {
+        assert_eq!(Augment::default().compile().unwrap_err().to_string(), "give `jitter` or `noise` or `blur`");
+    }
 }

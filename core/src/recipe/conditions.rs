@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Names, Numbers};
+use crate::catalog::Field;
+use crate::lists::{Names, Numbers};
 
 /// Replaces steps at random: numbers by `to`, pictures by `background`, and text by "".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,11 +97,11 @@ pub struct Embed {
 
 impl SkipStill {
     /// The first step that counts, given an episode's rows. Nothing, if it never moves.
-    pub fn first_step(&self, field: &crate::Field, rows: &[u8]) -> Option<u64> {
+    pub fn first_step(&self, field: &Field, rows: &[u8]) -> Option<u64> {
         let mut values = Vec::new();
         field.dtype.decode(rows, &mut values);
         // In the stored precision, so that a difference on the threshold falls as it does in NumPy.
-        let stored = |x: f64| if field.dtype == crate::Dtype::Float32 { f64::from(x as f32) } else { x };
+        let stored = |x: f64| field.dtype.at_precision(x);
         let mut rows = values.chunks_exact((field.elements() as usize).max(1));
         let first = rows.next()?;
         let has_moved =

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dimension, Names, Numbers};
-use crate::error::{require, suggest};
-use crate::{Dtype, Error, Field, FieldKind, Result};
+use super::forms::Dimension;
+use crate::catalog::{Field, FieldKind};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, require, suggest};
+use crate::lists::{Names, Numbers};
 
 /// An episode is kept if it passes every test given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,7 +88,8 @@ impl Filter {
 impl Condition {
     /// Returns the test, which takes all of an episode's rows of `field`.
     pub fn bind(&self, field: &Field) -> Result<impl Fn(&[u8]) -> bool + Sync + use<>> {
-        let (name, width) = (&field.name, field.elements() as usize);
+        let name = &field.name;
+        let width = field.elements() as usize;
         require!(
             field.kind == FieldKind::Array && field.dtype != Dtype::Text && width > 0,
             "filter.where: {name:?} does not hold numbers"
@@ -103,9 +106,10 @@ impl Condition {
             Some(dimension) => dimension.position(width, &field.names).map_err(|error| error.under("filter.where"))?,
             None => 0,
         };
+        let dtype = field.dtype;
+        let steps = self.steps;
         // A float32 column never equals the decimal 0.1, only its nearest float32.
-        let (dtype, steps) = (field.dtype, self.steps);
-        let stored = |x: f64| if dtype == Dtype::Float32 { f64::from(x as f32) } else { x };
+        let stored = |x: f64| dtype.at_precision(x);
         let range = stored(self.min.unwrap_or(f64::NEG_INFINITY))..=stored(self.max.unwrap_or(f64::INFINITY));
         let equals: Option<Vec<f64>> = self.equals.as_ref().map(|values| values.0.iter().map(|&x| stored(x)).collect());
         Ok(move |rows: &[u8]| {
@@ -131,7 +135,9 @@ pub fn marked_runs(field: &Field, rows: &[u8]) -> Result<Vec<[u64; 2]>> {
         "clips.valid: {:?} does not hold one number a step",
         field.name
     );
-    let (mut values, mut runs, mut start) = (Vec::new(), Vec::new(), 0);
+    let mut values = Vec::new();
+    let mut runs = Vec::new();
+    let mut start = 0;
     field.dtype.decode(rows, &mut values);
     for run in values.chunk_by(|a, b| (*a != 0.0) == (*b != 0.0)) {
         runs.extend((run[0] != 0.0).then_some([start, start + run.len() as u64]));

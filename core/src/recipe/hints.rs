@@ -1,9 +1,8 @@
-//! Common slips in a recipe, explained better than serde can.
+//! Common mistakes in a recipe, explained better than serde can.
 
 use serde_json::Value;
 
-use crate::Result;
-use crate::error::require;
+use crate::error::{Result, require};
 
 /// Serde would take a list for any of these tables, by the order of our struct's fields.
 const TABLES: [(&str, &str); 16] = [
@@ -28,7 +27,7 @@ const TABLES: [(&str, &str); 16] = [
 /// The other keys of a field whose values may be tables.
 const NESTING: [&str; 4] = ["offsets", "seconds", "stats", "choose"];
 
-pub(super) fn refuse_common_slips(recipe: &Value) -> Result<()> {
+pub(super) fn refuse_common_mistakes(recipe: &Value) -> Result<()> {
     require!(recipe.is_object(), "a recipe is a table of keys such as `fields`");
     require!(recipe["delta_timestamps"].is_null(), "delta_timestamps: give each field its times as `seconds`");
     require_tables("", recipe, &TABLES[..7])?;
@@ -49,7 +48,8 @@ pub(super) fn refuse_common_slips(recipe: &Value) -> Result<()> {
                 "{at}: unknown key {key:?}; a name with a dot needs quotes, as in [fields.\"{name}.{key}\"]"
             );
         }
-        let (offsets, resize) = (&field["offsets"], &field["resize"]);
+        let offsets = &field["offsets"];
+        let resize = &field["resize"];
         require!(offsets["step"].is_null(), "{at}.offsets: a range has no `step`; list the offsets, as in [0, 2, 4]");
         require!(
             !offsets.as_array().is_some_and(|offsets| offsets.iter().any(Value::is_f64)),
@@ -72,7 +72,7 @@ fn require_tables(at: &str, parent: &Value, tables: &[(&str, &str)]) -> Result<(
 
 #[cfg(test)]
 mod tests {
-    use crate::Recipe;
+    use crate::recipe::Recipe;
 
     #[test]
     fn each_slip_gets_its_own_remedy() {

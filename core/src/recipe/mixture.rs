@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Recipe;
-use crate::error::require;
-use crate::{Error, Result};
+use crate::error::{Error, Result, require};
+use crate::lists::Names;
 
 const MAX_DATASETS: usize = 4096;
 
@@ -82,7 +82,7 @@ fn member(shared: &Map<String, Value>, entry: Value) -> Result<Member> {
     let [path, weight, absent] = KEYS.map(|key| own.remove(key).unwrap_or_default());
     let path = path.as_str().ok_or_else(|| Error::Recipe("path: give the dataset's path as text".into()))?.into();
     require!(weight.is_null() || weight.as_f64() > Some(0.0), "weight: give a number above 0");
-    let absent = Option::<super::Names>::deserialize(absent).map_err(|e| Error::Recipe(format!("absent: {e}")))?;
+    let absent = Option::<Names>::deserialize(absent).map_err(|e| Error::Recipe(format!("absent: {e}")))?;
     let absent = absent.map(|names| names.0).unwrap_or_default();
 
     let mut keys = shared.clone();

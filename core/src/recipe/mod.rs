@@ -12,14 +12,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::augment::{Augment, Brighten, Channels, Prescale};
+pub use self::augment::Augment;
 pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsample, Variants};
 pub use self::conditions::{Choose, Dropout, Embed, Noise, SkipStill, Statistic, Substitute, Summary, Tokenize};
 pub use self::filter::{Condition, Filter, Steps, marked_runs};
-pub use self::forms::{Dimension, Names, Numbers, Pad, Sequence, StatsSource};
+pub use self::forms::{Dimension, Pad, Sequence, StatsSource};
 pub use self::mixture::{BlockShuffle, Member};
-use crate::error::{require, suggest};
-use crate::{Catalog, Dtype, Error, Field, Result};
+use crate::catalog::{Catalog, Field};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, require, suggest};
+pub use crate::lists::{Names, Numbers};
+pub use crate::pixel::options::{Brighten, Channels, Crop, CropMode, Fit, Layout, Prescale, ResizeFilter};
 
 const VERSION: u32 = 1;
 
@@ -147,60 +150,6 @@ pub enum StatsPer {
     Channel,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum ResizeFilter {
-    #[default]
-    Bilinear,
-    Bicubic,
-    Area,
-    Nearest,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Fit {
-    #[default]
-    Stretch,
-    /// Keep the aspect ratio, scale to cover the target, and cut out the middle.
-    Cover,
-    /// Centre the picture on a square of `background`, and stretch that.
-    Square,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Layout {
-    #[default]
-    Hwc,
-    Chw,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { mode = \"random\", size = [84, 84] }")]
-#[non_exhaustive]
-pub struct Crop {
-    pub mode: CropMode,
-    /// Height and width of the result.
-    pub size: [u32; 2],
-    /// The range of the share of the area that `random-resized` keeps.
-    pub scale: Option<[f64; 2]>,
-    /// The range of its width over its height.
-    pub ratio: Option<[f64; 2]>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum CropMode {
-    #[serde(alias = "centre")]
-    Center,
-    Random,
-    RandomResized,
-}
-
 /// Subtracts the anchor step of another field from every step of this one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { to = \"state\", absolute = [6] }")]
@@ -225,7 +174,7 @@ impl Recipe {
         // A later version's keys would otherwise be reported as misspellings.
         let version = value.get("version").and_then(|version| version.as_u64()).unwrap_or(VERSION.into());
         require!(version == u64::from(VERSION), "version: this epifeed reads recipes of version {VERSION}; upgrade it");
-        hints::refuse_common_slips(&value)?;
+        hints::refuse_common_mistakes(&value)?;
         if let Some(keys) = value.as_object_mut()
             && let Some(entries) = keys.remove("datasets").filter(|entries| !entries.is_null())
         {
@@ -242,7 +191,8 @@ impl Recipe {
     /// The keys that differ from their defaults, as JSON.
     #[doc(hidden)]
     pub fn settings(&self) -> serde_json::Value {
-        let (mut settings, usual) = (serde_json::json!(self), serde_json::json!(Self::default()));
+        let mut settings = serde_json::json!(self);
+        let usual = serde_json::json!(Self::default());
         settings["fields"] = self
             .fields
             .as_ref()

@@ -1,11 +1,13 @@
 //! From a plan and its rows to a batch.
 
-use super::compile::{Convert, Source};
-use super::plan::Anchor;
-use super::{Output, Sampler};
+use super::bind::Sampler;
+use super::pipeline::Convert;
+use super::rows::Rows;
+use super::schema::Output;
+use super::token::Anchor;
 use crate::catalog::elements;
-use crate::tensor::push_text;
-use crate::{Error, Result, Tensor};
+use crate::error::{Error, Result};
+use crate::tensor::{Tensor, push_text};
 
 impl Sampler {
     /// Builds a batch, sorted by name, from one slice of rows for each read of the plan.
@@ -17,15 +19,31 @@ impl Sampler {
         rows: &[&[u8]],
         mut allocate: impl FnMut(usize) -> B,
     ) -> Result<Vec<Tensor<B>>> {
+        self.assemble_into(token, rows, |_, length| allocate(length))
+    }
+
+    /// As [`Self::assemble`], but `place` is told which output the buffer is for.
+    pub(crate) fn assemble_into<B: AsMut<[u8]>>(
+        &self,
+        token: &[u8],
+        rows: &[&[u8]],
+        mut place: impl FnMut(&Output, usize) -> B,
+    ) -> Result<Vec<Tensor<B>>> {
         let planned = self.open_token(token)?;
-        let (anchors, mut rows) = (&planned.anchors[..], Rows(rows));
-        let samples = (anchors.len() / self.anchors_a_sample()) as u64;
+        let anchors = &planned.anchors[..];
+        let mut rows = Rows(rows);
+        let samples = (anchors.len() / self.anchors_per_sample()) as u64;
         let mut batch = Vec::with_capacity(3 + 3 * self.pipelines.len());
         let mut new = |output: &Output, bytes: Option<usize>| {
             let fixed = usize::try_from(output.bytes().saturating_mul(samples));
             let length = bytes.or(fixed.ok()).ok_or_else(|| Error::Data("the batch is too large".into()))?;
             let shape = [&[samples][..], &output.shape].concat();
-            Ok::<_, Error>(Tensor { name: output.name.clone(), dtype: output.dtype, shape, bytes: allocate(length) })
+            Ok::<_, Error>(Tensor {
+                name: output.name.clone(),
+                dtype: output.dtype,
+                shape,
+                bytes: place(output, length),
+            })
         };
 
         for pipeline in &self.pipelines {
@@ -48,9 +66,9 @@ impl Sampler {
                 mask.iter_mut().for_each(|mask| pipeline.write_slot_flags(mask.shape[1] as usize, mask.bytes.as_mut()));
             }
             batch.extend(mask);
-            if let Some((masker, output)) = &pipeline.masker {
+            if let Some((masking, output)) = &pipeline.masking {
                 let mut labels = new(output, None)?;
-                pipeline.mask_tokens(masker, &planned, values.bytes.as_mut(), labels.bytes.as_mut());
+                pipeline.mask_tokens(masking, &planned, values.bytes.as_mut(), labels.bytes.as_mut());
                 batch.push(labels);
             }
             batch.push(values);
@@ -59,12 +77,12 @@ impl Sampler {
                 pipeline.window.mark_all_padding(anchors, flags.bytes.as_mut());
                 batch.push(flags);
             }
-            if let Some(dropper) = &pipeline.dropper {
-                let mut flags = new(&dropper.flags, None)?;
+            if let Some(dropout) = &pipeline.dropout {
+                let mut flags = new(&dropout.flags, None)?;
                 let windows = flags.bytes.as_mut().chunks_exact_mut(pipeline.window.len());
                 windows
                     .zip(pipeline.window.anchors(anchors))
-                    .for_each(|(flags, anchor)| dropper.mark(&planned, anchor, flags));
+                    .for_each(|(flags, anchor)| dropout.mark(&planned, anchor, flags));
                 batch.push(flags);
             }
         }
@@ -73,7 +91,8 @@ impl Sampler {
                 (anchor.episode % self.variants).into()
             }];
         for (output, index) in self.indices.iter().zip(indices) {
-            let (mut tensor, every) = (new(output, None)?, self.anchors_a_sample() / elements(&output.shape) as usize);
+            let mut tensor = new(output, None)?;
+            let every = self.anchors_per_sample() / elements(&output.shape) as usize;
             let slots = tensor.bytes.as_mut().as_chunks_mut().0.iter_mut().zip(anchors.iter().step_by(every));
             slots.for_each(|(slot, anchor)| *slot = index(anchor).to_le_bytes());
             batch.push(tensor);
@@ -83,23 +102,5 @@ impl Sampler {
         }
         batch.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(batch)
-    }
-}
-
-/// The rows not yet used, in the order of the plan's reads.
-pub(super) struct Rows<'a>(&'a [&'a [u8]]);
-
-impl<'a> Rows<'a> {
-    /// `count` rows of each source.
-    #[inline]
-    pub fn take(&mut self, sources: &[Source], count: u32) -> Result<&'a [&'a [u8]]> {
-        let taken = self.0.split_off(..sources.len()).ok_or_else(Self::mismatch)?;
-        let fits = |(source, rows): (&Source, &&[u8])| source.varies || rows.len() == source.row_bytes * count as usize;
-        if sources.iter().zip(taken).all(fits) { Ok(taken) } else { Err(Self::mismatch()) }
-    }
-
-    #[cold]
-    fn mismatch() -> Error {
-        Error::Data("the rows differ in number or size from those that the plan asked for".into())
     }
 }

@@ -1,21 +1,22 @@
 //! The stored fields behind one field of a sample.
 
-use super::compile::Source;
-use super::{Input, MAX_SAMPLE_BYTES};
-use crate::error::require;
+use super::rows::Source;
+use super::schema::{Input, MAX_SAMPLE_BYTES};
+use crate::catalog::{Catalog, Field, FieldKind};
+use crate::dtype::Dtype;
+use crate::error::{Error, Result, require};
 use crate::pixel::Preparation;
 use crate::recipe::{Dimension, Relative};
-use crate::{Catalog, Dtype, Error, Field, FieldKind, Result};
 
 /// Pairs of a dimension and the column of the reference to subtract from it.
 pub(super) type Subtraction = Vec<(usize, usize)>;
 
 /// Stored fields side by side, each with its position in the catalog.
-pub(super) struct Joined<'a> {
+pub(super) struct JoinedFields<'a> {
     pub fields: Vec<(usize, &'a Field)>,
 }
 
-impl<'a> Joined<'a> {
+impl<'a> JoinedFields<'a> {
     pub fn new(names: &[String], catalog: &'a Catalog) -> Result<Self> {
         require!(!names.is_empty(), "name at least one stored field");
         let fields = names.iter().map(|name| catalog.find(name).map(|position| (position, &catalog.fields[position])));
@@ -89,17 +90,17 @@ impl<'a> Joined<'a> {
 
 pub(super) fn subtraction(
     relative: &Relative,
-    own: &Joined,
+    own: &JoinedFields,
     catalog: &Catalog,
     inputs: &mut Vec<Input>,
 ) -> Result<(Subtraction, Vec<Source>)> {
-    let other = Joined::new(&relative.to.0, catalog)?;
+    let other = JoinedFields::new(&relative.to.0, catalog)?;
     require!(other.is_numeric(), "to: name a field of numbers");
     require!(
         other.fields.iter().all(|(_, field)| field.lengths.is_empty()),
         "to: name a field that has a row at every step"
     );
-    let positions = |dimensions: &[Dimension], of: &Joined| {
+    let positions = |dimensions: &[Dimension], of: &JoinedFields| {
         let names = of.dimension_names();
         dimensions.iter().map(|dimension| dimension.position(of.width(), &names)).collect::<Result<Vec<_>>>()
     };
@@ -108,9 +109,10 @@ pub(super) fn subtraction(
     let columns = match &relative.columns {
         Some(columns) => positions(columns, &other)?,
         None => {
-            let (ours, theirs) = (own.width(), other.width());
+            let ours = own.width();
+            let theirs = other.width();
             require!(ours == theirs, "this field has {ours} values and `to` has {theirs}; pair them up with `columns`");
-            let [ours, theirs] = [own, &other].map(Joined::dimension_names);
+            let [ours, theirs] = [own, &other].map(JoinedFields::dimension_names);
             let is_elsewhere =
                 |&at: &usize| ours[at] != theirs[at] && !ours[at].is_empty() && theirs.contains(&ours[at]);
             if let Some(at) = moved.iter().copied().find(is_elsewhere) {

@@ -1,18 +1,21 @@
 //! A key that would do nothing is a mistake worth hearing about.
 
-use super::joined::Joined;
-use crate::error::require;
-use crate::recipe::{FieldRecipe, Fit, Pad, StatsPer};
-use crate::{Dtype, FieldKind, Result};
+use super::joined::JoinedFields;
+use crate::catalog::FieldKind;
+use crate::dtype::Dtype;
+use crate::error::{Result, require};
+use crate::pixel::options::Fit;
+use crate::recipe::{FieldRecipe, Pad, StatsPer};
 
-pub(super) fn refuse_idle_keys(recipe: &FieldRecipe, stored: &Joined) -> Result<()> {
+pub(super) fn refuse_unused_keys(recipe: &FieldRecipe, stored: &JoinedFields) -> Result<()> {
     let first = stored.first();
-    let (picture, numeric, text) = (first.kind == FieldKind::Picture, stored.is_numeric(), first.dtype == Dtype::Text);
-    let (colour, labels) = (
-        picture && first.dtype == Dtype::Uint8 && first.shape.last() == Some(&3),
-        matches!(first.kind, FieldKind::Labels(_)),
-    );
-    let (resizes, normalizes) = (recipe.resize.is_some(), recipe.normalize.is_some());
+    let picture = first.kind == FieldKind::Picture;
+    let numeric = stored.is_numeric();
+    let text = first.dtype == Dtype::Text;
+    let colour = picture && first.dtype == Dtype::Uint8 && first.shape.last() == Some(&3);
+    let labels = matches!(first.kind, FieldKind::Labels(_));
+    let resizes = recipe.resize.is_some();
+    let normalizes = recipe.normalize.is_some();
     let is_stepwise = recipe.constant.is_none() && recipe.summary.is_none();
     let shows_background = recipe.drop.is_some() || recipe.pad == Pad::Background || recipe.fit == Some(Fit::Square);
     let has_window = recipe.offsets.is_some() || recipe.seconds.is_some();

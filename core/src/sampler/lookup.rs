@@ -1,17 +1,18 @@
+use crate::dtype::Dtype;
+use crate::normalize::Normalizer;
 use crate::pixel::Preparation;
-use crate::recipe::Layout;
-use crate::{Dtype, Normalizer};
+use crate::pixel::options::Layout;
 
 /// Floats for an 8-bit picture: each channel's 256 results, worked out once.
 #[derive(Debug)]
-pub(super) struct Lookup {
+pub(super) struct LookupTable {
     /// For each channel, 256 encoded elements.
     tables: Vec<u8>,
     element_bytes: usize,
     planar: bool,
 }
 
-impl Lookup {
+impl LookupTable {
     pub fn new(picture: &Preparation, normalizer: Option<&Normalizer>, dtype: Dtype) -> Self {
         let values: Vec<f64> = (0..picture.channels as usize * 256)
             .map(|entry| {

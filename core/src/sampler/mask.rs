@@ -1,8 +1,7 @@
 //! Token masking, for training a model to fill tokens in.
 
-use crate::Result;
 use crate::draw::Draws;
-use crate::error::require;
+use crate::error::{Result, require};
 use crate::recipe::MaskTokens;
 
 /// The label of a token that was not chosen, which PyTorch's losses ignore.
@@ -12,7 +11,7 @@ const MAX_BLOCKS: u32 = 1 << 10;
 type Token = [u8; 8];
 
 #[derive(Debug)]
-pub(super) struct Masker {
+pub(super) struct TokenMasking {
     rule: MaskTokens,
     /// Steps, rows and columns.
     grid: [usize; 3],
@@ -20,7 +19,7 @@ pub(super) struct Masker {
     padding: Option<Token>,
 }
 
-impl Masker {
+impl TokenMasking {
     pub fn new(rule: &MaskTokens, steps: usize, step_shape: &[u64], padding: Option<i64>) -> Result<Self> {
         require!(rule.blocks.is_some() != rule.rate.is_some(), "give either `blocks` or `rate`");
         require!(rule.rate.is_none_or(|rate| (0.0..=1.0).contains(&rate)), "rate: give a chance from 0 to 1");

@@ -1,11 +1,13 @@
 //! The arithmetic on one step of a field, in `f64`.
 
-use super::compile::Source;
 use super::joined::Subtraction;
+use super::rows::Source;
 use crate::draw::Draws;
-use crate::error::require;
-use crate::recipe::{FieldRecipe, Numbers, Summary};
-use crate::{Dtype, Normalizer, Result};
+use crate::dtype::Dtype;
+use crate::error::{Result, require};
+use crate::lists::Numbers;
+use crate::normalize::Normalizer;
+use crate::recipe::{FieldRecipe, Summary};
 
 #[derive(Debug)]
 pub(super) struct Arithmetic {
@@ -62,12 +64,12 @@ impl Arithmetic {
         self.noise.is_some()
     }
 
-    /// Whether [`Self::survey`] must see all of a sample's episode.
+    /// Whether [`Self::summarize`] must see all of a sample's episode.
     pub fn needs_episode(&self) -> bool {
         self.summary.is_some() || matches!(self.noise, Some((_, None)))
     }
 
-    pub fn survey(&self, sources: &[Source], rows: &[&[u8]], count: u32, scratch: &mut Scratch) {
+    pub fn summarize(&self, sources: &[Source], rows: &[&[u8]], count: u32, scratch: &mut Scratch) {
         let Scratch { values, of_episode, .. } = scratch;
         let mut mean_of = |term: &dyn Fn(usize, f64) -> f64| {
             let mut sums = Vec::new();

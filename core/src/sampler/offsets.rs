@@ -1,8 +1,7 @@
 //! A field's window, from `offsets` or `seconds`.
 
-use crate::error::require;
+use crate::error::{Error, Result, require};
 use crate::recipe::{FieldRecipe, Sequence};
-use crate::{Error, Result};
 
 const MAX_STEPS: i64 = 1 << 16;
 const MAX_OFFSET: i64 = 1 << 40;

@@ -2,17 +2,20 @@
 
 use std::borrow::Cow;
 
-use super::plan::{Anchor, Planned};
-use crate::error::require;
-use crate::pixel::{Cropper, MAX_SIDE, Planes, Preparation, Staging};
-use crate::recipe::{Augment, FieldRecipe, Fit, Layout, Prescale};
-use crate::{Error, Field, Result};
+use super::token::{Anchor, PlannedBatch};
+use crate::catalog::{Field, elements};
+use crate::error::{Error, Result, require};
+use crate::pixel::augment::{Step, apply_steps};
+use crate::pixel::options::{Fit, Layout, MAX_SIDE, Prescale};
+use crate::pixel::{CropTransform, Planes, Preparation, Staging};
+use crate::recipe::{Augment, FieldRecipe};
 
 #[derive(Debug)]
 pub(super) struct Picture {
     pub preparation: Preparation,
-    augment: Option<Augment>,
-    cropper: Option<Cropper>,
+    /// Where there is a list, rows are staged pictures that have yet to be resized.
+    augment: Option<Vec<Step>>,
+    crop: Option<CropTransform>,
 }
 
 impl Picture {
@@ -33,10 +36,12 @@ impl Picture {
             recipe.brighten.is_none_or(|rule| (0.0..=1.0).contains(&rule.below) && rule.gain >= 0.0),
             "brighten: give `below` as a share of white, and a positive `gain`"
         );
-        recipe.augment.iter().try_for_each(Augment::check).map_err(|error| error.under("augment"))?;
+        let augment =
+            recipe.augment.as_ref().map(Augment::compile).transpose().map_err(|error| error.under("augment"))?;
 
         let square = (recipe.fit == Some(Fit::Square)).then(|| recipe.background.unwrap_or_default());
-        let (deferred, order) = (recipe.augment.is_some(), recipe.channels.unwrap_or_default());
+        let deferred = recipe.augment.is_some();
+        let order = recipe.channels.unwrap_or_default();
         let plain =
             Staging { channels: Default::default(), prescale: None, brighten: None, square: None, deferred: false };
         let staging =
@@ -58,18 +63,14 @@ impl Picture {
             layout: recipe.layout.unwrap_or_default(),
             staging: (staging != plain).then_some(staging),
         };
-        let cropper = recipe.crop.as_ref().map(|crop| Cropper::new(crop, preparation));
-        Ok(Self {
-            preparation,
-            augment: recipe.augment.clone(),
-            cropper: cropper.transpose().map_err(|error| error.under("crop"))?,
-        })
+        let crop = recipe.crop.as_ref().map(|crop| CropTransform::new(crop, preparation));
+        Ok(Self { preparation, augment, crop: crop.transpose().map_err(|error| error.under("crop"))? })
     }
 
     /// Of the result.
     pub fn shape(&self) -> Vec<u64> {
         let Preparation { channels, size, layout, .. } = self.preparation;
-        let [height, width] = self.cropper.as_ref().map_or(size, |cropper| cropper.size);
+        let [height, width] = self.crop.as_ref().map_or(size, |crop| crop.size);
         (if layout == Layout::Chw { [channels, height, width] } else { [height, width, channels] })
             .map(u64::from)
             .into()
@@ -80,24 +81,22 @@ impl Picture {
         &self,
         row: &'a [u8],
         name: &str,
-        planned: &Planned,
+        planned: &PlannedBatch,
         anchor: &Anchor,
         position: usize,
     ) -> Result<Cow<'a, [u8]>> {
         let mut picture = Cow::Borrowed(row);
-        if let Some((augment, staging)) = self.augment.as_ref().zip(self.preparation.staging) {
-            let ((size, levels), position) = (Planes::open_row(row)?, if augment.shared { 0 } else { position });
-            let changed =
-                augment.apply(size, levels, |step| planned.draws(&format!("{step} {position}:{name}"), anchor));
-            picture = staging
-                .finish(size, changed.as_ref().map_or(levels, |changed| &changed.levels), &self.preparation)?
-                .into();
+        if let Some(steps) = &self.augment {
+            let (size, levels) = Planes::open_row(row)?;
+            let changed = apply_steps(steps, size, levels, name, position, |label| planned.draws(label, anchor));
+            let levels = changed.as_ref().map_or(levels, |changed| &changed.levels[..]);
+            picture = self.preparation.finish(size, levels)?.into();
         }
-        if let Some(cropper) = &self.cropper {
+        if let Some(crop) = &self.crop {
             // One box serves the whole window, so that the crop adds no motion.
-            let region = cropper.draw(|| planned.draws(&format!("crop:{name}"), anchor));
-            let mut cropped = vec![0; crate::catalog::elements(&self.shape()) as usize * self.preparation.dtype.size()];
-            cropper.apply(&picture, region, &mut cropped)?;
+            let region = crop.draw(|| planned.draws(&format!("crop:{name}"), anchor));
+            let mut cropped = vec![0; elements(&self.shape()) as usize * self.preparation.dtype.size()];
+            crop.apply(&picture, region, &mut cropped)?;
             picture = cropped.into();
         }
         Ok(picture)

@@ -1,11 +1,13 @@
 //! From picks to the rows that they need.
 
-use super::Sampler;
-use super::compile::Source;
+use super::bind::Sampler;
+use super::rows::Source;
+use super::token::{Anchor, PlannedBatch};
 use crate::clip::Clip;
 use crate::draw::{Draws, mix};
+use crate::error::{Error, Result};
+use crate::order::Pick;
 use crate::window::Clipped;
-use crate::{Error, Pick, Result};
 
 /// Consecutive rows of one input, all inside one episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,57 +29,19 @@ pub struct Plan {
     pub token: Vec<u8>,
 }
 
-/// The place in the data of a sample, or of one of its clips.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Anchor {
-    /// A position in the catalog.
-    pub episode: u32,
-    pub episode_number: i64,
-    pub episode_steps: u64,
-    pub step: u64,
-    /// Steps before this are padding.
-    pub first: u64,
-    /// So are steps from here on.
-    pub end: u64,
-    occurrence: u64,
-}
-
-/// A token, opened. It is the seed and the epoch, then four words an anchor.
-pub(super) struct Planned {
-    seed: u64,
-    epoch: u64,
-    pub anchors: Vec<Anchor>,
-}
-
-impl Planned {
-    /// Keyed by the stored episode and step, so that a subset or filter moves no draw.
-    pub fn draws(&self, label: &str, anchor: &Anchor) -> Draws {
-        Draws::new(label, &[self.seed, self.epoch, anchor.episode_number as u64, anchor.step, anchor.occurrence])
-    }
-
-    fn token(&self) -> Vec<u8> {
-        let mut words = Vec::with_capacity(2 + 4 * self.anchors.len());
-        words.extend([self.seed, self.epoch].map(u64::to_le_bytes));
-        for anchor in &self.anchors {
-            words.extend([anchor.episode.into(), anchor.step, anchor.end, anchor.occurrence].map(u64::to_le_bytes));
-        }
-        words.into_flattened()
-    }
-}
-
 impl Sampler {
     /// Says which rows a batch of these picks needs.
     pub fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan> {
         if let Some(Pick { sample, .. }) = picks.iter().find(|pick| pick.sample >= self.samples()) {
             return Err(Error::Data(format!("there is no sample {sample} among {}", self.samples())));
         }
-        let planned = Planned { seed, epoch, anchors: self.anchors_of(seed, epoch, picks) };
-        let reads_an_anchor =
+        let planned = PlannedBatch { seed, epoch, anchors: self.anchors_of(seed, epoch, picks) };
+        let reads_per_anchor =
             self.pipelines.iter().map(|field| field.references.len() + field.window.runs.len() * field.sources.len());
-        let mut reads = Vec::with_capacity(planned.anchors.len() * reads_an_anchor.sum::<usize>());
+        let mut reads = Vec::with_capacity(planned.anchors.len() * reads_per_anchor.sum::<usize>());
         let mut dropped = Vec::new();
         for pipeline in &self.pipelines {
-            if let Some(run) = pipeline.lone_run() {
+            if let Some(run) = pipeline.single_run() {
                 let input = pipeline.sources[0].input;
                 for anchor in pipeline.window.anchors(&planned.anchors) {
                     let Clipped { start, count, .. } = pipeline.window.clip(run, anchor);
@@ -94,7 +58,7 @@ impl Sampler {
                     reads.extend(sources.iter().map(|source| Read { input: source.input, episode, start, count }));
                 };
                 read(&pipeline.references, anchor.step, 1);
-                read(&pipeline.surveyed, 0, pipeline.window.whole(anchor));
+                read(&pipeline.episode_sources, 0, pipeline.window.whole(anchor));
                 pipeline.draw_drops(&planned, anchor, &mut dropped);
                 for (position, &run) in pipeline.window.runs.iter().enumerate() {
                     let clipped = pipeline.window.clip(run, anchor);
@@ -108,18 +72,19 @@ impl Sampler {
     }
 
     fn anchors_of(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Vec<Anchor> {
-        let mut anchors = Vec::with_capacity(picks.len() * self.anchors_a_sample());
+        let mut anchors = Vec::with_capacity(picks.len() * self.anchors_per_sample());
         for pick in picks {
             let (sample, occurrence) = self.anchors.unrepeated(*pick);
-            let Some(clipper) = &self.clipper else {
+            let Some(clip_sampler) = &self.clip_sampler else {
                 let (episode, step) = self.anchors.locate(sample);
                 anchors.push(self.anchor(episode, step, self.episodes[episode as usize].steps, occurrence));
                 continue;
             };
             let variants = self.anchors.variants(sample);
-            let (episode_number, first) = (self.episodes[variants[0] as usize].number, anchors.len());
+            let episode_number = self.episodes[variants[0] as usize].number;
+            let first = anchors.len();
             let draws = |label: &str| Draws::new(label, &[seed, epoch, episode_number as u64, occurrence]);
-            clipper.draw(variants, draws, |Clip { episode, start, end }| {
+            clip_sampler.draw(variants, draws, |Clip { episode, start, end }| {
                 // Two clips with one start still draw apart.
                 let occurrence = occurrence ^ mix((anchors.len() - first) as u64);
                 anchors.push(self.anchor(episode, start, end, occurrence));
@@ -130,15 +95,16 @@ impl Sampler {
 
     #[inline]
     fn anchor(&self, episode: u32, step: u64, end: u64, occurrence: u64) -> Anchor {
-        let (stored, first) = (self.episodes[episode as usize], self.anchors.start_of(episode).min(step));
+        let stored = self.episodes[episode as usize];
+        let first = self.anchors.start_of(episode).min(step);
         Anchor { episode, episode_number: stored.number, episode_steps: stored.steps, step, first, end, occurrence }
     }
 
-    pub(super) fn anchors_a_sample(&self) -> usize {
-        self.clipper.as_ref().and_then(|clipper| clipper.axis).unwrap_or(1) as usize
+    pub(super) fn anchors_per_sample(&self) -> usize {
+        self.clip_sampler.as_ref().and_then(|clip_sampler| clip_sampler.axis).unwrap_or(1) as usize
     }
 
-    pub(super) fn open_token(&self, token: &[u8]) -> Result<Planned> {
+    pub(super) fn open_token(&self, token: &[u8]) -> Result<PlannedBatch> {
         let foreign = || Error::Data("the plan was not made by a sampler of this catalog".into());
         let ([seed, epoch, rest @ ..], []) = token.as_chunks::<8>() else { return Err(foreign()) };
         let (places, []) = rest.as_chunks::<4>() else { return Err(foreign()) };
@@ -149,9 +115,9 @@ impl Sampler {
             stored.filter(|stored| step < stored.steps && end <= stored.steps).ok_or_else(foreign)?;
             anchors.push(self.anchor(episode as u32, step, end, occurrence));
         }
-        if !anchors.len().is_multiple_of(self.anchors_a_sample()) {
+        if !anchors.len().is_multiple_of(self.anchors_per_sample()) {
             return Err(foreign());
         }
-        Ok(Planned { seed: u64::from_le_bytes(*seed), epoch: u64::from_le_bytes(*epoch), anchors })
+        Ok(PlannedBatch { seed: u64::from_le_bytes(*seed), epoch: u64::from_le_bytes(*epoch), anchors })
     }
 }

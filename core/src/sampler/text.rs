@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::catalog::{Field, FieldKind};
 use crate::draw::Draws;
-use crate::error::require;
-use crate::recipe::{Choose, FieldRecipe, Names};
-use crate::{Error, Field, FieldKind, Result};
+use crate::error::{Error, Result, require, suggest};
+use crate::lists::Names;
+use crate::recipe::{Choose, FieldRecipe};
+use crate::tensor::pad_ragged;
 
 const MAX_TOKENS: u32 = 1 << 16;
 
@@ -37,11 +39,7 @@ impl FieldRecipe {
             Some(Choose::Given(table)) => {
                 for (text, groups) in table {
                     let known = labels.iter().map(String::as_str);
-                    require!(
-                        labels.contains(text),
-                        "choose: there is no text {text:?}; {}",
-                        crate::error::suggest(text, known)
-                    );
+                    require!(labels.contains(text), "choose: there is no text {text:?}; {}", suggest(text, known));
                     require!(
                         !groups.is_empty() && groups.iter().all(|group| !group.0.is_empty()),
                         "choose: {text:?} has an empty list"
@@ -116,6 +114,6 @@ impl Tokens {
         let parts = texts
             .iter()
             .map(|text| self.ids[*text].iter().flat_map(|&id| i64::from(id).to_le_bytes()).collect::<Vec<u8>>());
-        crate::pad_ragged(parts, size_of::<i64>(), &self.pad.to_le_bytes(), self.length, ids, mask);
+        pad_ragged(parts, size_of::<i64>(), &self.pad.to_le_bytes(), self.length, ids, mask);
     }
 }

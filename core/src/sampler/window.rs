@@ -1,18 +1,18 @@
 //! Which steps of an episode a field holds, and what stands in for those that are not there.
 
-use super::offsets::offsets;
-use super::plan::Anchor;
-use crate::clip::Clipper;
-use crate::error::require;
+use super::offsets::{expand, offsets};
+use super::token::Anchor;
+use crate::catalog::Field;
+use crate::clip::ClipSampler;
+use crate::error::{Result, require};
 use crate::recipe::{FieldRecipe, Sequence};
 use crate::window::{Clipped, Run, runs};
-use crate::{Field, Result};
 
 /// What all fields of a sample share.
 #[derive(Clone, Copy)]
 pub(super) struct Timing<'a> {
     pub fps: Option<f64>,
-    pub clipper: Option<&'a Clipper>,
+    pub clip_sampler: Option<&'a ClipSampler>,
 }
 
 #[derive(Debug)]
@@ -34,12 +34,12 @@ impl Window {
         let mut steps = offsets(recipe, timing.fps)?;
         let is_constant =
             stored.iter().all(|field| field.per_episode || field.name == Field::TASK) || recipe.summary.is_some();
-        if let Some(clipper) = timing.clipper {
+        if let Some(clip_sampler) = timing.clip_sampler {
             if steps.is_none() && !is_constant {
-                let whole = Sequence::Range { start: 0, stop: clipper.length().into() };
-                steps = Some(super::offsets::expand(&whole).map_err(|error| error.under("clips.length"))?);
+                let whole = Sequence::Range { start: 0, stop: clip_sampler.length().into() };
+                steps = Some(expand(&whole).map_err(|error| error.under("clips.length"))?);
             }
-            let stride = clipper.step() as i64;
+            let stride = clip_sampler.step() as i64;
             require!(
                 steps.iter().flatten().all(|step| step.abs() < 1 << 30),
                 "offsets: these lie too far from the clip"
@@ -52,7 +52,7 @@ impl Window {
             lengths.resize(field.lengths.len(), u64::MAX);
             lengths.iter_mut().zip(&field.lengths).for_each(|(least, &rows)| *least = rows.min(*least));
         }
-        let clips = timing.clipper.and_then(|clipper| clipper.axis);
+        let clips = timing.clip_sampler.and_then(|clip_sampler| clip_sampler.axis);
         Ok(Self {
             runs: runs(steps.as_deref().unwrap_or(&[0]), if by_row { 1 } else { u32::MAX }),
             repeats_edge: recipe.pad == Default::default(),

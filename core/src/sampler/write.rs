@@ -1,64 +1,53 @@
 //! One field's part of a batch.
 
-use super::assemble::Rows;
-use super::compile::{Convert, Pipeline, Source};
-use super::mask::Masker;
+use super::mask::TokenMasking;
 use super::numbers::{Scratch, decode_row};
-use super::plan::{Anchor, Planned};
+use super::pipeline::{Convert, Pipeline};
+use super::rows::{Rows, Source};
 use super::text::Text;
+use super::token::{Anchor, PlannedBatch};
 use crate::catalog::elements;
+use crate::error::{Error, Result};
+use crate::fill::repeat_into;
 use crate::window::Run;
-use crate::{Error, Result};
 
 impl Pipeline {
-    /// Leaves a flag for each position of an anchor's window in `dropped`, or nothing without `drop`.
-    pub(super) fn draw_drops(&self, planned: &Planned, anchor: &Anchor, dropped: &mut Vec<u8>) {
-        if let Some(dropper) = &self.dropper {
-            dropped.resize(self.window.len(), 0);
-            dropper.mark(planned, anchor, dropped);
-        }
-    }
-
-    /// A dropped picture is never decoded. Each of its runs is one position.
-    pub(super) fn skips(&self, run: usize, dropped: &[u8]) -> bool {
-        self.picture.is_some() && dropped.get(run) == Some(&1)
-    }
-
-    /// The usual field, which takes one run of one stored field and draws nothing, has shorter loops of its own.
-    pub(super) fn lone_run(&self) -> Option<Run> {
-        let reads_more = self.sources.len() != 1 || !self.references.is_empty() || !self.surveyed.is_empty();
-        (self.window.runs.len() == 1 && !reads_more && self.dropper.is_none()).then(|| self.window.runs[0])
-    }
-
-    fn copy_runs(&self, run: Run, planned: &Planned, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
+    fn copy_runs(&self, run: Run, planned: &PlannedBatch, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
         let windows = out.chunks_exact_mut(run.len as usize * self.step_bytes);
         for (anchor, out) in self.window.anchors(&planned.anchors).zip(windows) {
             let clipped = self.window.clip(run, anchor);
-            clipped.fill(out, self.step_bytes, self.filler.as_ref(), |out| {
+            clipped.fill(out, self.step_bytes, self.fill_value.as_ref(), |out| {
                 rows.take(&self.sources[..1], clipped.count).map(|rows| out.copy_from_slice(rows[0]))
             })?;
         }
         Ok(())
     }
 
-    pub(super) fn write_values(&self, planned: &Planned, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
+    pub(super) fn write_values(&self, planned: &PlannedBatch, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
         if let (Some(run), Convert::Copy, None, [source]) =
-            (self.lone_run(), &self.convert, &self.picture, &self.sources[..])
+            (self.single_run(), &self.convert, &self.picture, &self.sources[..])
             && !source.varies
             && source.row_bytes == self.step_bytes
             && !out.is_empty()
         {
             return self.copy_runs(run, planned, rows, out);
         }
-        let (mut scratch, mut dropped, mut rest) = (Scratch::default(), Vec::new(), out);
+        let mut scratch = Scratch::default();
+        let mut dropped = Vec::new();
+        let mut rest = out;
         for anchor in self.window.anchors(&planned.anchors) {
             if let Convert::Arithmetic(arithmetic) = &self.convert {
                 if !self.references.is_empty() {
                     decode_row(&self.references, rows.take(&self.references, 1)?, 0, &mut scratch.reference);
                 }
-                if !self.surveyed.is_empty() {
+                if !self.episode_sources.is_empty() {
                     let count = self.window.whole(anchor);
-                    arithmetic.survey(&self.surveyed, rows.take(&self.surveyed, count)?, count, &mut scratch);
+                    arithmetic.summarize(
+                        &self.episode_sources,
+                        rows.take(&self.episode_sources, count)?,
+                        count,
+                        &mut scratch,
+                    );
                 }
                 scratch.noise =
                     arithmetic.has_noise().then(|| planned.draws(&format!("state noise:{}", self.values.name), anchor));
@@ -72,7 +61,7 @@ impl Pipeline {
                     continue;
                 }
                 let clipped = self.window.clip(run, anchor);
-                clipped.fill(out, self.step_bytes, self.filler.as_ref(), |out| {
+                clipped.fill(out, self.step_bytes, self.fill_value.as_ref(), |out| {
                     let rows = rows.take(&self.sources, clipped.count)?;
                     if let Some(steps) = &self.picture {
                         let picture = steps.finish(rows[0], &self.values.name, planned, anchor, position)?;
@@ -88,10 +77,10 @@ impl Pipeline {
                     Ok(())
                 })?;
             }
-            if let Some(dropper) = self.dropper.as_ref().filter(|_| self.step_bytes > 0) {
+            if let Some(dropout) = self.dropout.as_ref().filter(|_| self.step_bytes > 0) {
                 let steps =
                     window.chunks_exact_mut(self.step_bytes).zip(&dropped).filter(|(_, dropped)| **dropped == 1);
-                steps.for_each(|(step, _)| dropper.filler.write(step, self.step_bytes));
+                steps.for_each(|(step, _)| dropout.fill_value.write(step, self.step_bytes));
             }
         }
         Ok(())
@@ -128,8 +117,15 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn texts<'a>(&self, text: &'a Text, planned: &Planned, rows: &mut Rows<'a>) -> Result<Vec<&'a str>> {
-        let (mut texts, mut dropped, name) = (Vec::new(), Vec::new(), &self.values.name);
+    pub(super) fn texts<'a>(
+        &self,
+        text: &'a Text,
+        planned: &PlannedBatch,
+        rows: &mut Rows<'a>,
+    ) -> Result<Vec<&'a str>> {
+        let mut texts = Vec::new();
+        let mut dropped = Vec::new();
+        let name = &self.values.name;
         for anchor in self.window.anchors(&planned.anchors) {
             self.draw_drops(planned, anchor, &mut dropped);
             for (position, &run) in self.window.runs.iter().enumerate() {
@@ -156,16 +152,23 @@ impl Pipeline {
             Some(slots) => slots.iter().for_each(|&slot| flags[slot] = 1),
             None => flags[..elements(&self.unpadded_shape) as usize].fill(1),
         }
-        crate::window::repeat_into(&flags, out);
+        repeat_into(&flags, out);
     }
 
-    pub(super) fn mask_tokens(&self, masker: &Masker, planned: &Planned, tokens: &mut [u8], labels: &mut [u8]) {
-        let (label, mut padded) = (format!("mask:{}", self.values.name), vec![0; self.window.len()]);
+    pub(super) fn mask_tokens(
+        &self,
+        masking: &TokenMasking,
+        planned: &PlannedBatch,
+        tokens: &mut [u8],
+        labels: &mut [u8],
+    ) {
+        let label = format!("mask:{}", self.values.name);
+        let mut padded = vec![0; self.window.len()];
         let clip_bytes = self.window.len() * self.step_bytes;
         let clips = tokens.chunks_exact_mut(clip_bytes).zip(labels.chunks_exact_mut(clip_bytes));
         for ((tokens, labels), anchor) in clips.zip(self.window.anchors(&planned.anchors)) {
             self.window.mark_padding(anchor, &mut padded);
-            masker.apply(tokens.as_chunks_mut().0, labels.as_chunks_mut().0, &padded, planned.draws(&label, anchor));
+            masking.apply(tokens.as_chunks_mut().0, labels.as_chunks_mut().0, &padded, planned.draws(&label, anchor));
         }
     }
 }

@@ -1,8 +1,7 @@
 //! A scale and an offset for each column, fitted by Diffusion Policy's rules.
 
 use super::Moments;
-use crate::error::require;
-use crate::{Error, Result};
+use crate::error::{Error, Result, require};
 
 #[derive(Clone, Copy, Debug)]
 pub struct AffineFit {
@@ -22,7 +21,8 @@ impl AffineFit {
         }
         require!(width > 0 && !values.is_empty(), "there are no values to fit");
         if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-            let (row, column) = (at / width, at % width);
+            let row = at / width;
+            let column = at % width;
             return Err(Error::Data(format!("row {row}, column {column} is not a finite float32; mend or drop it")));
         }
         let mut columns = vec![Moments::EMPTY; width];

@@ -47,7 +47,8 @@ impl Brackets {
         let bins = (TOTAL_BINS / (QUANTILES.len() * columns.len())).clamp(32, 2048);
         let bracket = |share: f64, moments: &Moments, sample: &[f64]| {
             let count = sample.len() as f64;
-            let (rank, margin) = (share * count, REACH * (libm::sqrt(count * share * (1.0 - share)) + 1.0));
+            let rank = share * count;
+            let margin = REACH * (libm::sqrt(count * share * (1.0 - share)) + 1.0);
             let low = if rank > margin { sample[(rank - margin) as usize] } else { moments.min };
             let high = sample.get((rank + margin) as usize).copied().unwrap_or(moments.max);
             Bracket { low, high, bins_per_unit: if high > low { bins as f64 / (high - low) } else { 0.0 } }
@@ -58,7 +59,8 @@ impl Brackets {
     }
 
     pub fn histogram(&self) -> Histogram {
-        let (width, empty) = (self.dimensions.len(), Bin { count: 0, min: f64::INFINITY, max: f64::NEG_INFINITY });
+        let width = self.dimensions.len();
+        let empty = Bin { count: 0, min: f64::INFINITY, max: f64::NEG_INFINITY };
         Histogram { below: vec![[0; 5]; width], bins: vec![empty; width * QUANTILES.len() * self.bins] }
     }
 }

@@ -25,7 +25,8 @@ impl Levels {
 
     pub fn finish(&self) -> Stats {
         let channel = |counts: &[u64; 256]| {
-            let (mut moments, mut ends) = (Moments::EMPTY, Vec::with_capacity(256));
+            let mut moments = Moments::EMPTY;
+            let mut ends = Vec::with_capacity(256);
             for (level, &count) in (0..=255u8).zip(counts) {
                 let value = f64::from(level) / 255.0;
                 moments.merge(&Moments { count: count as f64, min: value, max: value, mean: value, squares: 0.0 });

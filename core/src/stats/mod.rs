@@ -17,13 +17,10 @@ pub use self::histogram::{Brackets, Histogram};
 pub use self::levels::Levels;
 pub use self::sparse::SparseStats;
 pub use self::survey::{Outcome, Survey};
-use crate::recipe::{Normalize, Numbers};
+use crate::lists::Numbers;
 
 /// The shares of `q01` to `q99`.
 const QUANTILES: [f64; 5] = [0.01, 0.10, 0.50, 0.90, 0.99];
-
-/// A dimension whose spread is below this counts as constant, as in Diffusion Policy.
-const FLAT_SPREAD: f64 = 1e-4;
 
 /// Each entry has one value a dimension. Values that are not finite are left out of all of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,20 +76,6 @@ impl Stats {
         }
         Some(Self { q01: None, q10: None, q50: None, q90: None, q99: None, ..Self::from_dimensions(&whole) })
     }
-
-    /// Dimensions in which the spread that `mode` divides by is nothing, or so small that
-    /// normalising mostly magnifies noise.
-    pub fn flat_dimensions(&self, mode: Normalize) -> Vec<usize> {
-        let gaps = |low: &Option<Numbers>, high: &Option<Numbers>| {
-            Some(low.as_ref()?.0.iter().zip(&high.as_ref()?.0).map(|(low, high)| high - low).collect::<Vec<_>>())
-        };
-        let spreads = match mode {
-            Normalize::MinMax => gaps(&self.min, &self.max),
-            Normalize::Quantile => gaps(&self.q01, &self.q99),
-            Normalize::MeanStd => self.std.clone().map(|std| std.0),
-        };
-        (0..).zip(spreads.unwrap_or_default()).filter(|(_, spread)| *spread < FLAT_SPREAD).map(|(at, _)| at).collect()
-    }
 }
 
 /// One dimension's count, ends, mean and sum of squared deviations.
@@ -113,10 +96,13 @@ impl Moments {
         if other.count == 0.0 {
             return;
         }
-        let (count, gap) = (self.count + other.count, other.mean - self.mean);
+        let count = self.count + other.count;
+        let gap = other.mean - self.mean;
         self.squares += other.squares + gap * gap * (self.count * other.count / count);
         self.mean += gap * (other.count / count);
-        (self.count, self.min, self.max) = (count, lesser(self.min, other.min), greater(self.max, other.max));
+        self.count = count;
+        self.min = lesser(self.min, other.min);
+        self.max = greater(self.max, other.max);
     }
 
     fn row(&self, [q01, q10, q50, q90, q99]: [f64; 5]) -> [f64; 10] {
@@ -143,7 +129,8 @@ fn quantile(share: f64, count: f64, mut value_at: impl FnMut(u64) -> f64) -> f64
         return f64::NAN;
     }
     let rank = share * (count - 1.0);
-    let (low, high) = (value_at(rank as u64), value_at(libm::ceil(rank) as u64));
+    let low = value_at(rank as u64);
+    let high = value_at(libm::ceil(rank) as u64);
     low + (high - low) * (rank - libm::floor(rank))
 }
 
@@ -189,12 +176,12 @@ mod tests {
         assert!((mean - 50.0).abs() < 1e-12 && (std - 850f64.sqrt()).abs() < 1e-12);
         assert_eq!(column(&stats, 1), [0.1, 0.1, 0.1, 0.0, 0.1, 0.1, 0.1, 0.1, 0.1, 102.0]);
         assert!(column(&stats, 2)[0].is_nan());
-        assert_eq!(stats.flat_dimensions(Normalize::MinMax), [1]);
     }
 
     #[test]
     fn large_data_survives_outliers_offsets_and_ties() {
-        let (mut draws, rows) = (Draws::new("test", &[]), 900_000);
+        let mut draws = Draws::new("test", &[]);
+        let rows = 900_000;
         let row = |index: usize| {
             let x = draws.between(0.0, 1.0);
             [if index == 5 { 1e12 } else { x }, 1.7e9 + x * x, f64::from(x > 0.7), index as f64]
@@ -216,7 +203,8 @@ mod tests {
     #[test]
     fn levels_agree_with_the_general_path() {
         let pixels = Draws::new("test", &[]).bytes(3000);
-        let (mut levels, mut rest) = (Levels::new(3), Levels::new(3));
+        let mut levels = Levels::new(3);
+        let mut rest = Levels::new(3);
         levels.add(&pixels[..300]);
         rest.add(&pixels[300..]);
         levels.merge(&rest);

@@ -1,7 +1,7 @@
 //! The statistics of RDT's `dataset_stat.json`, whose deviation counts only the rows in which a slot is used.
 
 use super::{Stats, greater, lesser};
-use crate::recipe::Numbers;
+use crate::lists::Numbers;
 
 /// A value nearer to zero than this counts as an unused slot.
 const UNUSED: f64 = 1e-8;
@@ -33,10 +33,13 @@ impl SparseStats {
         for row in values.chunks_exact(self.slots.len()) {
             self.rows += 1.0;
             for (slot, &x) in self.slots.iter_mut().zip(row) {
-                (slot.min, slot.max, slot.sum) = (lesser(slot.min, x), greater(slot.max, x), slot.sum + x);
+                slot.min = lesser(slot.min, x);
+                slot.max = greater(slot.max, x);
+                slot.sum += x;
                 if x.abs() > UNUSED {
-                    (slot.used, slot.used_sum, slot.used_squares) =
-                        (slot.used + 1.0, slot.used_sum + x, slot.used_squares + x * x);
+                    slot.used += 1.0;
+                    slot.used_sum += x;
+                    slot.used_squares += x * x;
                 }
             }
         }

@@ -43,8 +43,10 @@ impl Survey {
         let mut part = vec![Moments::EMPTY; width];
         for (index, row) in (mix(key) >> 1..).zip(values.chunks_exact(width)) {
             for ((sums, &x), origin) in part.iter_mut().zip(row).zip(&origins).filter(|((_, x), _)| x.is_finite()) {
-                (sums.count, sums.mean) = (sums.count + 1.0, sums.mean + (x - origin));
-                (sums.min, sums.max) = (lesser(sums.min, x), greater(sums.max, x));
+                sums.count += 1.0;
+                sums.mean += x - origin;
+                sums.min = lesser(sums.min, x);
+                sums.max = greater(sums.max, x);
             }
             if mix(index) <= self.threshold {
                 self.kept.extend(row);

@@ -55,8 +55,10 @@ class DataWarning(UserWarning):
 
 def warn(text: str) -> None:
     """Warns from the nearest caller outside this package."""
-    level, package = 1, os.path.dirname(__file__) + os.sep
+    level = 1
+    package = os.path.dirname(__file__) + os.sep
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
-        level, frame = level + 1, frame.f_back
+        level = level + 1
+        frame = frame.f_back
     warnings.warn(text, DataWarning, stacklevel=level)

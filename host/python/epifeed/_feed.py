@@ -3,10 +3,11 @@
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import PathLike, RecipeLike, absolute, recipe_json, resources, whole
@@ -65,7 +66,9 @@ class Feed:
 
         A mixture needs the index of the one `dataset` whose statistics apply.
         """
-        return self._map_values(field, values, dataset, forward=True)
+        index = _dataset_index(dataset)
+        are_bytes = str(getattr(values, "dtype", "")).endswith("uint8")
+        return _in_float64(values, lambda array: self._opened.native.normalize(field, array, index, are_bytes))
 
     def unnormalize(self, field: str, values: Any, dataset: int | None = None) -> Any:
         """Undoes the field's normalisation, such as for a policy's output, and drops any padding from `width`.
@@ -73,24 +76,22 @@ class Feed:
         A torch tensor comes back as one on the same device, without gradients. The result is float32
         unless `values` is float64. Relative values stay relative.
         """
-        return self._map_values(field, values, dataset, forward=False)
+        index = _dataset_index(dataset)
+        return _in_float64(values, lambda array: self._opened.native.unnormalize(field, array, index))
 
-    def _map_values(self, field: str, values: Any, dataset: int | None, forward: bool) -> Any:
-        index = None if dataset is None else whole("dataset", dataset, bits=32)
 
-        def mapped(array: ArrayLike, dtype: type) -> NDArray[Any]:
-            # A batch's 8-bit pictures enter the normalisation as levels from 0 to 1.
-            unit = 255 if forward and is_8_bit and self._opened.native.is_picture(field) else 1
-            return self._opened.native.map_values(
-                field, np.asarray(np.asarray(array, np.float64) / unit), index, forward
-            ).astype(dtype)
+def _dataset_index(dataset: int | None) -> int | None:
+    return None if dataset is None else whole("dataset", dataset, bits=32)
 
-        is_8_bit = str(getattr(values, "dtype", "")).endswith("uint8")
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(values, torch.Tensor):
-            dtype = np.float64 if values.dtype == torch.float64 else np.float32
-            return torch.from_numpy(mapped(values.detach().cpu().double().numpy(), dtype)).to(values.device)
-        return mapped(values, np.float64 if np.asarray(values).dtype == np.float64 else np.float32)
+
+def _in_float64(values: Any, convert: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> Any:
+    """Passes an array or a tensor through `convert`, and gives the result the same kind."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(values, torch.Tensor):
+        converted = torch.from_numpy(convert(values.detach().cpu().double().numpy()))
+        return (converted if values.dtype == torch.float64 else converted.float()).to(values.device)
+    dtype = np.float64 if np.asarray(values).dtype == np.float64 else np.float32
+    return convert(np.array(values, np.float64)).astype(dtype)
 
 
 def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:

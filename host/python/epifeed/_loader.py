@@ -70,7 +70,8 @@ class Loader(Feed):
         self._pins = bool(pin_memory) and sys.modules["torch"].cuda.is_available()
         if pin_memory and not self._pins:
             warn("pin_memory does nothing, as there is no CUDA device")
-        self._output, self._transform = output, transform
+        self._output = output
+        self._transform = transform
         rank, self._world_size = place_in_world(rank, world_size)
         self._found_its_world = world_size is None
         self._schedule = (

@@ -106,7 +106,8 @@ class _Epoch:
 
 
 def _table(batch: dict[str, Any]) -> Any:
-    arrow, tensors = _require("pyarrow"), _require("ray.data.extensions").ArrowTensorArray
+    arrow = _require("pyarrow")
+    tensors = _require("ray.data.extensions").ArrowTensorArray
     return arrow.table(
         {
             name: tensors.from_numpy(values) if getattr(values, "ndim", 1) > 1 else arrow.array(values)
@@ -117,7 +118,8 @@ def _table(batch: dict[str, Any]) -> Any:
 
 def _datasource(epoch: _Epoch, schema: Any) -> Any:
     """The class is made here because Ray Data is slow to import, and the commands do not need it."""
-    data, metadata = _require("ray.data"), _require("ray.data.block").BlockMetadata
+    data = _require("ray.data")
+    metadata = _require("ray.data.block").BlockMetadata
 
     class EpifeedDatasource(data.Datasource):  # type: ignore[misc, name-defined]
         def estimate_inmemory_data_size(self) -> int:
@@ -142,7 +144,8 @@ def _run_tasks(address: str, tasks: list[bytes]) -> Iterator[bytes]:
     ray = _require("ray")
     if not ray.is_initialized():
         _connect(ray, address)
-    remote, waiting = ray.remote(num_cpus=1)(_run_task), iter(tasks)
+    remote = ray.remote(num_cpus=1)(_run_task)
+    waiting = iter(tasks)
     running: collections.deque[Any] = collections.deque()
     try:
         while True:

@@ -57,5 +57,6 @@ def _linked_into(root: str, target: str) -> set[Crate]:
 
 def _crate(package: dict[str, Any]) -> Crate:
     folder = Path(package["manifest_path"]).parent
-    licence, repository = package["license"] or "", package["repository"] or ""
+    licence = package["license"] or ""
+    repository = package["repository"] or ""
     return Crate(package["name"], package["version"], licence, tuple(package["authors"]), repository, folder)

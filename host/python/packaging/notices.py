@@ -95,7 +95,8 @@ def of_page() -> list[Notice]:
         if not folder.is_dir():
             raise Refused(f"{name} is not installed, so the page was not built: run `pixi run web-tools`")
         manifest = json.loads((folder / "package.json").read_bytes())
-        version, licence = manifest["version"], manifest["license"]
+        version = manifest["version"]
+        licence = manifest["license"]
         facts = {"Source": f"https://www.npmjs.com/package/{name}/v/{version}"}
         texts = sorted(folder.glob("LICEN[CS]E*")) or _standard_texts(name, licence)
         notices.append(Notice(f"{name} {version}", licence, facts, texts))

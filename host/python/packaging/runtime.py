@@ -13,7 +13,8 @@ from tools import run
 SONAMES = ("libstdc++.so.6", "libgcc_s.so.1")
 VERSIONS = (b"GLIBCXX_", b"CXXABI_", b"GCC_")
 
-VERSIONS_DEFINED, VERSIONS_NEEDED = 0x6FFFFFFD, 0x6FFFFFFE
+VERSIONS_DEFINED = 0x6FFFFFFD
+VERSIONS_NEEDED = 0x6FFFFFFE
 
 
 def isolate(runtime: list[Path], users: list[Path], prefix: str, table: Path) -> None:

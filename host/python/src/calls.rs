@@ -27,14 +27,14 @@ thread_local! {
 
 /// Holds the host's warnings until a Python thread can raise them.
 #[derive(Default)]
-pub struct Messenger {
+pub struct PythonObserver {
     warnings: PerProcess<Mutex<Vec<String>>>,
     has_warnings: AtomicBool,
     /// Draws the progress of long work.
     terminal: Option<Terminal>,
 }
 
-impl Observer for Messenger {
+impl Observer for PythonObserver {
     fn warning(&self, text: &str) {
         self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner).push(text.into());
         self.has_warnings.store(true, Ordering::Release);
@@ -57,12 +57,15 @@ impl Observer for Messenger {
     }
 }
 
-impl Messenger {
-    /// A messenger, and options that report to it.
+impl PythonObserver {
+    /// An observer, and options that report to it.
     pub fn with_options(threads: Option<usize>, cache_bytes: Option<u64>) -> (Arc<Self>, Options) {
-        let (messenger, mut options) = (Arc::<Self>::default(), Options::default());
-        (options.threads, options.cache_bytes, options.observer) = (threads, cache_bytes, messenger.clone());
-        (messenger, options)
+        let observer = Arc::<Self>::default();
+        let mut options = Options::default();
+        options.threads = threads;
+        options.cache_bytes = cache_bytes;
+        options.observer = observer.clone();
+        (observer, options)
     }
 
     pub fn showing(terminal: Terminal) -> Self {

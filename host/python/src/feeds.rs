@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use epifeed::internal::{Pick, Position};
+use epifeed::internal::{Location, Pick, Position};
 use epifeed::{Error, ErrorKind, Recipe, Schedule};
 use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArray2, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::to_dict;
-use crate::calls::{Messenger, to_python};
+use crate::calls::{PythonObserver, to_python};
 
 /// Reads a recipe file, and returns it as JSON.
 #[pyfunction]
@@ -20,13 +20,14 @@ pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
 
 #[pyfunction]
 pub fn read_text(py: Python<'_>, path: PathBuf) -> PyResult<String> {
-    epifeed::internal::read_text(&path).map_err(|error| to_python(py, &error))
+    let (observer, options) = PythonObserver::with_options(None, None);
+    observer.call(py, || Location::parse(path)?.read_text(&options.context()?))
 }
 
 #[pyclass(frozen)]
 pub struct Dataset {
     pub inner: epifeed::Dataset,
-    pub messenger: Arc<Messenger>,
+    pub observer: Arc<PythonObserver>,
 }
 
 #[pymethods]
@@ -41,20 +42,17 @@ impl Dataset {
         cache_bytes: Option<u64>,
         local_ranks: Option<usize>,
     ) -> PyResult<Self> {
-        let (messenger, mut options) = Messenger::with_options(threads, cache_bytes);
+        let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
         options.processes = local_ranks.unwrap_or(options.processes);
-        let inner = messenger.call(py, || {
+        let inner = observer.call(py, || {
             options.engine = engine.parse()?;
             epifeed::Dataset::open(path, &Recipe::from_json(recipe)?, &options)
         })?;
-        Ok(Self { inner, messenger })
+        Ok(Self { inner, observer })
     }
 
     fn for_worker(&self, py: Python<'_>, workers: usize) -> PyResult<Self> {
-        Ok(Self {
-            inner: self.messenger.call(py, || self.inner.for_worker(workers))?,
-            messenger: self.messenger.clone(),
-        })
+        Ok(Self { inner: self.observer.call(py, || self.inner.for_worker(workers))?, observer: self.observer.clone() })
     }
 
     fn samples(&self) -> u64 {
@@ -66,16 +64,12 @@ impl Dataset {
         (self.inner.threads(), self.inner.cache_bytes())
     }
 
-    fn is_picture(&self, field: &str) -> bool {
-        self.inner.is_picture(field)
-    }
-
     fn resolved_recipe(&self) -> String {
         self.inner.resolved_recipe().to_json()
     }
 
     fn get<'py>(&self, py: Python<'py>, indices: Vec<u64>, seed: u64, epoch: u64) -> PyResult<Bound<'py, PyDict>> {
-        to_dict(py, self.messenger.call(py, || self.inner.get(&indices, seed, epoch))?)
+        to_dict(py, self.observer.call(py, || self.inner.get(&indices, seed, epoch))?)
     }
 
     /// Each pick is a sample and the occurrence that keys its draws.
@@ -88,7 +82,7 @@ impl Dataset {
     ) -> PyResult<Bound<'py, PyDict>> {
         let picks: Vec<Pick> =
             picks.as_slice()?.as_chunks().0.iter().map(|&[sample, occurrence]| Pick { sample, occurrence }).collect();
-        to_dict(py, self.messenger.call(py, || self.inner.get_picks(&picks, seed, epoch))?)
+        to_dict(py, self.observer.call(py, || self.inner.get_picks(&picks, seed, epoch))?)
     }
 
     fn get_any<'py>(
@@ -98,35 +92,42 @@ impl Dataset {
         seed: u64,
         epoch: u64,
     ) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let batches = self.messenger.call(py, || self.inner.get_any(&keys, seed, epoch))?;
+        let batches = self.observer.call(py, || self.inner.get_any(&keys, seed, epoch))?;
         batches.into_iter().map(|batch| to_dict(py, batch)).collect()
     }
 
     fn preload(&self, py: Python<'_>) -> PyResult<()> {
-        self.messenger.call(py, || self.inner.preload())
+        self.observer.call(py, || self.inner.preload())
     }
 
-    fn map_values<'py>(
+    /// `are_bytes` says that the values were uint8.
+    fn normalize<'py>(
         &self,
-        py: Python<'py>,
         field: &str,
-        values: PyReadonlyArrayDyn<f64>,
+        values: PyReadonlyArrayDyn<'py, f64>,
         dataset: Option<usize>,
-        forward: bool,
+        are_bytes: bool,
     ) -> PyResult<Bound<'py, PyArrayDyn<f64>>> {
-        let mapped = if forward {
-            self.inner.normalize(field, values.as_array(), dataset)
-        } else {
-            self.inner.unnormalize(field, values.as_array(), dataset)
-        };
-        Ok(mapped.map_err(|error| to_python(py, &error))?.into_pyarray(py))
+        let normalize = if are_bytes { epifeed::Dataset::normalize_bytes } else { epifeed::Dataset::normalize };
+        let normalized = normalize(&self.inner, field, values.as_array(), dataset);
+        Ok(normalized.map_err(|error| to_python(values.py(), &error))?.into_pyarray(values.py()))
+    }
+
+    fn unnormalize<'py>(
+        &self,
+        field: &str,
+        values: PyReadonlyArrayDyn<'py, f64>,
+        dataset: Option<usize>,
+    ) -> PyResult<Bound<'py, PyArrayDyn<f64>>> {
+        let restored = self.inner.unnormalize(field, values.as_array(), dataset);
+        Ok(restored.map_err(|error| to_python(values.py(), &error))?.into_pyarray(values.py()))
     }
 }
 
 #[pyclass(frozen)]
 pub struct Loader {
     inner: epifeed::Loader,
-    messenger: Arc<Messenger>,
+    observer: Arc<PythonObserver>,
 }
 
 #[pymethods]
@@ -145,8 +146,8 @@ impl Loader {
             own.each_once,
             own.max_substitutions,
         ) = schedule;
-        let inner = dataset.messenger.call(py, || epifeed::Loader::new(&dataset.inner, own))?;
-        Ok(Self { inner, messenger: dataset.messenger.clone() })
+        let inner = dataset.observer.call(py, || epifeed::Loader::new(&dataset.inner, own))?;
+        Ok(Self { inner, observer: dataset.observer.clone() })
     }
 
     fn batches(&self) -> u64 {
@@ -196,10 +197,11 @@ impl Pass {
         if self.is_over {
             return Ok(None);
         }
-        let Loader { inner, messenger } = self.loader.get();
+        let Loader { inner, observer } = self.loader.get();
         let mut position = *self.position.get_or_insert_with(|| inner.begin_pass());
-        let batch = messenger.call(py, || inner.advance(&mut position))?;
-        (self.position, self.is_over) = (Some(position), batch.is_none());
+        let batch = observer.call(py, || inner.advance(&mut position))?;
+        self.position = Some(position);
+        self.is_over = batch.is_none();
         batch.map(|batch| to_dict(py, batch)).transpose()
     }
 }

@@ -1,13 +1,13 @@
 //! `epifeed._native`. It converts arguments and results, and delegates all else to the host.
 
 mod arrays;
-mod buffers;
 mod calls;
+mod collate;
+mod diffusion_policy;
 mod feeds;
-mod live;
 mod ray;
+mod rdt;
 mod recordings;
-mod stack;
 mod stores;
 
 use std::ffi::OsString;
@@ -23,19 +23,19 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::buffers::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences};
+    use super::collate::{Stacker, pad_ragged};
+    #[pymodule_export]
+    use super::diffusion_policy::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences, unread_value};
     #[pymodule_export]
     use super::feeds::{Dataset, Loader, Pass, read_recipe, read_text};
     #[pymodule_export]
-    use super::live::{ChunkBuffer, read_embedding};
-    #[pymodule_export]
     use super::ray::run_task;
+    #[pymodule_export]
+    use super::rdt::{ChunkBuffer, read_embedding};
     #[pymodule_export]
     use super::recordings::{Recording, shuffled};
     #[pymodule_export]
     use super::run_command;
-    #[pymodule_export]
-    use super::stack::Stacker;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -7,7 +7,7 @@ use epifeed::{Recipe, Tensor, internal};
 use pyo3::prelude::*;
 
 use crate::arrays::{Flat, Given, flat, tensors};
-use crate::calls::Messenger;
+use crate::calls::{PythonObserver, to_python};
 use crate::feeds::Dataset;
 
 /// Threads, and the cache's bytes.
@@ -16,7 +16,7 @@ type Resources = (Option<usize>, Option<u64>);
 #[pyclass(frozen)]
 pub struct Recording {
     inner: internal::Recording,
-    messenger: Arc<Messenger>,
+    observer: Arc<PythonObserver>,
 }
 
 impl Recording {
@@ -25,8 +25,8 @@ impl Recording {
         (threads, cache_bytes): Resources,
         open: impl FnOnce(epifeed::Options) -> epifeed::Result<internal::Recording> + Send,
     ) -> PyResult<Self> {
-        let (messenger, options) = Messenger::with_options(threads, cache_bytes);
-        Ok(Self { inner: messenger.call(py, || open(options))?, messenger })
+        let (observer, options) = PythonObserver::with_options(threads, cache_bytes);
+        Ok(Self { inner: observer.call(py, || open(options))?, observer })
     }
 }
 
@@ -38,14 +38,19 @@ impl Recording {
     }
 
     #[staticmethod]
+    fn file_names(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<String>> {
+        internal::Recording::file_names(&paths).map_err(|error| to_python(py, &error))
+    }
+
+    #[staticmethod]
     fn of_lmdb(py: Python<'_>, paths: Vec<PathBuf>, keys: Vec<String>, resources: Resources) -> PyResult<Self> {
         Self::open(py, resources, |options| internal::Recording::of_lmdb(&paths, keys, options))
     }
 
     #[staticmethod]
     fn lmdb_keys(py: Python<'_>, path: PathBuf) -> PyResult<Vec<String>> {
-        let (messenger, options) = Messenger::with_options(None, None);
-        messenger.call(py, || internal::Recording::lmdb_keys(&path, &options))
+        let (observer, options) = PythonObserver::with_options(None, None);
+        observer.call(py, || internal::Recording::lmdb_keys(&path, &options))
     }
 
     #[staticmethod]
@@ -65,7 +70,7 @@ impl Recording {
     }
 
     fn require(&self, py: Python<'_>, episode: u32) -> PyResult<()> {
-        self.messenger.call(py, || self.inner.require(episode))
+        self.observer.call(py, || self.inner.require(episode))
     }
 
     /// The names of the fields, readable or not.
@@ -75,13 +80,13 @@ impl Recording {
     }
 
     fn bind(&self, py: Python<'_>, recipe: &str) -> PyResult<Dataset> {
-        let inner = self.messenger.call(py, || self.inner.bind(&Recipe::from_json(recipe)?))?;
-        Ok(Dataset { inner, messenger: self.messenger.clone() })
+        let inner = self.observer.call(py, || self.inner.bind(&Recipe::from_json(recipe)?))?;
+        Ok(Dataset { inner, observer: self.observer.clone() })
     }
 
     /// All that an episode has of a field.
     fn read<'py>(&self, py: Python<'py>, field: &str, episode: usize) -> PyResult<Flat<'py>> {
-        let Tensor { dtype, shape, bytes, .. } = self.messenger.call(py, || self.inner.read(field, episode))?;
+        let Tensor { dtype, shape, bytes, .. } = self.observer.call(py, || self.inner.read(field, episode))?;
         Ok(flat(py, dtype.name(), shape, bytes))
     }
 }

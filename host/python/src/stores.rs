@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use epifeed::internal::{Sink, Staged, Store, folders_among, open_store};
+use epifeed::internal::{Context, Location, Sink, Staged, Store, open_store};
 use epifeed::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -15,16 +15,16 @@ pub enum Place {
 }
 
 impl Place {
-    pub fn into_store(self) -> Result<Arc<dyn Store>> {
+    pub fn into_store(self, context: &Context) -> Result<Arc<dyn Store>> {
         match self {
-            Self::Path(path) => open_store(&path),
+            Self::Path(path) => open_store(&Location::parse(path)?, context),
             Self::Keys(keys) => Ok(Arc::new(Keys::new(keys))),
         }
     }
 
-    pub fn into_sink(self, overwrite: bool) -> Result<Box<dyn Sink>> {
+    pub fn into_sink(self, overwrite: bool, context: &Context) -> Result<Box<dyn Sink>> {
         Ok(match self {
-            Self::Path(path) => Box::new(Staged::new(&path, overwrite)?),
+            Self::Path(path) => Box::new(Staged::new(&path, overwrite, context)?),
             Self::Keys(keys) => Box::new(Keys::new(keys)),
         })
     }
@@ -53,22 +53,18 @@ impl Keys {
 }
 
 impl Store for Keys {
-    fn get_within(&self, key: &str, _: u64) -> Result<Option<Vec<u8>>> {
+    fn get(&self, key: &str, _: u64, _: &Context) -> Result<Option<Vec<u8>>> {
         self.with(key, |keys| {
             let found: Option<Bound<PyBytes>> = keys.call_method1("get", (key,))?.extract()?;
             Ok(found.map(|bytes| bytes.as_bytes().to_vec()))
         })
     }
 
-    fn keys(&self, folder: &str) -> Result<Vec<String>> {
+    fn keys(&self, folder: &str, _: &Context) -> Result<Vec<String>> {
         self.with(folder, |keys| keys.call_method1("below", (folder,))?.extract())
     }
 
-    fn folders(&self, group: &str) -> Result<Vec<String>> {
-        Ok(folders_among(self.keys(group)?.iter().map(String::as_str), group))
-    }
-
-    fn locate(&self, key: &str) -> PathBuf {
+    fn name(&self, key: &str) -> PathBuf {
         PathBuf::from("<store>").join(key)
     }
 }

@@ -1,28 +1,36 @@
 //! Which setting would speed up the run that `bench` has measured.
 
-use crate::meter::{Reading, Stage};
-use crate::{Dataset, Engine, Recipe};
+use epifeed_core::Recipe;
+
+use crate::api::Dataset;
+use crate::runtime::Engine;
+use crate::runtime::meter::{Reading, Stage};
+use crate::storage::Location;
 
 /// A stage with a smaller share of the work is not worth tuning.
 const TELLING_SHARE: f64 = 0.3;
 
 pub(super) fn advice(dataset: &Dataset, reading: &Reading, samples: u64, shuffled: bool) -> Vec<String> {
-    let Dataset { feed, options, crew, .. } = dataset;
+    let Dataset { feed, options, .. } = dataset;
     let total: f64 = reading.seconds.iter().sum();
     let weighs = |stage: Stage| reading.seconds[stage as usize] > TELLING_SHARE * total;
-    let recipes: Vec<&Recipe> = feed.members.iter().map(|member| &member.recipe).collect();
+    let recipes: Vec<&Recipe> = feed.datasets().iter().map(|bound| &bound.recipe).collect();
     let mut fields = recipes.iter().flat_map(|recipe| recipe.fields.iter().flat_map(|fields| fields.values()));
-    let (needed, budget) = (feed.cacheable_bytes(), options.cache_budget());
-    let (reads, fits) = (needed > 0 && !weighs(Stage::Assembling), needed <= budget);
-    let step_bytes = needed / feed.members.iter().map(|member| member.sampler.samples()).sum::<u64>();
+    let needed = feed.cacheable_bytes();
+    let budget = options.cache_budget();
+    let reads = needed > 0 && !weighs(Stage::Assembling);
+    let fits = needed <= budget;
+    let step_bytes = needed / feed.datasets().iter().map(|bound| bound.sampler.samples()).sum::<u64>();
     let pool_bytes = recipes.iter().filter_map(|recipe| recipe.block_shuffle);
     let pool_bytes: u64 = pool_bytes
         .map(|rule| (u64::from(rule.size) * u64::from(rule.blocks)).saturating_mul(step_bytes))
         .fold(0, u64::saturating_add);
-    let keeps_size = feed.members.iter().any(|member| {
-        let (outputs, fields) = (member.sampler.outputs(), member.recipe.fields_of(&member.catalog));
+    let keeps_size = feed.datasets().iter().any(|bound| {
+        let outputs = bound.sampler.outputs();
+        let fields = bound.recipe.fields_of(&bound.catalog);
         outputs.iter().any(|output| output.picture.is_some() && fields[&*output.name].resize.is_none())
     });
+    let slowest_storage = feed.read_ahead_location();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
 
@@ -68,15 +76,11 @@ pub(super) fn advice(dataset: &Dataset, reading: &Reading, samples: u64, shuffle
             "leave pictures as uint8 and normalise them on the GPU, which moves a quarter of the bytes".into(),
         ),
         (
-            weighs(Stage::Reading) && feed.is_remote(),
-            "the network is the limit; raise `threads` above the cores, or copy the dataset to a local disk".into(),
-        ),
-        (
-            weighs(Stage::Reading) && !feed.is_remote() && needed > 0,
-            "the disk is the limit; raise `threads` above the cores, or use a faster one".into(),
+            weighs(Stage::Reading) && (slowest_storage.is_some() || needed > 0),
+            slowest_storage.unwrap_or(&Location::default()).advice_on_slow_reads().into(),
         ),
         (options.engine == Engine::Wasm, "the native engine is faster, and gives the same bytes".into()),
-        (crew.threads < cores && !feed.is_resident(), format!("raise `threads`; there are {cores} cores")),
+        (dataset.threads() < cores && !feed.is_resident(), format!("raise `threads`; there are {cores} cores")),
     ];
     let advice: Vec<String> = rules.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
     if advice.is_empty() {

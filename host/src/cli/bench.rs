@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use super::advice::advice;
 use super::{Sampling, Terminal};
-use crate::meter::{self, STAGES};
-use crate::{Dataset, Error, Loader, Observer, Result, Schedule};
+use crate::api::{Dataset, Loader, Schedule};
+use crate::runtime::Observer;
+use crate::runtime::meter::{self, STAGES};
+use crate::{Error, Result};
 
 /// Measure how fast a Loader gives batches, where the time goes, and what would help
 ///
@@ -56,11 +58,14 @@ impl Bench {
             shuffle: !self.no_shuffle,
             ..Schedule::default()
         };
-        let (loader, opening) = (Loader::new(&dataset, schedule)?, opening.elapsed().as_secs_f64());
+        let loader = Loader::new(&dataset, schedule)?;
+        let opening = opening.elapsed().as_secs_f64();
         meter::start();
         let timing = self.time(&loader, &dataset, terminal);
-        let (reading, Timing { first_batch, first_epoch, end, samples }) = (meter::stop(), timing?);
-        let (advice, threads) = (advice(&dataset, &reading, samples, schedule.shuffle), dataset.crew.threads);
+        let reading = meter::stop();
+        let Timing { first_batch, first_epoch, end, samples } = timing?;
+        let advice = advice(&dataset, &reading, samples, schedule.shuffle);
+        let threads = dataset.threads();
 
         if self.json {
             let report = json!({
@@ -72,7 +77,8 @@ impl Bench {
             return terminal.print(&format!("{report:#}"));
         }
         let rate = |samples: u64, seconds: f64| {
-            let (rate, bytes) = (samples as f64 / seconds, dataset.feed.sample_bytes() as f64);
+            let rate = samples as f64 / seconds;
+            let bytes = dataset.feed.sample_bytes() as f64;
             format!("{rate:.0} samples/s, {:.0} MB/s ({samples} samples in {seconds:.2} s)", rate * bytes / 1e6)
         };
         let mut rows = vec![
@@ -99,8 +105,8 @@ impl Bench {
     }
 
     fn time(&self, loader: &Loader, dataset: &Dataset, terminal: &Terminal) -> Result<Timing> {
-        let (start, mut timing) =
-            (Instant::now(), Timing { first_batch: 0.0, first_epoch: None, end: 0.0, samples: 0 });
+        let start = Instant::now();
+        let mut timing = Timing { first_batch: 0.0, first_epoch: None, end: 0.0, samples: 0 };
         for batch in std::iter::repeat_with(|| loader.pass()).flatten() {
             let size = batch?.size() as u64;
             timing.end = start.elapsed().as_secs_f64();

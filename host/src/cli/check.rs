@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Input, Terminal};
 use crate::Result;
-use crate::check::{Report, check};
-use crate::watch::Severity;
+use crate::runtime::Severity;
+use crate::tools::check::{Report, check};
 
 /// Read all of a dataset and list its faults
 ///
@@ -24,7 +24,7 @@ impl Check {
     /// Returns whether the dataset is sound.
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<bool> {
         let Report { findings, episodes, sound_episodes } =
-            check(&self.input.dataset, None, &self.input.crew(terminal)?)?;
+            check(&self.input.location()?, None, &self.input.context(terminal)?)?;
         let (faults, notes) = findings.split_at(findings.partition_point(|(severity, _)| *severity == Severity::Fault));
         if self.json {
             let list = |findings: &[(Severity, crate::Error)]| -> Value {

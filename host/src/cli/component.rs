@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use crate::{Result, engine, files};
+use crate::{Result, engine, storage};
 
 /// Save the core as a WebAssembly component, for a host of your own
 ///
@@ -14,6 +14,6 @@ pub(super) struct Component {
 
 impl Component {
     pub fn run(&self) -> Result<()> {
-        files::write_atomically(&self.out, engine::component_bytes()?)
+        storage::write_atomically(&self.out, engine::component_bytes()?)
     }
 }

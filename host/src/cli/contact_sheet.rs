@@ -38,7 +38,8 @@ impl Pictures {
     }
 
     fn rgb(&self, picture: usize, y: usize, x: usize) -> [u8; 3] {
-        let (area, pixel) = (self.height * self.width, y * self.width + x);
+        let area = self.height * self.width;
+        let pixel = y * self.width + x;
         [0, 1, 2].map(|channel| {
             let channel = if self.channels < 3 { 0 } else { channel };
             let within =
@@ -57,14 +58,16 @@ pub(super) fn encode(fields: &[(&Tensor, Layout)]) -> Result<Vec<u8>> {
     // As many strips a row as make the sheet about half again as wide as it is high.
     let across =
         ((1.5 * (samples * strip_height) as f64 / strip_width as f64).sqrt().round() as usize).clamp(1, samples);
-    let (width, height) = (across * strip_width + GAP, samples.div_ceil(across) * strip_height + GAP);
+    let width = across * strip_width + GAP;
+    let height = samples.div_ceil(across) * strip_height + GAP;
     if width * height > MAX_PIXELS {
         return Err(Error::usage(format!("the sheet would be {width}x{height}")).with_remedy("lower --count"));
     }
 
     let mut sheet = vec![[BACKGROUND; 3]; width * height];
     for sample in 0..samples {
-        let (top, mut left) = (sample / across * strip_height + 2 * GAP, sample % across * strip_width + 2 * GAP);
+        let top = sample / across * strip_height + 2 * GAP;
+        let mut left = sample % across * strip_width + 2 * GAP;
         for (field, step) in fields.iter().flat_map(|field| (0..field.steps).map(move |step| (field, step))) {
             for (y, x) in (0..field.height).flat_map(|y| (0..field.width).map(move |x| (y, x))) {
                 sheet[(top + y) * width + left + x] = field.rgb(sample * field.steps + step, y, x);

@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use super::{Input, Ray, Terminal};
 use crate::Result;
-use crate::cluster::Cluster;
-use crate::convert::{Conversion, Settings};
+use crate::tools::cluster::Cluster;
+use crate::tools::convert::{Conversion, Settings};
 
 /// Convert a dataset to a Diffusion Policy replay buffer
 ///
@@ -71,9 +71,10 @@ impl Convert {
             as_original: false,
         };
         let mut conversion = Conversion::new(&self.input.dataset, settings, &self.input.options(terminal))?;
-        conversion.spread_over(ray, self.ray.address.as_deref(), &self.input.dataset)?;
+        conversion.runner = self.ray.runner(ray, &self.input.dataset, conversion.source())?;
         conversion.write_to_path(&self.destination, self.overwrite)?;
-        let (episodes, steps) = (conversion.episodes(), conversion.steps());
+        let episodes = conversion.episodes();
+        let steps = conversion.steps();
         terminal.print(&format!("wrote {episodes} episodes, {steps} steps to {}", self.destination.display()))
     }
 }

@@ -4,7 +4,9 @@ use epifeed_core::FieldKind;
 use serde_json::{Map, Value, json};
 
 use super::{Input, Terminal};
-use crate::{Observer, Result, files, formats};
+use crate::Result;
+use crate::error::UnlessOutage;
+use crate::runtime::Observer;
 
 /// Show a dataset's format, episodes and fields
 #[derive(clap::Args)]
@@ -18,15 +20,15 @@ pub(super) struct Inspect {
 
 impl Inspect {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
-        let crew = self.input.crew(terminal)?;
-        let source = formats::open(&files::absolute(&self.input.dataset)?, &crew)?;
-        let (mut catalog, first) =
-            (source.catalog().clone(), source.episodes().occupied().first().map(|&episode| episode as usize));
+        let context = self.input.context(terminal)?;
+        let source = self.input.open(&context)?;
+        let mut catalog = source.catalog().clone();
+        let first = source.episodes().occupied().first().map(|&episode| episode as usize);
         let is_camera =
-            |field: usize| source.catalog().fields[field].kind == FieldKind::Picture && source.is_encoded(field);
+            |field: usize| source.catalog().fields[field].kind == FieldKind::Picture && source.layout(field).is_encoded;
         let cameras: Vec<usize> = (0..catalog.fields.len()).filter(|&field| is_camera(field)).collect();
         for (&field, episode) in cameras.iter().zip(first.into_iter().cycle()) {
-            match source.measure(field, episode, &crew.watch) {
+            match source.measure(field, episode, &context).unless_outage()? {
                 Ok(size) => catalog.fields[field].shape[..2].copy_from_slice(&size),
                 Err(error) => {
                     terminal.warning(&format!("the size of {:?} is not known: {error}", catalog.fields[field].name))
@@ -51,7 +53,7 @@ impl Inspect {
                 let mut locations: Vec<_> =
                     cameras.iter().filter_map(|&field| source.location(field, position).ok()).collect();
                 locations.dedup();
-                let locations: Vec<_> = locations.iter().map(|path| path.to_string_lossy()).collect();
+                let locations: Vec<_> = locations.iter().map(ToString::to_string).collect();
                 json!({"episode_index": episode.number, "name": catalog.names.get(position), "steps": episode.steps, "camera_files": locations})
             });
             let report = json!({

@@ -13,16 +13,23 @@ mod stats;
 mod terminal;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
+use epifeed_core::Recipe;
 
 pub use self::terminal::Terminal;
-use crate::cluster::Cluster;
-use crate::parallel::Crew;
-use crate::{Dataset, Engine, ErrorKind, Options, Recipe, Result};
+use crate::api::Dataset;
+use crate::bind::read_recipe;
+use crate::codecs::video::DecoderPool;
+use crate::runtime::tasks::TaskRunner;
+use crate::runtime::{Context, Engine, Options};
+use crate::source::Source;
+use crate::storage::Location;
+use crate::tools::cluster::{Cluster, ClusterRunner};
+use crate::{Error, ErrorKind, Result, formats};
 
 const BAD_DATA: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -92,8 +99,34 @@ impl Input {
         Options { threads: self.threads, observer: terminal.clone(), ..Options::default() }
     }
 
-    fn crew(&self, terminal: &Arc<Terminal>) -> Result<Crew> {
-        self.options(terminal).crew()
+    fn context(&self, terminal: &Arc<Terminal>) -> Result<Context> {
+        self.options(terminal).context()
+    }
+
+    fn location(&self) -> Result<Location> {
+        Location::parse(&self.dataset)
+    }
+
+    /// For a command that goes through the dataset once, without a recipe's samples.
+    fn open(&self, context: &Context) -> Result<Arc<dyn Source>> {
+        formats::open(&self.location()?, &DecoderPool::for_one_pass(), context)
+    }
+}
+
+impl Ray {
+    /// Nothing, without the flag. `source` was opened from `path`.
+    fn runner(
+        &self,
+        ray: Option<&Arc<dyn Cluster>>,
+        path: &Path,
+        source: &dyn Source,
+    ) -> Result<Option<Box<dyn TaskRunner>>> {
+        let Some(address) = &self.address else { return Ok(None) };
+        let cluster = ray.cloned().ok_or_else(|| {
+            Error::usage("--ray needs the command that comes with the Python package")
+                .with_remedy("install the wheel, as docs/install.md describes, and 'ray[data]'")
+        })?;
+        Ok(Some(Box::new(ClusterRunner::new(cluster, address, path, source)?)))
     }
 }
 
@@ -105,14 +138,14 @@ impl Sampling {
 }
 
 fn recipe_or_default(path: Option<&PathBuf>) -> Result<Recipe> {
-    path.map_or_else(|| Ok(Recipe::default()), crate::read_recipe).map_err(crate::Error::usage)
+    path.map_or_else(|| Ok(Recipe::default()), read_recipe).map_err(Error::usage)
 }
 
 /// For the commands that are about one dataset.
 fn lone_recipe(path: Option<&PathBuf>) -> Result<Recipe> {
     let recipe = recipe_or_default(path)?;
     if recipe.datasets.is_some() {
-        let refusal = crate::Error::usage("this command takes one dataset, and the recipe is a mixture");
+        let refusal = Error::usage("this command takes one dataset, and the recipe is a mixture");
         return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
     }
     Ok(recipe)

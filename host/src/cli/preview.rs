@@ -3,8 +3,10 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use super::{Input, Terminal, lone_recipe};
-use crate::preview::{Export, Live, Server};
-use crate::{Dataset, Result};
+use crate::Result;
+use crate::api::Dataset;
+use crate::runtime::platform;
+use crate::tools::preview::{Export, Live, Server};
 
 const USUAL_PORT: u16 = 8150;
 
@@ -41,7 +43,8 @@ pub(super) struct Preview {
 
 impl Preview {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
-        let (path, mut recipe) = (&self.input.dataset, lone_recipe(self.recipe.as_ref())?);
+        let path = &self.input.dataset;
+        let mut recipe = lone_recipe(self.recipe.as_ref())?;
         recipe.episodes = self.episodes.clone().or(recipe.episodes);
         let dataset =
             Dataset::open(path, &recipe, &self.input.options(terminal)).map_err(|error| match error.episode() {
@@ -51,11 +54,12 @@ impl Preview {
                 _ => error,
             })?;
         if let Some(destination) = &self.export {
-            let (export, limit) = (Export::new(&dataset)?, (self.max_mb * 1e6) as u64);
+            let export = Export::new(&dataset)?;
+            let limit = (self.max_mb * 1e6) as u64;
             let estimate = export.estimate()?;
             terminal.message(&format!("the export will take about {:.1} MB", estimate as f64 / 1e6));
             Export::require_within(estimate, limit)?;
-            let written = export.write(path, destination, limit)?;
+            let written = export.write(&self.input.location()?, destination, limit)?;
             return terminal.print(&format!("wrote {:.1} MB to {}", written as f64 / 1e6, destination.display()));
         }
 
@@ -68,7 +72,7 @@ impl Preview {
         terminal.print(&address)?;
         if !self.no_open {
             // Without a desktop there is nothing to open, and the printed address is enough.
-            let mut opener = Command::new("xdg-open");
+            let mut opener = Command::new(platform::OPENER);
             opener.arg(&address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
             std::thread::spawn(move || opener.status());
         }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use epifeed_core::Tensor;
 
 use super::{Sampling, Terminal, contact_sheet};
-use crate::batch::Pool;
-use crate::feed::{Cache, Job, Stream};
-use crate::{Error, Observer, Result, files, npz};
+use crate::codecs::npz;
+use crate::feed::{Batcher, Prefetcher, Request, Samples};
+use crate::runtime::Observer;
+use crate::{Error, Result, storage};
 
 /// About how much of the samples is made at a time.
 const BATCH_BYTES: u64 = 8 << 20;
@@ -39,13 +40,15 @@ pub(super) struct Sample {
 impl Sample {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
         let dataset = self.sampling.open(None, terminal)?;
-        let (feed, samples) = (&dataset.feed, dataset.samples());
+        let feed = &dataset.feed;
+        let samples = dataset.samples();
         if self.start >= samples {
             return Err(Error::usage(format!("--start is {}, but an epoch has {samples} samples", self.start)));
         }
-        let (end, keeps) =
-            (self.start.saturating_add(self.count).min(samples), self.out.is_some() || self.sheet.is_some());
-        let (count, outputs) = (end - self.start, feed.mixture.outputs());
+        let end = self.start.saturating_add(self.count).min(samples);
+        let keeps = self.out.is_some() || self.sheet.is_some();
+        let count = end - self.start;
+        let outputs = feed.binding.mixture.outputs();
         if keeps {
             feed.batch_bytes(count).map_err(|error| error.with_remedy("lower --count"))?;
         }
@@ -54,16 +57,22 @@ impl Sample {
         }
 
         let size = (BATCH_BYTES / feed.sample_bytes()).clamp(1, 1024);
-        let (seed, epoch) = (self.sampling.seed, self.epoch);
-        let job = move |start: u64| Job { seed, epoch, shuffle: true, start, count: size.min(end - start) as u32 };
-        let (jobs, depth) = ((self.start..end).step_by(size as usize).map(job), dataset.crew.threads + 2);
-        let cache = Arc::new(Cache::frugal(dataset.options.cache_budget()));
-        let stream = Stream::start(feed.clone(), cache, Pool::new(depth), jobs.clone(), depth, &dataset.crew)?;
+        let seed = self.sampling.seed;
+        let epoch = self.epoch;
+        let request = move |start: u64| {
+            let count = size.min(end - start) as u32;
+            Request { seed, epoch, samples: Samples::Positions { shuffle: true, start, count } }
+        };
+        let starts = (self.start..end).step_by(size as usize);
+        let in_flight = dataset.in_flight(size * feed.sample_bytes());
+        let batcher = Batcher::for_few_batches(feed, dataset.cache_bytes(), in_flight);
+        let prefetcher = Prefetcher::start(&batcher, starts.clone().map(request), &dataset.context);
 
-        let (mut digest, mut stacked) = (String::new(), Vec::new());
-        for job in jobs {
-            terminal.progress("Sampling", job.start - self.start, count);
-            let batch = stream.next(&dataset.crew.watch)?;
+        let mut digest = String::new();
+        let mut stacked = Vec::new();
+        for start in starts {
+            terminal.progress("Sampling", start - self.start, count);
+            let batch = prefetcher.next()??;
             digest = batch.digest(&digest)?;
             if stacked.is_empty() {
                 stacked.extend(batch.tensors().iter().map(|Tensor { name, dtype, shape, .. }| Tensor {
@@ -81,12 +90,12 @@ impl Sample {
         }
 
         if let Some(path) = &self.out {
-            files::write_atomically(path, &npz::encode(&stacked)?)?;
+            storage::write_atomically(path, &npz::encode(&stacked)?)?;
         }
         if let Some(path) = &self.sheet {
             let layout = |tensor: &Tensor| outputs.iter().find(|output| output.name == tensor.name)?.picture;
             let pictures: Vec<_> = stacked.iter().filter_map(|tensor| Some((tensor, layout(tensor)?))).collect();
-            files::write_atomically(path, &contact_sheet::encode(&pictures)?)?;
+            storage::write_atomically(path, &contact_sheet::encode(&pictures)?)?;
         }
         terminal.print(&format!("positions {} to {} of {samples}, epoch {epoch}, seed {seed}", self.start, end - 1))?;
         let rows = stacked

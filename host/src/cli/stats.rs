@@ -6,10 +6,11 @@ use epifeed_core::{Dtype, FieldKind};
 use serde_json::{Map, Value};
 
 use super::{Input, Ray, Terminal, lone_recipe};
-use crate::cluster::{Cluster, Spread};
-use crate::feed::measured_catalog;
+use crate::Result;
+use crate::compat::rdt_stats;
 use crate::stats::Subject;
-use crate::{Result, files, formats};
+use crate::storage::{self, Location};
+use crate::tools::cluster::Cluster;
 
 /// Dimensions of a field that the table shows. The JSON has all.
 const SHOWN_DIMENSIONS: usize = 64;
@@ -46,23 +47,19 @@ pub(super) struct Stats {
 
 impl Stats {
     pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
-        let (crew, mut recipe) = (self.input.crew(terminal)?, lone_recipe(self.recipe.as_ref())?);
+        let context = self.input.context(terminal)?;
+        let mut recipe = lone_recipe(self.recipe.as_ref())?;
         if let Some(name) = &self.rdt {
-            let earlier = self.out.as_deref().map(files::destination).transpose()?.filter(|path| path.exists());
+            let earlier = self.out.as_deref().map(storage::destination).transpose()?.filter(|path| path.exists());
             let mut entries: Map<String, Value> =
-                earlier.map(|path| files::read_json(&path)).transpose()?.unwrap_or_default();
-            let entry = crate::stats::rdt::entry(
-                &self.input.dataset,
-                &recipe,
-                &self.field,
-                name,
-                &self.input.options(terminal),
-            )?;
+                earlier.map(|path| Location::local(path).read_json(&context)).transpose()?.unwrap_or_default();
+            let entry =
+                rdt_stats::entry(&self.input.dataset, &recipe, &self.field, name, &self.input.options(terminal))?;
             entries.insert(name.clone(), entry);
             return terminal.print(&self.save(entries)?);
         }
-        let source = formats::open(&files::absolute(&self.input.dataset)?, &crew)?;
-        let spread = Spread::new(ray, self.ray.address.as_deref(), &self.input.dataset, &*source)?;
+        let source = self.input.open(&context)?;
+        let runner = self.ray.runner(ray, &self.input.dataset, &*source)?;
         let mut fields = recipe.fields_of(source.catalog());
         let short = source.catalog().fields.iter().filter(|field| recipe.fields.is_none() && !field.lengths.is_empty());
         fields.extend(short.map(|field| (field.name.clone(), Default::default())));
@@ -85,20 +82,20 @@ impl Stats {
             self.episodes.as_ref().is_none_or(|listed| listed.contains(&source.episodes().number(episode as usize)))
         };
         let catalog =
-            measured_catalog(&*source, &recipe, source.episodes().occupied().into_iter().find(is_listed), &crew)?;
+            source.measured_catalog(&recipe, source.episodes().occupied().into_iter().find(is_listed), &context)?;
 
         let mut entries = Map::new();
         let mut rows = vec![["field", "min", "max", "mean", "std", "q01", "q50", "q99"].map(String::from)];
         for (name, field) in &fields {
             let mut subject = Subject::new(&*source, &catalog, &recipe, name, field)?;
-            subject.spread = spread.as_ref();
+            subject.runner = runner.as_deref();
             if !subject.is_tractable() && field.normalize.is_none() {
                 terminal.message(&format!(
                     "leaving out {name:?}, which has no values or too many; a recipe can set stats_per = \"channel\""
                 ));
                 continue;
             }
-            let stats = subject.obtain(&StatsSource::Computed, &crew)?;
+            let stats = subject.obtain(&StatsSource::Computed, &mut storage::Storage::default(), &context)?;
             entries.insert(name.clone(), subject.entry(&stats));
             let columns = [&stats.min, &stats.max, &stats.mean, &stats.std, &stats.q01, &stats.q50, &stats.q99]
                 .map(|entry| entry.as_ref().map_or(&[][..], |numbers| &numbers.0));
@@ -125,7 +122,7 @@ impl Stats {
     fn save(&self, entries: Map<String, Value>) -> Result<String> {
         let json = format!("{:#}", Value::Object(entries));
         if let Some(path) = &self.out {
-            files::write_atomically(path, format!("{json}\n").as_bytes())?;
+            storage::write_atomically(path, format!("{json}\n").as_bytes())?;
         }
         Ok(json)
     }

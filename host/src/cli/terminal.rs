@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::Result;
 use crate::error::AtPath;
-use crate::sync::lock;
-use crate::{Observer, Result};
+use crate::runtime::Observer;
+use crate::runtime::sync::lock;
 
 /// Work that ends sooner gets no bar.
 const PATIENCE: Duration = Duration::from_millis(400);

@@ -10,9 +10,8 @@ use once_cell::race::OnceBox;
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
-use crate::cache_file::CacheFile;
-use crate::files::sha256;
-use crate::sync::{PerProcess, lock};
+use crate::runtime::sync::{PerProcess, lock};
+use crate::storage::{CacheFile, sha256};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) fn component() -> Result<Component> {
@@ -36,8 +35,8 @@ fn load(bytes: &[u8]) -> wasmtime::Result<Component> {
 
     let mut settings = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut settings);
-    let cache = CacheFile::new(&format!("component-{}-{:016x}", &sha256(bytes)[..32], settings.finish()));
-    // SAFETY: the bytes match their checksum, and came from `serialize` below by way of the user's own cache folder.
+    let cache = CacheFile::private(&format!("component-{}-{:016x}", &sha256(bytes)[..32], settings.finish()));
+    // SAFETY: the bytes came from `serialize` below, since they match their checksum and only this user can write them.
     if let Some(Ok(component)) = cache.read().map(|bytes| unsafe { Component::deserialize(&engine, bytes) }) {
         return Ok(component);
     }

@@ -1,5 +1,7 @@
 //! The two ways to run the core, behind one trait.
 
+mod batch;
+mod buffer;
 #[cfg(feature = "wasm")]
 mod compiled;
 #[cfg(feature = "wasm")]
@@ -8,10 +10,13 @@ mod wasm;
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
-use epifeed_core::{Catalog, Mixture, Pick, Plan, Tensor};
+use epifeed_core::{Catalog, Mixture, Pick, Plan, Recipe, Tensor};
 
-use crate::batch::{Buffer, Pool};
-use crate::{Engine, Recipe, Result};
+pub use self::batch::{Batch, Element};
+pub use self::buffer::Buffer;
+pub(crate) use self::buffer::BufferPool;
+use crate::Result;
+use crate::runtime::Engine;
 
 const COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/epifeed_core.wasm"));
 
@@ -23,13 +28,16 @@ pub(crate) fn component_bytes() -> Result<&'static [u8]> {
     Ok(COMPONENT)
 }
 
+/// Gives the memory for the output of this name and length. It may hold anything.
+pub(crate) type Allocate<'a> = dyn FnMut(&str, usize) -> Buffer + 'a;
+
 /// The calls of `wit/epifeed.wit` that a feed makes, from any number of threads.
 pub(crate) trait Core: Send + Sync {
     fn order(&self, seed: u64, epoch: u64, shuffle: bool, start: u64, count: u32) -> Result<Vec<Pick>>;
     fn substitute(&self, seed: u64, epoch: u64, pick: Pick, attempt: u32) -> Result<Pick>;
     fn plan(&self, seed: u64, epoch: u64, picks: &[Pick]) -> Result<Plan>;
     fn prepare(&self, input: u32, frame: &Frame) -> Result<Vec<u8>>;
-    fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>>;
+    fn assemble(&self, token: &[u8], rows: &[&[u8]], allocate: &mut Allocate) -> Result<Vec<Tensor<Buffer>>>;
 }
 
 impl Core for Mixture {
@@ -49,23 +57,26 @@ impl Core for Mixture {
         Ok(Mixture::prepare(self, input, frame)?)
     }
 
-    fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>> {
-        Ok(Mixture::assemble(self, token, rows, |len| pool.take(len))?)
+    fn assemble(&self, token: &[u8], rows: &[&[u8]], allocate: &mut Allocate) -> Result<Vec<Tensor<Buffer>>> {
+        Ok(self.assemble_into(token, rows, |output, length| allocate(&output.name, length))?)
     }
 }
 
-impl Engine {
-    /// `mixture` is the linked core, opened on the same catalogs and recipe.
-    #[cfg_attr(not(feature = "wasm"), expect(unused_variables))]
-    pub(crate) fn start(self, mixture: &Arc<Mixture>, catalogs: &[&Catalog], recipe: &Recipe) -> Result<Arc<dyn Core>> {
-        match self {
-            Self::Native => Ok(mixture.clone()),
-            #[cfg(feature = "wasm")]
-            Self::Wasm => Ok(Arc::new(wasm::Sandbox::new(mixture, catalogs, recipe, wasm::Limits::DEFAULT)?)),
-            #[cfg(not(feature = "wasm"))]
-            Self::Wasm => {
-                Err(crate::Error::usage("this build has no wasm engine").with_remedy("build with the `wasm` feature"))
-            }
+/// `mixture` is the linked core, opened on the same catalogs and recipe.
+#[cfg_attr(not(feature = "wasm"), expect(unused_variables))]
+pub(crate) fn start(
+    engine: Engine,
+    mixture: &Arc<Mixture>,
+    catalogs: &[&Catalog],
+    recipe: &Recipe,
+) -> Result<Arc<dyn Core>> {
+    match engine {
+        Engine::Native => Ok(mixture.clone()),
+        #[cfg(feature = "wasm")]
+        Engine::Wasm => Ok(Arc::new(wasm::Sandbox::new(mixture, catalogs, recipe, wasm::Limits::DEFAULT)?)),
+        #[cfg(not(feature = "wasm"))]
+        Engine::Wasm => {
+            Err(crate::Error::usage("this build has no wasm engine").with_remedy("build with the `wasm` feature"))
         }
     }
 }

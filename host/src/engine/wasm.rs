@@ -1,17 +1,16 @@
 //! The core as a component under wasmtime: no imports, a memory cap and an execution limit.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use epifeed_core::pixel::Frame;
-use epifeed_core::{Catalog, Dtype, Mixture, Pick, Plan, Read, Tensor};
+use epifeed_core::{Catalog, Dtype, Mixture, Pick, Plan, Read, Recipe, Tensor};
 use wasmtime::component::{Linker, ResourceAny};
 use wasmtime::{Store, StoreLimits, StoreLimitsBuilder, Trap};
 
 use self::bindings::exports::epifeed::core::sampling as wit;
-use super::Core;
-use crate::batch::{Buffer, Pool};
-use crate::sync::{PerProcess, lock};
-use crate::{Error, ErrorKind, Recipe, Result};
+use super::{Allocate, Buffer, Core};
+use crate::runtime::sync::{PerProcess, lock};
+use crate::{Error, ErrorKind, Result};
 
 mod bindings {
     wasmtime::component::bindgen!({ world: "core", path: "../wit", ownership: Borrowing { duplicate_if_necessary: true } });
@@ -153,15 +152,15 @@ impl Core for Sandbox {
         })
     }
 
-    fn assemble(&self, token: &[u8], rows: &[&[u8]], pool: &Arc<Pool>) -> Result<Vec<Tensor<Buffer>>> {
+    fn assemble(&self, token: &[u8], rows: &[&[u8]], allocate: &mut Allocate) -> Result<Vec<Tensor<Buffer>>> {
         // A token takes more than a byte a sample, so this errs on the generous side.
         let bytes = rows.iter().map(|rows| rows.len() as u64).sum::<u64>() + token.len() as u64 / 8 * self.sample_bytes;
         let tensors = self.call(bytes, |core, store, own| core.call_assemble(store, own, token, rows))?;
         let lift = |tensor: wit::TensorResult| {
             let unknown =
                 || Error::new(ErrorKind::Engine, format!("the component returned the dtype {:?}", tensor.dtype));
-            let (dtype, mut bytes) =
-                (Dtype::from_name(&tensor.dtype).ok_or_else(unknown)?, pool.take(tensor.bytes.len()));
+            let dtype = Dtype::from_name(&tensor.dtype).ok_or_else(unknown)?;
+            let mut bytes = allocate(&tensor.name, tensor.bytes.len());
             bytes.as_mut().copy_from_slice(&tensor.bytes);
             Ok(Tensor { name: tensor.name.into(), dtype, shape: tensor.shape, bytes })
         };

@@ -3,22 +3,22 @@
 //! Each segment is read when first needed. From then on reading it takes no lock, and forked
 //! workers share its pages.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use epifeed_core::Read;
 use once_cell::race::OnceBox;
 
-use super::member::Supply;
+use super::claims::Claims;
+use super::input::BoundInput;
 use crate::Result;
-use crate::meter::{self, Stage};
+use crate::runtime::Context;
+use crate::runtime::meter::{self, Stage};
+use crate::runtime::sync::PerProcess;
 use crate::source::{Segment, Source};
-use crate::sync::{PerProcess, lock};
-use crate::watch::Watch;
 
 /// Larger rows, such as point clouds, go through the cache like pictures.
 const MAX_ROW_BYTES: usize = 4096;
-const LOCKS: usize = 32;
 
 struct Part {
     source: Arc<dyn Source>,
@@ -26,7 +26,13 @@ struct Part {
     segment: Segment,
     bytes: OnceBox<Vec<u8>>,
     /// It holds bad data. Its rows are read sample by sample, so that only those that touch the damage fail.
-    is_spoilt: AtomicBool,
+    is_damaged: AtomicBool,
+}
+
+impl Part {
+    fn is_unread(&self) -> bool {
+        self.bytes.get().is_none() && !self.is_damaged.load(Ordering::Acquire)
+    }
 }
 
 struct Column {
@@ -40,17 +46,18 @@ pub(super) struct Tables {
     columns: Vec<Option<Column>>,
     parts: Vec<Part>,
     loaded: AtomicUsize,
-    /// Keep threads from reading the same part twice.
-    loading: PerProcess<[Mutex<()>; LOCKS]>,
+    claims: PerProcess<Claims<u32>>,
 }
 
 impl Tables {
     /// Takes on the small columns that are not direct, while they fit in `budget`.
-    pub fn new(supplies: &[Supply], mut budget: u64, watch: &Watch) -> Result<Self> {
-        let (mut columns, mut parts) = (Vec::new(), Vec::new());
-        for Supply { source, sampler, input, has_items, is_direct, .. } in supplies {
+    pub fn new(inputs: &[BoundInput], mut budget: u64, context: &Context) -> Result<Self> {
+        let mut columns = Vec::new();
+        let mut parts = Vec::new();
+        for BoundInput { source, sampler, input, has_items, is_direct, .. } in inputs {
             let small = input.row_bytes.filter(|&bytes| bytes <= MAX_ROW_BYTES && !is_direct && !has_items);
-            let segments = small.map_or(Ok(Vec::new()), |_| source.segments(input.field, sampler.episodes(), watch))?;
+            let segments =
+                small.map_or(Ok(Vec::new()), |_| source.segments(input.field, sampler.episodes(), context))?;
             let rows: u64 = segments.iter().map(|segment| segment.rows.end - segment.rows.start).sum();
             let Some(row_bytes) = small.filter(|&bytes| rows.saturating_mul(bytes as u64) <= budget) else {
                 columns.push(None);
@@ -63,12 +70,18 @@ impl Tables {
                     let first = source.episodes().rows(episode as usize).start - segment.rows.start;
                     places[episode as usize] = (parts.len() as u32, first);
                 }
-                let (bytes, is_spoilt) = Default::default();
-                parts.push(Part { source: source.clone(), field: input.field, segment, bytes, is_spoilt });
+                let field = input.field;
+                parts.push(Part {
+                    source: source.clone(),
+                    field,
+                    segment,
+                    bytes: OnceBox::new(),
+                    is_damaged: false.into(),
+                });
             }
             columns.push(Some(Column { row_bytes, places }));
         }
-        Ok(Self { columns, parts, loaded: AtomicUsize::new(0), loading: PerProcess::default() })
+        Ok(Self { columns, parts, loaded: AtomicUsize::new(0), claims: PerProcess::default() })
     }
 
     pub fn holds(&self, input: u32) -> bool {
@@ -84,33 +97,35 @@ impl Tables {
         self.is_loaded() && self.columns.iter().all(Option::is_some)
     }
 
-    /// Reads the parts that `reads` need.
-    pub fn load(&self, reads: &[Read], watch: &Watch) -> Result<()> {
+    /// By the numbers of parts.
+    pub fn claims(&self) -> &Claims<u32> {
+        self.claims.get()
+    }
+
+    /// The parts that `reads` need and nobody has read, sorted and each once.
+    pub fn unread_parts(&self, reads: &[Read]) -> Vec<u32> {
         if self.is_loaded() {
+            return Vec::new();
+        }
+        let part = |read: &Read| Some(self.columns[read.input as usize].as_ref()?.places[read.episode as usize].0);
+        let mut unread =
+            Vec::from_iter(reads.iter().filter_map(part).filter(|&part| self.parts[part as usize].is_unread()));
+        unread.sort_unstable();
+        unread.dedup();
+        unread
+    }
+
+    /// Reads a part, unless that has been done.
+    pub fn load(&self, part: u32, context: &Context) -> Result<()> {
+        let part = &self.parts[part as usize];
+        if !part.is_unread() {
             return Ok(());
         }
-        let needed = reads
-            .iter()
-            .filter_map(|read| Some(self.columns[read.input as usize].as_ref()?.places[read.episode as usize].0));
-        // First those that no other thread is busy with, then the rest.
-        for (number, patient) in needed.clone().map(|part| (part, false)).chain(needed.map(|part| (part, true))) {
-            let Part { source, field, segment, bytes, is_spoilt } = &self.parts[number as usize];
-            let is_settled = || bytes.get().is_some() || is_spoilt.load(Ordering::Acquire);
-            if is_settled() {
-                continue;
-            }
-            let mutex = &self.loading.get()[number as usize % LOCKS];
-            let guard = if patient { Some(lock(mutex)) } else { mutex.try_lock().ok() };
-            if guard.is_some() && !is_settled() {
-                watch.check()?;
-                let read = || watch.attend(|| source.read_rows(*field, segment.rows.clone(), watch));
-                match meter::timed(Stage::Decoding, read) {
-                    Err(error) if error.is_bad_data() => is_spoilt.store(true, Ordering::Release),
-                    rows => {
-                        bytes.set(Box::new(rows?)).ok();
-                        self.loaded.fetch_add(1, Ordering::Release);
-                    }
-                }
+        match meter::timed(Stage::Decoding, || part.source.read_rows(part.field, part.segment.rows.clone(), context)) {
+            Err(error) if error.is_bad_data() => part.is_damaged.store(true, Ordering::Release),
+            rows => {
+                let is_first = part.bytes.set(Box::new(rows?)).is_ok();
+                self.loaded.fetch_add(usize::from(is_first), Ordering::Release);
             }
         }
         Ok(())

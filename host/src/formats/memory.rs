@@ -1,13 +1,13 @@
 //! One episode that a caller holds, such as what a user's own callback returned.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use epifeed_core::{Catalog, Episode, Field, Tensor};
 
-use crate::grid::byte_count;
-use crate::source::{Deliver, Episodes, Source, deliver_stored};
-use crate::watch::Watch;
+use crate::codecs::grid::byte_count;
+use crate::runtime::Context;
+use crate::source::{Deliver, Episodes, FieldLayout, Source, deliver_stored};
+use crate::storage::Location;
 use crate::{Error, Result};
 
 pub(crate) struct Memory {
@@ -52,31 +52,28 @@ impl Source for Memory {
         &self.episodes
     }
 
-    fn location(&self, _: usize, _: usize) -> Result<PathBuf> {
-        Ok(PathBuf::new())
+    fn layout(&self, _: usize) -> FieldLayout {
+        FieldLayout { is_encoded: false, is_direct: true, has_one_location: true }
     }
 
-    fn block(&self, _: usize, row: u64, _: &Watch) -> Result<Range<u64>> {
+    fn location(&self, _: usize, _: usize) -> Result<Location> {
+        Ok(Location::default())
+    }
+
+    fn block(&self, _: usize, row: u64, _: &Context) -> Result<Range<u64>> {
         Ok(row..row + 1)
     }
 
-    fn read_rows(&self, field: usize, rows: Range<u64>, _: &Watch) -> Result<Vec<u8>> {
-        let (stored, array) = (&self.catalog.fields[field], &self.arrays[field]);
+    fn read_rows(&self, field: usize, rows: Range<u64>, _: &Context) -> Result<Vec<u8>> {
+        let stored = &self.catalog.fields[field];
+        let array = &self.arrays[field];
         let [start, end] = [rows.start, rows.end].map(|row| (row * byte_count(&stored.shape, stored.dtype)) as usize);
         let mut bytes = array[start.min(array.len())..end.min(array.len())].to_vec();
         bytes.resize(end - start, 0);
         Ok(bytes)
     }
 
-    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, watch: &Watch) -> Result<()> {
-        deliver_stored(self, field, rows, deliver, watch)
-    }
-
-    fn is_encoded(&self, _: usize) -> bool {
-        false
-    }
-
-    fn is_direct(&self, _: usize) -> bool {
-        true
+    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
+        deliver_stored(self, field, rows, deliver, context)
     }
 }

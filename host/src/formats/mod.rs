@@ -1,5 +1,6 @@
 //! The formats, and telling them apart by their files.
 
+mod cameras;
 pub(crate) mod hdf5;
 mod lerobot;
 pub(crate) mod lmdb;
@@ -9,108 +10,146 @@ pub(crate) mod replay_buffer;
 mod videos;
 pub(crate) mod zarr;
 
+use std::any::Any;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::parallel::Crew;
+use self::raw_recording::RawRecording;
+use self::replay_buffer::ReplayBuffer;
+use crate::codecs::video::{self, DecoderPool};
+use crate::runtime::Context;
 use crate::source::Source;
-use crate::{Error, Result, files, storage, video};
+use crate::storage::Location;
+use crate::{Error, Result};
 
 type Opened = Result<Arc<dyn Source>>;
 
 enum Format {
-    /// Whether a file or folder bears its mark, and how to open that.
-    Marked(fn(&Path) -> bool, fn(&Path, &Crew) -> Opened),
-    /// The extensions of its files, and how to open those found below a folder.
-    Files(&'static [&'static str], fn(&Path, &[PathBuf], &Crew) -> Opened),
+    /// A file or folder that bears its mark.
+    Marked {
+        recognises: fn(&Location, &Context) -> Result<bool>,
+        open: fn(&Location, &DecoderPool, &Context) -> Opened,
+    },
+    /// Files with one of its extensions, found below a folder.
+    Files { extensions: &'static [&'static str], open: fn(&Location, &[Location], &DecoderPool, &Context) -> Opened },
 }
 
 /// Marks count first, and otherwise the earlier row: ALOHA leaves videos beside its HDF5 files, for people to look at.
 const FORMATS: &[(&str, Format)] = &[
-    ("an LMDB", Format::Marked(lmdb::recognises, lmdb::open)),
-    ("a LeRobot dataset", Format::Marked(lerobot::recognises, lerobot::open)),
-    ("a raw Diffusion Policy recording", Format::Marked(raw_recording::recognises, raw_recording::open)),
-    ("a zarr replay buffer", Format::Marked(replay_buffer::recognises, replay_buffer::open)),
-    ("HDF5 files", Format::Files(hdf5::EXTENSIONS, hdf5::open)),
-    ("a video or a folder of videos", Format::Files(video::EXTENSIONS, videos::open)),
+    ("an LMDB", Format::Marked { recognises: lmdb::recognises, open: |root, _, context| lmdb::open(root, context) }),
+    ("a LeRobot dataset", Format::Marked { recognises: lerobot::recognises, open: lerobot::open }),
+    (
+        "a raw Diffusion Policy recording",
+        Format::Marked { recognises: raw_recording::recognises, open: raw_recording::open },
+    ),
+    (
+        "a zarr replay buffer",
+        Format::Marked {
+            recognises: replay_buffer::recognises,
+            open: |root, _, context| replay_buffer::open(root, context),
+        },
+    ),
+    (
+        "HDF5 files",
+        Format::Files {
+            extensions: hdf5::EXTENSIONS,
+            open: |root, files, _, context| hdf5::open(root, files, context),
+        },
+    ),
+    ("a video or a folder of videos", Format::Files { extensions: video::EXTENSIONS, open: videos::open }),
 ];
-
-fn format_of(path: &Path) -> Option<&'static Format> {
-    let mut formats = FORMATS.iter().map(|(_, format)| format);
-    formats.find(|format| matches!(format, Format::Marked(recognises, _) if recognises(path)))
-}
 
 impl Format {
     fn extensions(&self) -> &'static [&'static str] {
-        if let Self::Files(extensions, _) = self { extensions } else { &[] }
+        if let Self::Files { extensions, .. } = self { extensions } else { &[] }
+    }
+
+    fn by_mark(location: &Location, context: &Context) -> Result<Option<&'static Self>> {
+        for (_, format) in FORMATS {
+            if let Self::Marked { recognises, .. } = format
+                && recognises(location, context)?
+            {
+                return Ok(Some(format));
+            }
+        }
+        Ok(None)
     }
 }
 
-/// `path` is absolute.
-pub(crate) fn open(path: &Path, crew: &Crew) -> Opened {
-    if storage::is_remote(path) {
-        storage::connect(path, &crew.watch.connections)?;
-    }
-    crew.watch.attend(|| recognise(path, crew))
-}
-
-fn recognise(path: &Path, crew: &Crew) -> Opened {
+pub(crate) fn open(location: &Location, decoders: &DecoderPool, context: &Context) -> Opened {
     let extensions: Vec<&str> = FORMATS.iter().flat_map(|(_, format)| format.extensions()).copied().collect();
-    if storage::can_list(path) {
-        storage::require(path)?;
-    }
-    let is_folder =
-        if storage::can_list(path) { storage::is_folder(path) } else { !files::has_extension(path, &extensions) };
-    if let Some(Format::Marked(_, open)) = format_of(path) {
-        return open(path, crew);
+    let is_folder = if location.can_list() {
+        location.require(context)?;
+        location.is_folder(context)?
+    } else {
+        !location.has_extension(&extensions)
+    };
+    if let Some(Format::Marked { open, .. }) = Format::by_mark(location, context)? {
+        return open(location, decoders, context);
     }
     if !is_folder {
-        let root = path.with_file_name("");
-        return open_files(&root, &[path.into()], crew).unwrap_or_else(|| Err(unknown(path)));
+        let opened = open_files(&location.parent(), std::slice::from_ref(location), decoders, context);
+        return opened.unwrap_or_else(|| Err(unknown(location)));
     }
 
     // Downloads often unpack into a folder with the dataset one level down.
-    let entries = storage::list(path)?;
-    let has_episodes = entries.iter().any(|entry| files::has_extension(entry, &extensions));
-    // Each look at an entry in object storage is a request, and a bucket's files are no datasets.
-    let entries = if storage::is_remote(path) { storage::folders(path)? } else { entries };
-    match &entries.into_iter().filter(|entry| format_of(entry).is_some()).collect::<Vec<_>>()[..] {
-        [only] if !has_episodes => return recognise(only, crew),
-        all @ [_, ..] if all.iter().all(|entry| lmdb::recognises(entry)) => {
-            return lmdb::open_variants(all, None, crew);
+    let has_episodes = location.list(context)?.iter().any(|entry| entry.has_extension(&extensions));
+    let mut inner = Vec::new();
+    let mut are_databases = true;
+    for entry in location.entries_to_probe(context)? {
+        if Format::by_mark(&entry, context)?.is_some() {
+            are_databases &= lmdb::recognises(&entry, context)?;
+            inner.push(entry);
         }
-        [first, ..] if !has_episodes => {
-            return Err(Error::data(
-                path,
-                "this folder holds several datasets",
-                format!("name one, such as {}", first.display()),
-            ));
-        }
-        _ => {}
     }
-    open_files(path, &storage::find(path, &extensions)?, crew).unwrap_or_else(|| Err(unknown(path)))
+    match &inner[..] {
+        [only] if !has_episodes => open(only, decoders, context),
+        [_, ..] if are_databases => lmdb::open_variants(&inner, None, context),
+        [first, ..] if !has_episodes => {
+            Err(Error::data(location, "this folder holds several datasets", format!("name one, such as {first}")))
+        }
+        _ => open_files(location, &location.find(&extensions, context)?, decoders, context)
+            .unwrap_or_else(|| Err(unknown(location))),
+    }
 }
 
-fn unknown(path: &Path) -> Error {
+fn unknown(location: &Location) -> Error {
     let names: Vec<&str> = FORMATS.iter().map(|(name, _)| *name).collect();
-    Error::data(path, "this is no dataset that epifeed knows", format!("give one of these: {}", names.join(", ")))
+    Error::data(location, "this is no dataset that epifeed knows", format!("give one of these: {}", names.join(", ")))
 }
 
 /// Opens those of `found` that belong to the first format to have any.
-fn open_files(root: &Path, found: &[PathBuf], crew: &Crew) -> Option<Opened> {
+fn open_files(root: &Location, found: &[Location], decoders: &DecoderPool, context: &Context) -> Option<Opened> {
     FORMATS.iter().find_map(|(_, format)| {
-        let Format::Files(extensions, open) = format else { return None };
-        let own: Vec<PathBuf> = found.iter().filter(|file| files::has_extension(file, extensions)).cloned().collect();
-        (!own.is_empty()).then(|| refuse_inner_datasets(root, &own).and_then(|()| open(root, &own, crew)))
+        let Format::Files { extensions, open } = format else { return None };
+        let own: Vec<Location> = found.iter().filter(|file| file.has_extension(extensions)).cloned().collect();
+        (!own.is_empty())
+            .then(|| refuse_inner_datasets(root, &own, context).and_then(|()| open(root, &own, decoders, context)))
     })
 }
 
 /// Another dataset's files are not episodes of this one.
-fn refuse_inner_datasets(root: &Path, found: &[PathBuf]) -> Result<()> {
-    let folders = found.iter().flat_map(|file| file.ancestors().skip(1).take_while(|folder| *folder != root));
-    let Some(inner) = BTreeSet::from_iter(folders).into_iter().find(|folder| format_of(folder).is_some()) else {
-        return Ok(());
-    };
-    Err(Error::data(root, "this folder holds other datasets", format!("name one, such as {}", inner.display())))
+fn refuse_inner_datasets(root: &Location, found: &[Location], context: &Context) -> Result<()> {
+    for folder in BTreeSet::from_iter(found.iter().flat_map(|file| file.folders_below(root))) {
+        if Format::by_mark(&folder, context)?.is_some() {
+            return Err(Error::data(root, "this folder holds other datasets", format!("name one, such as {folder}")));
+        }
+    }
+    Ok(())
+}
+
+/// The first of these names in `folder` that is a file.
+fn first_file(folder: &Location, names: &[&str], context: &Context) -> Result<Option<Location>> {
+    for file in names.iter().map(|name| folder.join(name)) {
+        if file.is_file(context)? {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
+/// The replay buffer that a dataset is or holds, whose `meta` a conversion carries over.
+pub(crate) fn replay_buffer_of(source: &dyn Source) -> Option<&ReplayBuffer> {
+    let source: &dyn Any = source;
+    source.downcast_ref().or_else(|| source.downcast_ref().map(RawRecording::buffer))
 }

@@ -2,61 +2,60 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::{Catalog, Dtype, Field, FieldKind};
 
+use super::cameras::{self, Cameras, Timeline};
 use super::replay_buffer::ReplayBuffer;
 use super::zarr;
-use crate::parallel::Crew;
-use crate::source::{Deliver, Episodes, Source};
-use crate::storage::{self, Extent};
-use crate::video::{self, Index, Timeline, Videos};
-use crate::watch::Watch;
-use crate::{Error, Result, files};
+use crate::codecs::video::{DecoderPool, Index};
+use crate::error::UnlessOutage;
+use crate::runtime::Context;
+use crate::source::{Deliver, Episodes, FieldLayout, Source};
+use crate::storage::{Extent, Location};
+use crate::{Error, Result};
 
-pub(crate) const BUFFER: &str = "replay_buffer.zarr";
+const BUFFER: &str = "replay_buffer.zarr";
 /// Steps for which a video's last frame may stand in once the video has run out.
 const MAX_HELD_STEPS: usize = 10;
 
-struct RawRecording {
-    root: PathBuf,
+pub(super) struct RawRecording {
+    root: Location,
     /// Its fields come first in the catalog, then the cameras.
     buffer: ReplayBuffer,
     catalog: Catalog,
     /// Each camera's number and its files by episode.
-    cameras: Vec<(u64, BTreeMap<u64, PathBuf>)>,
+    videos: Vec<(u64, BTreeMap<u64, Location>)>,
     /// Seconds a step, or why that is not known.
     period: Result<f64>,
-    videos: Videos,
+    cameras: Cameras,
 }
 
-pub(super) fn recognises(path: &Path) -> bool {
-    storage::is_folder(&path.join(BUFFER)) && storage::is_folder(&path.join("videos"))
+pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool> {
+    Ok(location.join(BUFFER).is_folder(context)? && location.join("videos").is_folder(context)?)
 }
 
-pub(super) fn open(root: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
-    let buffer = ReplayBuffer::open(&zarr::open_store(&root.join(BUFFER))?, &crew.watch)?;
-    let numbered = |path: PathBuf| {
-        let stem = path.file_stem()?.to_str().filter(|stem| stem.bytes().all(|byte| byte.is_ascii_digit()))?;
-        Some((stem.parse::<u64>().ok()?, path))
+pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -> Result<Arc<dyn Source>> {
+    let buffer = ReplayBuffer::open(&zarr::open_store(&root.join(BUFFER), context)?, context)?;
+    let numbered = |entry: Location| {
+        let stem = entry.file_stem().filter(|stem| stem.bytes().all(|byte| byte.is_ascii_digit()))?;
+        Some((stem.parse::<u64>().ok()?, entry))
     };
-    let mut cameras: BTreeMap<u64, BTreeMap<u64, PathBuf>> = BTreeMap::new();
-    let folders = storage::folders(&root.join("videos"))?.into_iter().filter(|path| path.extension().is_none());
+    let mut videos: BTreeMap<u64, BTreeMap<u64, Location>> = BTreeMap::new();
+    let folders = root.join("videos").folders(context)?.into_iter().filter(|folder| folder.extension().is_none());
     for (episode, folder) in
         folders.filter_map(numbered).filter(|(episode, _)| *episode < buffer.catalog.episodes.len() as u64)
     {
-        for (camera, file) in
-            storage::list(&folder)?.into_iter().filter(|file| files::has_extension(file, &["mp4"])).filter_map(numbered)
-        {
-            cameras.entry(camera).or_default().insert(episode, file);
+        let files = folder.list(context)?.into_iter().filter(|file| file.has_extension(&["mp4"]));
+        for (camera, file) in files.filter_map(numbered) {
+            videos.entry(camera).or_default().insert(episode, file);
         }
     }
 
-    let period = period(&buffer, &root.join(BUFFER).join("data/timestamp"), &crew.watch);
+    let period = period(&buffer, &root.join(BUFFER).join("data/timestamp"), context).unless_outage()?;
     let mut catalog = Catalog { fps: period.as_ref().ok().map(|period| rate(*period)), ..buffer.catalog.clone() };
-    for camera in cameras.keys() {
+    for camera in videos.keys() {
         let name = format!("camera_{camera}");
         if catalog.find(&name).is_ok() {
             return Err(Error::data(
@@ -67,25 +66,19 @@ pub(super) fn open(root: &Path, crew: &Crew) -> Result<Arc<dyn Source>> {
         }
         catalog.fields.push(Field::new(&name, Dtype::Uint8, &[0, 0, 3], FieldKind::Picture));
     }
-    let videos = Videos::new(buffer.episodes.clone());
-    Ok(Arc::new(RawRecording {
-        root: root.into(),
-        buffer,
-        catalog,
-        cameras: cameras.into_iter().collect(),
-        period,
-        videos,
-    }))
+    let videos = videos.into_iter().collect();
+    Ok(Arc::new(RawRecording { root: root.clone(), buffer, catalog, videos, period, cameras: Cameras::new(decoders) }))
 }
 
 /// The first two timestamps of the first episode that has two decide for the whole recording.
-fn period(buffer: &ReplayBuffer, location: &Path, watch: &Watch) -> Result<f64> {
+fn period(buffer: &ReplayBuffer, location: &Location, context: &Context) -> Result<f64> {
     let refuse =
         |cause: String| Error::data(location, cause, "frames are matched to steps by `timestamp`, so mend that array");
     let field = buffer.catalog.find("timestamp").map_err(|_| refuse("the recording has no timestamps".into()))?;
     let Some(episode) = buffer.catalog.episodes.iter().position(|episode| episode.steps >= 2) else { return Ok(0.1) };
-    let (start, mut times) = (buffer.episodes.rows(episode).start, Vec::new());
-    buffer.arrays[field].dtype.decode(&buffer.read_rows(field, start..start + 2, watch)?, &mut times);
+    let start = buffer.episodes.rows(episode).start;
+    let mut times = Vec::new();
+    buffer.arrays[field].dtype.decode(&buffer.read_rows(field, start..start + 2, context)?, &mut times);
     match times[..] {
         [first, second] if second - first > 0.0 && second.is_finite() && first.is_finite() => Ok(second - first),
         _ => Err(refuse(format!("the first two timestamps, {times:?}, do not increase")).in_episode(episode as i64)),
@@ -99,30 +92,35 @@ fn rate(period: f64) -> f64 {
 }
 
 impl RawRecording {
-    fn camera(&self, field: usize) -> Option<&(u64, BTreeMap<u64, PathBuf>)> {
-        self.cameras.get(field.checked_sub(self.buffer.arrays.len())?)
+    pub fn buffer(&self) -> &ReplayBuffer {
+        &self.buffer
+    }
+
+    fn camera(&self, field: usize) -> Option<&(u64, BTreeMap<u64, Location>)> {
+        self.videos.get(field.checked_sub(self.buffer.arrays.len())?)
     }
 }
 
 impl Timeline for RawRecording {
-    fn videos(&self) -> &Videos {
-        &self.videos
+    fn cameras(&self) -> &Cameras {
+        &self.cameras
     }
 
-    fn video(&self, field: usize, episode: usize) -> Result<PathBuf> {
+    fn video(&self, field: usize, episode: usize) -> Result<Location> {
         self.period.clone()?;
         let (camera, files) = self.camera(field).expect("only cameras have videos");
         Ok(files
             .get(&(episode as u64))
             .cloned()
-            .unwrap_or_else(|| self.root.join(format!("videos/{episode}/{camera}.mp4"))))
+            .unwrap_or_else(|| self.root.join(&format!("videos/{episode}/{camera}.mp4"))))
     }
 
     /// Step k gets the first frame whose slot is k or later. The arithmetic is the original's, so
     /// that a recording gives the frames that its converted copies hold.
-    fn frames(&self, _: usize, episode: usize, index: &Index, _: &Watch) -> Result<Vec<u32>> {
-        let (period, steps, count) =
-            (self.period.clone()?, self.catalog.episodes[episode].steps as usize, index.frame_count());
+    fn frames(&self, _: usize, episode: usize, index: &Index, _: &Context) -> Result<Vec<u32>> {
+        let period = self.period.clone()?;
+        let steps = self.catalog.episodes[episode].steps as usize;
+        let count = index.frame_count();
         let mut frames = Vec::new();
         for frame in 0..count {
             let slots_reached = ((index.seconds(frame) / period + 1e-5).floor() + 1.0) as usize;
@@ -130,7 +128,7 @@ impl Timeline for RawRecording {
         }
         if steps - frames.len() > MAX_HELD_STEPS {
             return Err(Error::damaged(
-                &index.path,
+                index.location(),
                 format!("the video covers only {} of the episode's {steps} steps", frames.len()),
             ));
         }
@@ -152,53 +150,41 @@ impl Source for RawRecording {
         &self.buffer.episodes
     }
 
-    fn location(&self, field: usize, episode: usize) -> Result<PathBuf> {
+    fn location(&self, field: usize, episode: usize) -> Result<Location> {
         if self.camera(field).is_some() { self.video(field, episode) } else { self.buffer.location(field, episode) }
     }
 
-    fn videos(&self) -> Option<&Videos> {
-        Some(&self.videos)
+    fn layout(&self, field: usize) -> FieldLayout {
+        if self.camera(field).is_some() { FieldLayout::ENCODED } else { self.buffer.layout(field) }
     }
 
-    fn extents(&self, field: usize, block: Range<u64>, watch: &Watch) -> Result<Vec<Extent>> {
+    fn extents(&self, field: usize, block: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
         match self.camera(field) {
-            Some(_) => video::extents(self, field, block, watch),
-            None => self.buffer.extents(field, block, watch),
+            Some(_) => cameras::extents(self, field, block, context),
+            None => self.buffer.extents(field, block, context),
         }
     }
 
-    fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {
+    fn block(&self, field: usize, row: u64, context: &Context) -> Result<Range<u64>> {
         if self.camera(field).is_some() {
-            video::block(self, field, row, watch)
+            cameras::block(self, field, row, context)
         } else {
-            self.buffer.block(field, row, watch)
+            self.buffer.block(field, row, context)
         }
     }
 
-    fn read_rows(&self, field: usize, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
-        self.buffer.read_rows(field, rows, watch)
+    fn read_rows(&self, field: usize, rows: Range<u64>, context: &Context) -> Result<Vec<u8>> {
+        self.buffer.read_rows(field, rows, context)
     }
 
-    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, watch: &Watch) -> Result<()> {
+    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
         match self.camera(field) {
-            Some(_) => video::read(self, field, rows, deliver, watch),
-            None => self.buffer.read_items(field, rows, deliver, watch),
+            Some(_) => cameras::read(self, field, rows, deliver, context),
+            None => self.buffer.read_items(field, rows, deliver, context),
         }
     }
 
-    fn has_one_location(&self, field: usize) -> bool {
-        self.camera(field).is_none()
-    }
-
-    fn is_encoded(&self, field: usize) -> bool {
-        self.camera(field).is_some()
-    }
-
-    fn zarr_store(&self) -> Option<&Arc<dyn zarr::Store>> {
-        self.buffer.zarr_store()
-    }
-
-    fn audit(&self, episode: usize, watch: &Watch) -> Result<()> {
-        self.buffer.audit(episode, watch)
+    fn audit(&self, episode: usize, context: &Context) -> Result<()> {
+        self.buffer.audit(episode, context)
     }
 }

@@ -1,33 +1,35 @@
 //! A lone video, or a folder of them: an episode a file and a step a frame.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
-use crate::parallel::Crew;
-use crate::source::{Deliver, Episodes, Source};
-use crate::storage::Extent;
-use crate::video::{self, Index, Timeline, Videos};
-use crate::watch::Watch;
+use super::cameras::{self, Cameras, Timeline};
+use crate::codecs::video::{self, DecoderPool, Index};
+use crate::error::UnlessOutage;
+use crate::runtime::Context;
+use crate::source::{Deliver, Episodes, FieldLayout, Source};
+use crate::storage::{Extent, Location};
 use crate::{Error, Result};
 
 struct VideoFiles {
     /// Each episode's file, or why it cannot be read.
-    paths: Vec<Result<PathBuf>>,
+    files: Vec<Result<Location>>,
     catalog: Catalog,
     episodes: Episodes,
-    videos: Videos,
+    cameras: Cameras,
 }
 
 /// Episodes are named by their paths from `root`.
-pub(super) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dyn Source>> {
-    let paths = paths.to_vec();
-    let summaries = crew.for_requests(root).map("Counting frames", &paths, |path, watch| {
-        let summary = video::summarize(path, watch);
-        watch.check().map(|()| summary)
-    })?;
+pub(super) fn open(
+    root: &Location,
+    files: &[Location],
+    decoders: &DecoderPool,
+    context: &Context,
+) -> Result<Arc<dyn Source>> {
+    let summarize = |file: &Location, context: &Context| video::summarize(file, context).unless_outage();
+    let summaries = root.for_reads(context).map("Counting frames", files, summarize)?;
     if let [Err(error)] = &summaries[..] {
         return Err(error.clone());
     }
@@ -41,28 +43,29 @@ pub(super) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dy
         episodes: (0..).zip(steps).map(|(number, steps)| Episode { number, steps }).collect(),
         fields: vec![Field::new("video", Dtype::Uint8, &[0, 0, 3], FieldKind::Picture)],
         fps,
-        names: paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path).to_string_lossy().into()).collect(),
+        names: files.iter().map(|file| file.name_from(root)).collect(),
         ..Catalog::default()
     };
     let episodes = Episodes::new(&catalog.episodes);
-    let paths = paths.into_iter().zip(summaries).map(|(path, summary)| summary.map(|_| path)).collect();
-    Ok(Arc::new(VideoFiles { paths, catalog, videos: Videos::new(episodes.clone()), episodes }))
+    let files = files.iter().zip(summaries).map(|(file, summary)| summary.map(|_| file.clone())).collect();
+    Ok(Arc::new(VideoFiles { files, catalog, episodes, cameras: Cameras::new(decoders) }))
 }
 
 impl Timeline for VideoFiles {
-    fn videos(&self) -> &Videos {
-        &self.videos
+    fn cameras(&self) -> &Cameras {
+        &self.cameras
     }
 
-    fn video(&self, _: usize, episode: usize) -> Result<PathBuf> {
-        self.paths[episode].clone()
+    fn video(&self, _: usize, episode: usize) -> Result<Location> {
+        self.files[episode].clone()
     }
 
-    fn frames(&self, _: usize, episode: usize, index: &Index, _: &Watch) -> Result<Vec<u32>> {
-        let (counted, found) = (self.catalog.episodes[episode].steps, index.frame_count());
+    fn frames(&self, _: usize, episode: usize, index: &Index, _: &Context) -> Result<Vec<u32>> {
+        let counted = self.catalog.episodes[episode].steps;
+        let found = index.frame_count();
         if counted != u64::from(found) {
             return Err(Error::damaged(
-                &index.path,
+                index.location(),
                 format!("the video has {found} frames, but had {counted} when it was opened"),
             ));
         }
@@ -83,27 +86,27 @@ impl Source for VideoFiles {
         &self.episodes
     }
 
-    fn location(&self, field: usize, episode: usize) -> Result<PathBuf> {
+    fn location(&self, field: usize, episode: usize) -> Result<Location> {
         self.video(field, episode)
     }
 
-    fn videos(&self) -> Option<&Videos> {
-        Some(&self.videos)
+    fn layout(&self, _: usize) -> FieldLayout {
+        FieldLayout::ENCODED
     }
 
-    fn extents(&self, field: usize, block: Range<u64>, watch: &Watch) -> Result<Vec<Extent>> {
-        video::extents(self, field, block, watch)
+    fn extents(&self, field: usize, block: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
+        cameras::extents(self, field, block, context)
     }
 
-    fn block(&self, field: usize, row: u64, watch: &Watch) -> Result<Range<u64>> {
-        video::block(self, field, row, watch)
+    fn block(&self, field: usize, row: u64, context: &Context) -> Result<Range<u64>> {
+        cameras::block(self, field, row, context)
     }
 
-    fn read_rows(&self, _: usize, _: Range<u64>, _: &Watch) -> Result<Vec<u8>> {
+    fn read_rows(&self, _: usize, _: Range<u64>, _: &Context) -> Result<Vec<u8>> {
         unreachable!("the only field is a picture")
     }
 
-    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, watch: &Watch) -> Result<()> {
-        video::read(self, field, rows, deliver, watch)
+    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
+        cameras::read(self, field, rows, deliver, context)
     }
 }

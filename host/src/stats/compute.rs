@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Subject;
 use crate::Result;
-use crate::parallel::Crew;
+use crate::runtime::Context;
+use crate::runtime::sync::lock;
 use crate::source::{Item, Segment};
-use crate::sync::lock;
-use crate::watch::Watch;
 
 /// About the size of a part.
 const PART_BYTES: u64 = 256 << 10;
@@ -43,24 +42,24 @@ pub(super) enum Units {
 }
 
 impl Units {
-    pub fn of(Subject { source, sampler, output, .. }: &Subject, crew: &Crew) -> Result<Self> {
+    pub fn of(Subject { source, sampler, output, .. }: &Subject, context: &Context) -> Result<Self> {
         if output.picture.is_some() {
             return Ok(Self::Episodes);
         }
-        source.segments(sampler.inputs()[0].field, sampler.episodes(), &crew.watch).map(Self::Segments)
+        source.segments(sampler.inputs()[0].field, sampler.episodes(), context).map(Self::Segments)
     }
 }
 
-pub(super) fn compute(subject: &Subject, crew: &Crew) -> Result<Stats> {
-    let units = Units::of(subject, crew)?;
+pub(super) fn compute(subject: &Subject, context: &Context) -> Result<Stats> {
+    let units = Units::of(subject, context)?;
     let count = if let Units::Segments(segments) = &units { segments.len() } else { subject.sampler.episodes().len() };
     let is_8_bit = subject.output.picture.is_some() && subject.output.dtype == Dtype::Uint8;
     let mut pass = if is_8_bit { Pass::Levels } else { Pass::Survey };
     loop {
         let mut whole = pass.empty(subject);
-        match subject.spread {
-            Some(spread) => pass.run_through(spread, subject, count, crew, |part| whole.merge(part))?,
-            None => pass.run(subject, &units, 0..count, crew, |part| whole.merge(part))?,
+        match subject.runner {
+            Some(runner) => pass.hand_out(runner, subject, count, context, |part| whole.merge(part))?,
+            None => pass.run(subject, &units, 0..count, context, |part| whole.merge(part))?,
         }
         pass = match (whole, pass) {
             (Tally::Levels(levels), _) => return Ok(levels.finish()),
@@ -102,14 +101,15 @@ impl Pass {
         subject: &Subject,
         units: &Units,
         chosen: Range<usize>,
-        crew: &Crew,
+        context: &Context,
         mut consume: impl FnMut(Tally),
     ) -> Result<()> {
         // For counts, order does not matter, so each thread adds to whichever tally is free.
         let free = Mutex::new(Vec::new());
         let add = |first_row, bytes: &[u8]| {
             let taken = lock(&free).pop();
-            let (mut tally, mut values) = (taken.unwrap_or_else(|| self.empty(subject)), Vec::new());
+            let mut tally = taken.unwrap_or_else(|| self.empty(subject));
+            let mut values = Vec::new();
             if !matches!(self, Self::Levels) {
                 subject.output.dtype.decode(bytes, &mut values);
             }
@@ -125,7 +125,7 @@ impl Pass {
             lock(&free).push(tally);
             None
         };
-        scan(subject, units, chosen, crew, add, |tally| tally.into_iter().for_each(&mut consume))?;
+        scan(subject, units, chosen, context, add, |tally| tally.into_iter().for_each(&mut consume))?;
         lock(&free).drain(..).for_each(consume);
         Ok(())
     }
@@ -136,17 +136,19 @@ fn scan<T: Send>(
     subject: &Subject,
     units: &Units,
     chosen: Range<usize>,
-    crew: &Crew,
+    context: &Context,
     visit: impl Fn(u64, &[u8]) -> T + Sync,
     mut consume: impl FnMut(T),
 ) -> Result<()> {
-    let (Subject { source, sampler, .. }, task) = (subject, &subject.task());
-    let (field, consume) = (sampler.inputs()[0].field, |results: Vec<T>| {
+    let Subject { source, sampler, .. } = subject;
+    let label = &subject.label();
+    let field = sampler.inputs()[0].field;
+    let consume = |results: Vec<T>| {
         results.into_iter().for_each(&mut consume);
         Ok(())
-    });
+    };
     let Units::Segments(segments) = units else {
-        let pictures = |&episode: &u32, watch: &Watch| {
+        let pictures = |&episode: &u32, context: &Context| {
             let mut results = Vec::new();
             let mut deliver = |row, item: Item| {
                 if let Item::Frame(frame) = item {
@@ -154,28 +156,27 @@ fn scan<T: Send>(
                 }
                 Ok(())
             };
-            source.read_all_items(field, source.episodes().rows(episode as usize), &mut deliver, watch)?;
+            source.read_all_items(field, source.episodes().rows(episode as usize), &mut deliver, context)?;
             Ok(results)
         };
-        return crew.ordered(task, &sampler.episodes()[chosen], pictures, consume);
+        return context.stream(label, &sampler.episodes()[chosen], pictures, consume);
     };
 
     let segments = &segments[chosen];
     let part_rows = (PART_BYTES / subject.output.bytes()).max(1);
-    let numbers = |segment: &Segment, watch: &Watch| {
-        let columns = sampler.inputs().iter().map(|input| source.read_rows(input.field, segment.rows.clone(), watch));
+    let numbers = |segment: &Segment, context: &Context| {
+        let columns = sampler.inputs().iter().map(|input| source.read_rows(input.field, segment.rows.clone(), context));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let episodes = segment.episodes.iter().map(|&episode| source.episodes().rows(episode as usize));
         let parts = episodes.flat_map(|rows| {
             rows.clone().step_by(part_rows as usize).map(move |start| start..rows.end.min(start + part_rows))
         });
         // With fewer segments than threads, the spare ones share a segment's parts.
-        let crew = Crew { threads: crew.threads / segments.len(), watch: watch.clone() };
-        crew.map("", &parts.collect::<Vec<_>>(), |rows, _| {
+        context.map("", &parts.collect::<Vec<_>>(), |rows, _| {
             Ok(visit(rows.start, &values(subject, segment, &columns, rows.clone())?))
         })
     };
-    crew.ordered(task, segments, numbers, consume)
+    context.stream(label, segments, numbers, consume)
 }
 
 /// The values of the samples anchored at `rows`, without their padded steps.

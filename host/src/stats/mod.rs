@@ -1,25 +1,21 @@
 //! A field's statistics: computed, cached, stored by the dataset's writer, or saved in a file.
 
 mod compute;
-pub(crate) mod rdt;
 mod saved;
 mod task;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use epifeed_core::recipe::{Channels, FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource};
 use epifeed_core::stats::Stats;
-use epifeed_core::{Catalog, Dtype, Output, Sampler};
+use epifeed_core::{Catalog, Dtype, Output, Recipe, Sampler};
 
-pub(crate) use self::saved::parse_entry;
-pub(crate) use self::task::Task;
-use crate::cache_file::CacheFile;
-use crate::cluster::Spread;
-use crate::files;
-use crate::parallel::Crew;
+pub(crate) use self::task::StatsTask;
+use crate::runtime::tasks::TaskRunner;
+use crate::runtime::{Context, Severity};
 use crate::source::Source;
-use crate::watch::Severity;
-use crate::{Error, ErrorKind, Recipe, Result, storage};
+use crate::storage::{CacheFile, Storage, sha256};
+use crate::{Error, ErrorKind, Result};
 
 /// Raise it when computed values change, so that cached ones are not used.
 const METHOD: u32 = 1;
@@ -43,7 +39,7 @@ pub(crate) struct Subject<'a> {
     /// Absent: all.
     episodes: Option<Vec<i64>>,
     /// Where the work is done, if not here.
-    pub spread: Option<&'a Spread>,
+    pub runner: Option<&'a (dyn TaskRunner + 'static)>,
     /// Makes those values as its one field, [`Self::VALUES`].
     sampler: Sampler,
     output: Output,
@@ -71,10 +67,12 @@ impl<'a> Subject<'a> {
                 steps.offsets = Some(Sequence::List(vec![0]));
             }
         }
-        let (mut catalog, mut recipe) = (catalog.clone(), Recipe::default());
+        let mut catalog = catalog.clone();
+        let mut recipe = Recipe::default();
         let fps = scope.fps;
         recipe.episodes = scope.episodes.clone();
-        (recipe.fps, recipe.fields) = (fps, Some([(Self::VALUES.into(), steps.clone())].into()));
+        recipe.fps = fps;
+        recipe.fields = Some([(Self::VALUES.into(), steps.clone())].into());
         // Every sample would otherwise read the task too.
         catalog.fields.iter_mut().filter(|field| field.dtype == Dtype::Text).for_each(|field| field.name.clear());
         let sampler = Sampler::new(&catalog, &recipe).map_err(|error| match error {
@@ -99,7 +97,7 @@ impl<'a> Subject<'a> {
             warns: field.normalize.is_some() || !field.needs_stats(),
             fps,
             episodes: scope.episodes.clone(),
-            spread: None,
+            runner: None,
             sampler,
             output,
             shape,
@@ -107,7 +105,7 @@ impl<'a> Subject<'a> {
     }
 
     /// For a progress bar.
-    fn task(&self) -> String {
+    fn label(&self) -> String {
         format!("Statistics of {}", self.name)
     }
 
@@ -120,16 +118,16 @@ impl<'a> Subject<'a> {
         (1..=MAX_DIMENSIONS).contains(&self.dimensions())
     }
 
-    pub fn obtain(&self, origin: &StatsSource, crew: &Crew) -> Result<Stats> {
+    pub fn obtain(&self, origin: &StatsSource, storage: &mut Storage, context: &Context) -> Result<Stats> {
         let stats = match origin {
             StatsSource::Literal(stats) => return Ok((**stats).clone()),
-            StatsSource::Stored => self.stored()?,
-            StatsSource::File(path) => saved::read(self, &files::absolute(Path::new(path))?)?,
-            _ => self.computed(crew)?,
+            StatsSource::Stored => self.stored(context)?,
+            StatsSource::File(path) => saved::read(self, &storage.locate(path.as_ref())?, context)?,
+            _ => self.computed(context)?,
         };
         let file = match origin {
-            StatsSource::File(path) => Some(path.into()),
-            StatsSource::Stored => self.source.metadata_locations().into_iter().next(),
+            StatsSource::File(path) => Some(PathBuf::from(path)),
+            StatsSource::Stored => self.source.metadata_location().map(PathBuf::from),
             _ => None,
         };
         if let Some(file) = file.filter(|_| self.warns) {
@@ -137,15 +135,15 @@ impl<'a> Subject<'a> {
             epifeed_core::Normalizer::new(self.mode, &stats, self.dimensions(), 1, Dtype::Float64).map_err(unfit)?;
         }
         if self.warns {
-            self.warn_of_flaws(&stats, crew);
+            self.warn_of_flaws(&stats, context);
         }
         Ok(stats)
     }
 
-    fn warn_of_flaws(&self, stats: &Stats, crew: &Crew) {
+    fn warn_of_flaws(&self, stats: &Stats, context: &Context) {
         let warn = |topic: &str, cause: String, remedy: &str| {
             let oddity = Error::new(ErrorKind::Data, format!("{:?} {cause}", self.name)).with_remedy(remedy);
-            crew.watch.warn(Severity::Note, &format!("{topic} {}", self.name), oddity);
+            context.warn(Severity::Note, &format!("{topic} {}", self.name), oddity);
         };
         let flat = stats.flat_dimensions(self.mode);
         if !flat.is_empty() && !BOOKKEEPING.contains(&&*self.name) {
@@ -196,7 +194,7 @@ impl<'a> Subject<'a> {
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 
-    fn stored(&self) -> Result<Stats> {
+    fn stored(&self, context: &Context) -> Result<Stats> {
         let refuse = |cause: String| {
             Error::usage(format!("fields.{}: {cause}", self.name)).with_remedy("use stats = \"computed\"")
         };
@@ -204,10 +202,10 @@ impl<'a> Subject<'a> {
             return Err(refuse(format!("stored statistics are of the values before `{key}`")));
         }
         let stats = self.joined(|name| {
-            let stored = self.source.stored_stats(self.source.catalog().find(name)?)?;
+            let stored = self.source.stored_stats(self.source.catalog().find(name)?, context)?;
             stored.map(|(stats, _)| stats).ok_or_else(|| {
                 let refusal = refuse(format!("the dataset stores no statistics of {name:?}"));
-                self.source.metadata_locations().iter().fold(refusal, |refusal, folder| refusal.in_file(folder))
+                self.source.metadata_location().iter().fold(refusal, |refusal, folder| refusal.in_file(folder))
             })
         })?;
         if self.output.picture.is_some() && !stats.flat_dimensions(self.mode).is_empty() {
@@ -217,7 +215,7 @@ impl<'a> Subject<'a> {
     }
 
     /// From the cache, if no file behind them has changed since they were computed.
-    pub fn computed(&self, crew: &Crew) -> Result<Stats> {
+    pub fn computed(&self, context: &Context) -> Result<Stats> {
         if !self.is_tractable() {
             let cause = format!(
                 "fields.{}: statistics take from 1 to {MAX_DIMENSIONS} dimensions, not {}",
@@ -229,40 +227,27 @@ impl<'a> Subject<'a> {
         let remedy = "statistics are computed from every episode, so mend it, or save those of the sound ones with \
                       `epifeed stats --episodes` and name the file in the recipe's `stats`";
         let whole = |error: Error| if error.is_bad_data() { error.with_remedy(remedy) } else { error };
-        let mut locations = self.source.metadata_locations();
-        for input in self.sampler.inputs() {
-            locations.extend(self.source.require_files(input.field, self.sampler.episodes(), crew).map_err(whole)?);
-        }
-        let stamps = stamps(&locations, crew);
-        let identity = (
+        let fields = Vec::from_iter(self.sampler.inputs().iter().map(|input| input.field));
+        let files = self.source.identity(&fields, self.sampler.episodes(), context).map_err(whole)?;
+        let key = (
             METHOD,
             self.source.catalog(),
             self.sampler.episodes(),
             self.steps.settings(),
             &self.output.shape,
             self.fps.map(f64::to_bits),
-            &stamps,
+            &files,
         );
-        let cache =
-            CacheFile::new(&format!("stats-{}", files::sha256(serde_json::json!(identity).to_string().as_bytes())));
-        if let Some(stats) =
-            stamps.as_ref().and_then(|_| cache.read()).and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        {
+        let cache = files
+            .as_ref()
+            .map(|_| CacheFile::shared(&format!("stats-{}", sha256(serde_json::json!(key).to_string().as_bytes()))));
+        if let Some(stats) = cache.as_ref().and_then(|cache| serde_json::from_slice(&cache.read()?).ok()) {
             return Ok(stats);
         }
-        let stats = compute::compute(self, crew).map_err(whole)?;
-        if stamps.is_some() {
+        let stats = compute::compute(self, context).map_err(whole)?;
+        if let Some(cache) = cache {
             cache.write(serde_json::json!(stats).to_string().as_bytes());
         }
         Ok(stats)
     }
-}
-
-/// A digest of each file's path and version, unless a change might not alter it.
-fn stamps(locations: &[PathBuf], crew: &Crew) -> Option<String> {
-    let crew = Crew { threads: 1, watch: crew.watch.clone() }
-        .for_requests(locations.first().filter(|first| storage::can_list(first))?);
-    let files = crew.map("", locations, |location, _| storage::walk(location)).ok()?.into_iter().flatten();
-    let lines = files.map(|file| Some(format!("{:?} {}\n", file.path, file.stamp?)));
-    Some(files::sha256(lines.collect::<Option<String>>()?.as_bytes()))
 }

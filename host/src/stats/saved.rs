@@ -3,22 +3,25 @@
 //! Our entries carry a `version`, and say in `of` which values they describe. Entries without
 //! these, such as those of LeRobot's `stats.json`, are taken at their name.
 
-use std::path::Path;
-
-use epifeed_core::recipe::{FieldRecipe, Numbers};
+use epifeed_core::recipe::FieldRecipe;
 use epifeed_core::stats::Stats;
-use serde::Deserialize;
+
 use serde_json::{Map, Value, json};
 
 use super::Subject;
-use crate::{Error, Result, files};
+use crate::runtime::Context;
+use crate::source::parse_stats;
+use crate::storage::Location;
+use crate::{Error, Result};
 
 const VERSION: u32 = 1;
 
 /// The settings that change what a field's values mean. A picture's size hardly does.
 fn meaning(steps: &FieldRecipe) -> Value {
     let mut steps = steps.clone();
-    (steps.resize, steps.filter, steps.fit) = (None, None, None);
+    steps.resize = None;
+    steps.filter = None;
+    steps.fit = None;
     steps.settings()
 }
 
@@ -41,25 +44,20 @@ impl Subject<'_> {
     }
 }
 
-/// Reads the statistics that we know from an entry, and ignores its other keys.
-pub(crate) fn parse_entry(entry: &Value) -> Stats {
-    Stats::from_fn(|position| Numbers::deserialize(entry.get(Stats::NAMES[position])?).ok())
-}
-
-pub(super) fn read(subject: &Subject, path: &Path) -> Result<Stats> {
-    let entries: Map<String, Value> = files::read_json(path)?;
+pub(super) fn read(subject: &Subject, file: &Location, context: &Context) -> Result<Stats> {
+    let entries: Map<String, Value> = file.read_json(context)?;
     if let Some(version) =
         entries.values().filter_map(|entry| entry.get("version")).find(|version| **version != VERSION)
     {
-        return Err(Error::data(path, format!("the statistics are of version {version}"), "upgrade epifeed"));
+        return Err(Error::data(file, format!("the statistics are of version {version}"), "upgrade epifeed"));
     }
     let find = |name: &str, steps: &FieldRecipe, by_name: bool| {
         let described = entries.values().find(|entry| entry.get("of") == Some(&meaning(steps)));
         let entry = described.or(entries.get(name).filter(|entry| by_name && entry.get("of").is_none()));
-        entry.map(parse_entry).ok_or_else(|| {
+        entry.map(parse_stats).ok_or_else(|| {
             let cause = format!("there are no statistics here of {name:?} as the recipe makes it");
             Error::usage(cause)
-                .in_file(path)
+                .in_file(file)
                 .with_remedy("save them with `epifeed stats DATASET --recipe RECIPE --out FILE`")
         })
     };

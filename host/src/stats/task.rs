@@ -1,40 +1,46 @@
-//! A pass over a field on a cluster. Parts are cut and merged just as on one machine, so the bits are the same.
+//! A pass over a field, cut into tasks. Parts are cut and merged just as on one machine, so the bits are the same.
 
 use std::ops::Range;
 
+use epifeed_core::Recipe;
 use serde::{Deserialize, Serialize};
 
 use super::Subject;
 use super::compute::{Pass, Tally, Units};
-use crate::cluster::{Run, Spread, Work};
-use crate::feed::measured_catalog;
-use crate::parallel::Crew;
-use crate::{Recipe, Result, formats};
+use crate::Result;
+use crate::runtime::Context;
+use crate::runtime::tasks::{Task, TaskRunner};
+use crate::source::Source;
 
 const MAX_TASKS: usize = 512;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Task {
+pub(crate) struct StatsTask {
     /// As JSON. Its one field is the subject.
     recipe: String,
     pass: Pass,
     units: Range<usize>,
 }
 
-impl Task {
-    pub fn perform(self, run: &Run, crew: &Crew) -> Result<Vec<Tally>> {
-        let source = run.opened(|| formats::open(&run.path, crew), |source| &**source)?;
-        let (recipe, source) = (Recipe::from_json(&self.recipe)?, &**source);
+impl Task for StatsTask {
+    const KIND: &str = "stats";
+    type Output = Vec<Tally>;
+}
+
+impl StatsTask {
+    pub fn perform(self, source: &dyn Source, context: &Context) -> Result<Vec<Tally>> {
+        let recipe = Recipe::from_json(&self.recipe)?;
         let first = recipe
             .candidate_episodes(source.catalog())?
             .into_iter()
             .find(|&at| !source.episodes().rows(at as usize).is_empty());
-        let catalog = measured_catalog(source, &recipe, first, crew)?;
+        let catalog = source.measured_catalog(&recipe, first, context)?;
         let mut tallies = Vec::new();
         for (name, field) in recipe.fields.iter().flatten() {
             let subject = Subject::new(source, &catalog, &recipe, name, field)?;
-            self.pass
-                .run(&subject, &Units::of(&subject, crew)?, self.units.clone(), crew, |tally| tallies.push(tally))?;
+            self.pass.run(&subject, &Units::of(&subject, context)?, self.units.clone(), context, |tally| {
+                tallies.push(tally)
+            })?;
         }
         Ok(tallies)
     }
@@ -42,22 +48,27 @@ impl Task {
 
 impl Pass {
     /// As [`Self::run`], for all `units`.
-    pub(super) fn run_through(
+    pub(super) fn hand_out(
         &self,
-        spread: &Spread,
+        runner: &(dyn TaskRunner + 'static),
         subject: &Subject,
         units: usize,
-        crew: &Crew,
+        context: &Context,
         mut consume: impl FnMut(Tally),
     ) -> Result<()> {
         let mut recipe = Recipe::default();
-        (recipe.fps, recipe.episodes) = (subject.fps, subject.episodes.clone());
+        recipe.fps = subject.fps;
+        recipe.episodes = subject.episodes.clone();
         recipe.fields = Some([(subject.name.clone(), subject.steps.clone())].into());
-        let (recipe, size) = (recipe.to_json(), units.div_ceil(MAX_TASKS));
-        let task = |start: usize| {
-            Work::Stats(Task { recipe: recipe.clone(), pass: self.clone(), units: start..units.min(start + size) })
+        let recipe = recipe.to_json();
+        let size = units.div_ceil(MAX_TASKS);
+        let task = |start: usize| StatsTask {
+            recipe: recipe.clone(),
+            pass: self.clone(),
+            units: start..units.min(start + size),
         };
-        spread.run(&subject.task(), (0..units).step_by(size).map(task).collect(), &crew.watch, |tallies: Vec<Tally>| {
+        let tasks = Vec::from_iter((0..units).step_by(size).map(task));
+        runner.run(&subject.label(), &tasks, context, |tallies| {
             tallies.into_iter().for_each(&mut consume);
             Ok(())
         })

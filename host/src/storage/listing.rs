@@ -4,13 +4,13 @@ use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use super::{is_remote, remote};
+use super::{Location, local};
 use crate::error::AtPath;
-use crate::files::has_extension;
+use crate::runtime::Context;
 use crate::{Error, Result};
 
 /// File times move in ticks, so a second write within one leaves no trace.
@@ -18,14 +18,9 @@ const TICK: Duration = Duration::from_millis(20);
 
 /// A file below a folder.
 pub(crate) struct Entry {
-    pub path: PathBuf,
+    pub location: Location,
     /// Changes whenever the file does. Absent where that is not certain.
     pub stamp: Option<String>,
-}
-
-/// Web servers have no one way to list a folder.
-pub(crate) fn can_list(folder: &Path) -> bool {
-    !is_remote(folder) || folder.starts_with("s3:")
 }
 
 /// Dot files, among them the `._*` and `.DS_Store` that macOS leaves.
@@ -33,85 +28,120 @@ fn is_hidden(name: &OsStr) -> bool {
     name.as_bytes().starts_with(b".") || name == "__MACOSX"
 }
 
-fn visible_in_order(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    paths.retain(|path| !path.file_name().is_some_and(is_hidden));
-    paths.sort_by(|a, b| natural_order(a.as_os_str(), b.as_os_str()));
-    paths
-}
-
-/// The entries of a folder that are not hidden, in [`natural_order`].
-pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    if is_remote(folder) {
-        return Ok(visible_in_order(remote::children(folder)?.concat()));
-    }
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    Ok(visible_in_order(entries.at(folder)?))
-}
-
-/// As [`list`], but only the folders, and none where there is no folder.
-pub(crate) fn folders(folder: &Path) -> Result<Vec<PathBuf>> {
-    if is_remote(folder) {
-        return remote::children(folder).map(|[folders, _]| visible_in_order(folders));
-    }
-    let entries = if folder.is_dir() { list(folder)? } else { Vec::new() };
-    Ok(entries.into_iter().filter(|path| path.is_dir()).collect())
-}
-
-/// The file at `path`, or every file at any depth below it, hidden ones too.
-pub(crate) fn walk(path: &Path) -> Result<Vec<Entry>> {
-    if is_remote(path) {
-        return match remote::object(path)? {
-            Some(object) => Ok(vec![object.entry()]),
-            None => remote::descendants(path),
-        };
-    }
-    let (mut files, now) = (Vec::new(), SystemTime::now());
-    for entry in walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name() {
-        let (file, entry) = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from).at(path)?;
-        let settled = file.modified().is_ok_and(|time| now.duration_since(time).is_ok_and(|age| age > TICK));
-        let marks = [file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-        files.extend(
-            file.is_file().then(|| Entry { path: entry.into_path(), stamp: settled.then(|| format!("{marks:?}")) }),
-        );
-    }
-    Ok(files)
-}
-
-/// The files at any depth below `folder` that are not hidden and have one of the extensions, in [`natural_order`].
-pub(crate) fn find(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-    if is_remote(folder) {
-        let mut found: Vec<PathBuf> = remote::descendants(folder)?.into_iter().map(|entry| entry.path).collect();
-        let depth = folder.iter().count();
-        found.retain(|path| has_extension(path, extensions) && !path.iter().skip(depth).any(is_hidden));
-        found.sort_by(|a, b| {
-            let differing = a.iter().zip(b).find(|(a, b)| a != b);
-            differing.map_or_else(|| a.cmp(b), |(a, b)| natural_order(a, b))
-        });
-        return Ok(found);
-    }
-    let walk =
-        walkdir::WalkDir::new(folder).follow_links(true).sort_by(|a, b| natural_order(a.file_name(), b.file_name()));
-    let mut found = Vec::new();
-    for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
-        match entry {
-            Ok(entry) if !entry.file_type().is_dir() && has_extension(entry.path(), extensions) => {
-                found.push(entry.into_path())
-            }
-            // A dangling link matters only if it stands for one of the files looked for.
-            Err(error)
-                if error.io_error().is_some_and(|io| io.kind() != io::ErrorKind::NotFound)
-                    || error.path().is_some_and(|path| has_extension(path, extensions)) =>
-            {
-                let path = error.path().unwrap_or(folder).to_owned();
-                return Err(Error::io(
-                    &path,
-                    &error.into_io_error().unwrap_or_else(|| io::Error::other("a loop of links")),
-                ));
-            }
-            _ => {}
+impl Location {
+    /// Never true where folders cannot be listed.
+    pub(crate) fn is_folder(&self, context: &Context) -> Result<bool> {
+        match &self.connection {
+            Some(connection) => Ok(connection.can_list() && connection.has_any_below(&self.path, context)?),
+            None => Ok(local::look_up(&self.path)?.is_some_and(|found| found.is_dir())),
         }
     }
-    Ok(found)
+
+    /// The entries of a folder that are not hidden, in [`natural_order`].
+    pub(crate) fn list(&self, context: &Context) -> Result<Vec<Self>> {
+        let paths = match &self.connection {
+            Some(connection) => {
+                let children = connection.children(&self.path, context)?;
+                [children.folders, children.files].concat()
+            }
+            None => {
+                let entries = fs::read_dir(&self.path).at(self)?;
+                entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>().at(self)?
+            }
+        };
+        Ok(self.visible_in_order(paths))
+    }
+
+    /// As [`Self::list`], but only the folders, and none where there is no folder.
+    pub(crate) fn folders(&self, context: &Context) -> Result<Vec<Self>> {
+        if let Some(connection) = &self.connection {
+            return Ok(self.visible_in_order(connection.children(&self.path, context)?.folders));
+        }
+        let entries = if self.is_folder(context)? { self.list(context)? } else { Vec::new() };
+        let mut folders = Vec::new();
+        for entry in entries {
+            if entry.is_folder(context)? {
+                folders.push(entry);
+            }
+        }
+        Ok(folders)
+    }
+
+    /// The entries that are worth a closer look. In a bucket each look is a request, so its files are left out.
+    pub(crate) fn entries_to_probe(&self, context: &Context) -> Result<Vec<Self>> {
+        if self.connection.is_some() { self.folders(context) } else { self.list(context) }
+    }
+
+    fn visible_in_order(&self, mut paths: Vec<PathBuf>) -> Vec<Self> {
+        paths.retain(|path| !path.file_name().is_some_and(is_hidden));
+        paths.sort_by(|a, b| natural_order(a.as_os_str(), b.as_os_str()));
+        paths.into_iter().map(|path| self.at(path)).collect()
+    }
+
+    /// This file, or every file at any depth below this folder, hidden ones too.
+    pub(crate) fn walk(&self, context: &Context) -> Result<Vec<Entry>> {
+        if let Some(connection) = &self.connection {
+            let entry =
+                |object: &super::remote::Object| Entry { location: self.at(&object.path), stamp: object.stamp() };
+            return Ok(match connection.object(&self.path, context)? {
+                Some(object) => vec![entry(&object)],
+                None => connection.descendants(&self.path, context)?.iter().map(entry).collect(),
+            });
+        }
+        let mut files = Vec::new();
+        let now = SystemTime::now();
+        for entry in walkdir::WalkDir::new(&self.path).follow_links(true).sort_by_file_name() {
+            let (file, entry) =
+                entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from).at(self)?;
+            let settled = file.modified().is_ok_and(|time| now.duration_since(time).is_ok_and(|age| age > TICK));
+            let marks = [file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+            if file.is_file() {
+                files
+                    .push(Entry { location: self.at(entry.into_path()), stamp: settled.then(|| format!("{marks:?}")) });
+            }
+        }
+        Ok(files)
+    }
+
+    /// The files at any depth below this folder that are not hidden and have one of the extensions, in
+    /// [`natural_order`].
+    pub(crate) fn find(&self, extensions: &[&str], context: &Context) -> Result<Vec<Self>> {
+        let Some(connection) = &self.connection else { return self.find_on_disk(extensions) };
+        let objects = connection.descendants(&self.path, context)?;
+        let mut found = Vec::from_iter(objects.into_iter().map(|object| self.at(object.path)));
+        let depth = self.path.iter().count();
+        found.retain(|file| file.has_extension(extensions) && !file.path.iter().skip(depth).any(is_hidden));
+        found.sort_by(|a, b| {
+            let differing = a.path.iter().zip(&b.path).find(|(a, b)| a != b);
+            differing.map_or_else(|| a.path.cmp(&b.path), |(a, b)| natural_order(a, b))
+        });
+        Ok(found)
+    }
+
+    fn find_on_disk(&self, extensions: &[&str]) -> Result<Vec<Self>> {
+        let walk = walkdir::WalkDir::new(&self.path).follow_links(true);
+        let walk = walk.sort_by(|a, b| natural_order(a.file_name(), b.file_name()));
+        let mut found = Vec::new();
+        for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) => {
+                    found.extend(Some(self.at(entry.into_path())).filter(|file| file.has_extension(extensions)))
+                }
+                Err(error) => {
+                    let lost = self.at(error.path().unwrap_or(&self.path));
+                    // A dangling link matters only if it stands for one of the files looked for.
+                    if error.io_error().is_some_and(|io| io.kind() != io::ErrorKind::NotFound)
+                        || lost.has_extension(extensions)
+                    {
+                        let cause = error.into_io_error().unwrap_or_else(|| io::Error::other("a loop of links"));
+                        return Err(Error::io(lost, &cause));
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
 }
 
 /// By bytes, but with runs of digits compared as numbers: `2.mp4` comes before `10.mp4`.

@@ -1,4 +1,4 @@
-//! A client for a bucket or a web server, set up from the environment and the usual files.
+//! How to reach a bucket or a web server, from the environment and the usual files.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,9 +15,15 @@ use crate::{Error, Result};
 
 const DEFAULT_ATTEMPTS: usize = 8;
 
-pub(super) struct Client {
-    pub store: Arc<dyn ObjectStore>,
+/// All that a client is made from. Making one reads no variable and no file of AWS's.
+pub(super) struct Settings {
+    builder: Builder,
     pub retry: RetryConfig,
+}
+
+enum Builder {
+    S3(Box<AmazonS3Builder>),
+    Http(Box<HttpBuilder>),
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -27,36 +33,44 @@ fn variable(name: &str) -> Option<String> {
 /// The file that a variable names, or else this one in the home folder. Empty if there is none.
 fn settings_file(name: &str, usual: &str) -> String {
     let path = variable(name).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(usual)));
-    let text = path.and_then(|path| fs::read_to_string(crate::files::absolute(&path).ok()?).ok()).unwrap_or_default();
+    let text = path.and_then(|path| fs::read_to_string(super::local::absolute(&path).ok()?).ok()).unwrap_or_default();
     text.trim_start_matches('\u{feff}').into()
 }
 
-/// `origin` is `s3://bucket` or `https://host`.
-pub(super) fn client(origin: &str) -> Result<Client> {
-    let attempts = variable("AWS_MAX_ATTEMPTS").map_or(Ok(DEFAULT_ATTEMPTS), |text| text.parse());
-    let attempts = attempts.map_err(|_| Error::usage("AWS_MAX_ATTEMPTS must be a whole number"))?;
-    let backoff =
-        BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(8), base: 3.0 };
-    let retry =
-        RetryConfig { backoff, max_retries: attempts.saturating_sub(1), retry_timeout: Duration::from_secs(180) };
-    // A large chunk may take any time, as long as bytes keep coming.
-    let silence = variable("AWS_READ_TIMEOUT").unwrap_or_else(|| "30s".into());
-    if humantime::parse_duration(&silence).is_err() {
-        return Err(Error::usage("AWS_READ_TIMEOUT must be a time with its unit, such as 30s"));
+impl Settings {
+    /// `origin` is `s3://bucket` or `https://host`.
+    pub fn read(origin: &str) -> Result<Self> {
+        let attempts = variable("AWS_MAX_ATTEMPTS").map_or(Ok(DEFAULT_ATTEMPTS), |text| text.parse());
+        let attempts = attempts.map_err(|_| Error::usage("AWS_MAX_ATTEMPTS must be a whole number"))?;
+        let backoff =
+            BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(8), base: 3.0 };
+        let retry =
+            RetryConfig { backoff, max_retries: attempts.saturating_sub(1), retry_timeout: Duration::from_secs(180) };
+        // A large chunk may take any time, as long as bytes keep coming.
+        let silence = variable("AWS_READ_TIMEOUT").unwrap_or_else(|| "30s".into());
+        if humantime::parse_duration(&silence).is_err() {
+            return Err(Error::usage("AWS_READ_TIMEOUT must be a time with its unit, such as 30s"));
+        }
+        let options = ClientOptions::new().with_timeout_disabled().with_config(ClientConfigKey::ReadTimeout, silence);
+        let builder = match origin.strip_prefix("s3://") {
+            Some(bucket) => Builder::S3(Box::new(s3(options)?.with_bucket_name(bucket).with_retry(retry.clone()))),
+            None => {
+                let options = options.with_allow_http(origin.starts_with("http:")).with_default_headers(login(origin));
+                let builder =
+                    HttpBuilder::new().with_url(origin).with_client_options(options).with_retry(retry.clone());
+                Builder::Http(Box::new(builder))
+            }
+        };
+        Ok(Self { builder, retry })
     }
-    let options = ClientOptions::new().with_timeout_disabled().with_config(ClientConfigKey::ReadTimeout, silence);
-    let store: object_store::Result<Arc<dyn ObjectStore>> = match origin.strip_prefix("s3://") {
-        Some(bucket) => {
-            s3(options)?.with_bucket_name(bucket).with_retry(retry.clone()).build().map(|store| Arc::new(store) as _)
-        }
-        None => {
-            let options = options.with_allow_http(origin.starts_with("http:")).with_default_headers(login(origin));
-            let builder = HttpBuilder::new().with_url(origin).with_client_options(options).with_retry(retry.clone());
-            builder.build().map(|store| Arc::new(store) as _)
-        }
-    };
-    let unusable = |error| Error::usage(error).with_remedy("check the URL and the AWS_* variables");
-    Ok(Client { store: store.map_err(unusable)?, retry })
+
+    pub fn client(&self) -> Result<Arc<dyn ObjectStore>> {
+        let client: object_store::Result<Arc<dyn ObjectStore>> = match &self.builder {
+            Builder::S3(builder) => builder.clone().build().map(|store| Arc::new(store) as _),
+            Builder::Http(builder) => builder.clone().build().map(|store| Arc::new(store) as _),
+        };
+        client.map_err(|error| Error::usage(error).with_remedy("check the URL and the AWS_* variables"))
+    }
 }
 
 fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
@@ -114,7 +128,9 @@ fn s3(options: ClientOptions) -> Result<AmazonS3Builder> {
 /// The settings of the profile in use, from both of AWS's files.
 fn profile() -> Result<BTreeMap<String, String>> {
     let named = variable("AWS_PROFILE");
-    let (name, mut settings, mut found) = (named.as_deref().unwrap_or("default"), BTreeMap::new(), false);
+    let name = named.as_deref().unwrap_or("default");
+    let mut settings = BTreeMap::new();
+    let mut found = false;
     for (file, usual) in [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")] {
         let mut inside = false;
         for line in settings_file(file, usual).lines().map(str::trim) {
@@ -144,7 +160,9 @@ fn login(origin: &str) -> HeaderMap {
     let host = origin.split_once("://").and_then(|(_, authority)| authority.split(':').next());
     let text = settings_file("NETRC", ".netrc");
     let mut words = text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(str::split_whitespace);
-    let (mut inside, mut entry, mut headers) = (false, BTreeMap::new(), HeaderMap::new());
+    let mut inside = false;
+    let mut entry = BTreeMap::new();
+    let mut headers = HeaderMap::new();
     while let Some(word) = words.next() {
         match word {
             "machine" => inside = words.next() == host && entry.is_empty(),

@@ -45,7 +45,8 @@ const source = {
   },
 };
 
-const [seed, epoch] = [0, 0];
+const seed = 0;
+const epoch = 0;
 const feed = await open(catalog, parseJson(await readFile(recipeFile, "utf8")), source);
 const picks = feed.order({ seed, epoch, count: Math.min(8, feed.samples) });
 const batch = await feed.assemble(feed.plan(seed, epoch, picks));

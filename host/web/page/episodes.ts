@@ -25,7 +25,8 @@ export function variantsOf({ catalog: { episodes } }: Site): number {
 
 /** Returns a function that runs the check, which competes with sampling and so comes later. */
 export function mountEpisodes(site: Site, store: Store): () => Promise<void> {
-  const [list, search] = [byId("episodes"), byId<HTMLInputElement>("search")];
+  const list = byId("episodes");
+  const search = byId<HTMLInputElement>("search");
   const severities = new Map<number | null, string>();
   const variants = variantsOf(site);
 
@@ -51,7 +52,8 @@ export function mountEpisodes(site: Site, store: Store): () => Promise<void> {
     const current = matches.findIndex((episode) => episode.position === position);
     const first = Math.max(current - MOST_LISTED / 2, 0);
     const rows = matches.slice(first, first + MOST_LISTED).map(row);
-    const [hadFocus, chosen] = [list.contains(document.activeElement), rows[Math.max(current, 0) - first]];
+    const hadFocus = list.contains(document.activeElement);
+    const chosen = rows[Math.max(current, 0) - first];
     list.replaceChildren(...rows);
     if (!chosen || rows.length < matches.length) {
       list.append(element("p", "quiet", `${rows.length} of ${counted(site.episodes.length, "episode")} listed`));

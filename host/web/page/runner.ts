@@ -59,7 +59,8 @@ export class Runner<J extends Job> {
   }
 
   #finish(outcome: Outcome<J>): void {
-    const [finished, next] = [this.#running, this.#waiting];
+    const finished = this.#running;
+    const next = this.#waiting;
     this.#running = null;
     this.#waiting = null;
     for (const timer of this.#timers.splice(0)) clearTimeout(timer);

@@ -65,7 +65,8 @@ export function mountScrubber(site: Site, store: Store): void {
   /** Keeps to the clock, and skips steps where pictures come too slowly. */
   function play(): void {
     const { position, steps, step } = placeOf(site, store);
-    const [first, began] = [step === steps - 1 ? 0 : step, performance.now()];
+    const first = step === steps - 1 ? 0 : step;
+    const began = performance.now();
     byId("play").textContent = "Pause";
     playing = setInterval(() => {
       if (placeOf(site, store).position !== position) return pause();

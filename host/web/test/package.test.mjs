@@ -1,4 +1,4 @@
-// What the package adds to the component: conversions, errors and fetching. Digests are in tests/test_hosts.py.
+// What the package adds to the component: conversions, errors and fetching. Digests are in tests/golden/test_hosts.py.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";

@@ -20,7 +20,9 @@ from support.writers.zarrs import pattern
 
 VERSIONS = ["v2.0", "v2.1", "v3.0"]
 FPS = 10
-STATE, FRONT, WRIST = "observation.state", "observation.images.front", "observation.images.wrist"
+STATE = "observation.state"
+FRONT = "observation.images.front"
+WRIST = "observation.images.wrist"
 JOINTS = ["shoulder", "elbow", "wrist", "gripper"]
 TASKS = ["Pick up the cube", "Open the drawer", "把杯子放下"]
 LENGTHS = {0: 9, 1: 6, 2: 12, 3: 7}
@@ -162,7 +164,9 @@ def _encode(raw, dtype, shape, codec):
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream(encoder, FPS, options=dict(options))
         context = stream.codec_context
-        (context.height, context.width), context.pix_fmt, context.thread_count = shape[1:3], pixel_format, 1
+        (context.height, context.width) = shape[1:3]
+        context.pix_fmt = pixel_format
+        context.thread_count = 1
         for picture in np.frombuffer(raw, dtype).reshape(shape):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24" if picture.ndim == 3 else pixel_format)
             container.mux(stream.encode(frame))
@@ -174,14 +178,17 @@ def write_clips(path, clips, codec="h264"):
     """Encodes each array of frames alone and joins the packets, as LeRobot does with episodes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as joined:
-        stream, start = None, Fraction(0)
+        stream = None
+        start = Fraction(0)
         for frames in clips:
             with av.open(io.BytesIO(encode(frames, codec))) as clip:
                 stream = stream or joined.add_stream_from_template(clip.streams.video[0], opaque=True)
                 for packet in clip.demux(video=0):
                     if packet.size:
                         shift = int(start / packet.time_base)
-                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                        packet.pts = packet.pts + shift
+                        packet.dts = packet.dts + shift
+                        packet.stream = stream
                         joined.mux(packet)
             start += Fraction(len(frames), FPS)
 
@@ -201,7 +208,8 @@ def write_lerobot(root, version="v3.0", lengths=LENGTHS, cameras=None, columns=N
 
     `settings` go into info.json. In v3 a table holds two episodes, and its row groups ignore their bounds.
     """
-    cameras, total = {FRONT: Camera()} if cameras is None else cameras, sum(lengths.values())
+    cameras = {FRONT: Camera()} if cameras is None else cameras
+    total = sum(lengths.values())
     steps = np.concatenate([np.arange(length) for length in lengths.values()])
     episodes = np.repeat(list(lengths), list(lengths.values()))
     columns = {
@@ -248,14 +256,16 @@ def _features(columns, cameras):
     for key, camera in cameras.items():
         depth = camera.codec == "depth"
         info = {"video.codec": "hevc" if depth else camera.codec, "video.is_depth_map": depth, **camera.info}
-        shape, names = [SIDE, SIDE, 1 if depth else 3], ["height", "width", "channels"]
+        shape = [SIDE, SIDE, 1 if depth else 3]
+        names = ["height", "width", "channels"]
         features[key] = {"dtype": "video", "shape": shape, "names": names, "info": info}
     return features
 
 
 def _files(written, info, template, episodes_per_file, **names):
     """Yields each file's path, its episodes, and its chunk and file numbers."""
-    episodes, size = list(written.lengths), episodes_per_file if written.version == "v3.0" else 1
+    episodes = list(written.lengths)
+    size = episodes_per_file if written.version == "v3.0" else 1
     for number, start in enumerate(range(0, len(episodes), size)):
         slot = dict(zip(["chunk_index", "file_index"], divmod(number, info["chunks_size"]), strict=True))
         first = {"episode_index": episodes[start], "episode_chunk": episodes[start] // info["chunks_size"]}
@@ -279,11 +289,13 @@ def _write_tables(written, info, listing):
 
 def _write_videos(written, info, listing, key, camera):
     for path, episodes, slot in _files(written, info, "video_path", camera.episodes_per_file, video_key=key):
-        clips, start = [], 0.0
+        clips = []
+        start = 0.0
         for episode in episodes:
             numbered = numbered_frames(camera.base + written.numbers[written.rows(episode)])
             clips.append(camera.frames.get(episode, numbered))
-            written.videos[key, episode], end = path, start + len(clips[-1]) / FPS
+            written.videos[key, episode] = path
+            end = start + len(clips[-1]) / FPS
             if slot:
                 entry = {**slot, "from_timestamp": start, "to_timestamp": end}
                 listing[episode] |= {f"videos/{key}/{name}": value for name, value in entry.items()}
@@ -292,7 +304,8 @@ def _write_videos(written, info, listing, key, camera):
 
 
 def _write_metadata(written, listing):
-    meta, tasks = written.root / "meta", [{"task_index": index, "task": task} for index, task in enumerate(TASKS)]
+    meta = written.root / "meta"
+    tasks = [{"task_index": index, "task": task} for index, task in enumerate(TASKS)]
     shared = written.version == "v3.0"
     save(meta / ("episodes/chunk-000/file-000.parquet" if shared else "episodes.jsonl"), listing)
     save(meta / ("tasks.parquet" if shared else "tasks.jsonl"), tasks)

@@ -17,7 +17,9 @@ def npz(arrays, deflated=False):
 def video(number, steps, variant=0, grid=(4, 4)):
     """The first three tokens of a frame are its step, the video's number and the variant. All are below 8192."""
     tokens = (pattern((steps, *grid), np.int64, number + 31 * variant) % 8192).astype(np.int16)
-    tokens[:, 0, 0], tokens[:, 0, 1], tokens[:, 0, 2] = np.arange(steps), number, variant
+    tokens[:, 0, 0] = np.arange(steps)
+    tokens[:, 0, 1] = number
+    tokens[:, 0, 2] = variant
     return {"tokens": tokens, "label": np.array(10 * number + variant)}
 
 

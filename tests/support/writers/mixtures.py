@@ -39,7 +39,8 @@ def write_mixture(folder):
     """All is integer arithmetic, stored without loss."""
     arrays = {"act": ACTIONS[0], "image": pattern((33, 24, 32, 3), np.uint8)}
     write_buffer(folder / "arm.zarr", list(EPISODES[0].values()), arrays)
-    columns, features = {}, {}
+    columns = {}
+    features = {}
     for salt, (name, shape) in enumerate({FRONT: [22, 26, 3], WRIST: [10, 14, 3]}.items()):
         columns[name] = picture_column(pattern((34, *shape), np.uint8, salt + 7))
         features[name] = {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}

@@ -35,7 +35,8 @@ def numbered_frames(numbers):
 def numbers_shown(pictures):
     """Reads the numbers back, from pictures of any size and with any leading axes."""
     height, width = pictures.shape[-3:-1]
-    rows, columns = (2 * np.arange(3) + 1) * height // 8, (2 * np.arange(4) + 1) * width // 8
+    rows = (2 * np.arange(3) + 1) * height // 8
+    columns = (2 * np.arange(4) + 1) * width // 8
     bits = pictures[..., rows[:, None], columns, 1] > 125
     return bits.reshape(*bits.shape[:-2], BITS) @ (1 << np.arange(BITS))
 

@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Between, Step, within};
-use crate::Result;
+use super::operation::{Between, Operation, within};
 use crate::draw::Draws;
-use crate::error::require;
-use crate::pixel::Planes;
-use crate::pixel::simd::{Kernel, Simd, blocks, vectorized};
+use crate::error::{Result, require};
+use crate::pixel::planes::Planes;
 use crate::pixel::taps::{WEIGHT_BITS, fixed_weights};
+use crate::simd::{Kernel, Simd, blocks, vectorized};
 
 const MAX_KERNEL: u32 = 101;
 /// A window's count must fit a byte.
@@ -63,7 +62,7 @@ pub enum BlurKind {
     Motion,
 }
 
-impl Step for Blur {
+impl Operation for Blur {
     fn check(&self) -> Result<()> {
         require!(!self.kinds.is_empty(), "blur.kinds: list at least one");
         within("blur.chance", [self.chance; 2], 0.0, 1.0)?;
@@ -137,7 +136,8 @@ impl Kernel for Correlate<'_> {
         }
         for (y, out) in self.out.chunks_exact_mut(self.width).enumerate() {
             for x in blocks(self.width, S::BYTES) {
-                let (mut sums, source) = ([simd.splat_i32(HALF); 4], &self.source[y * self.stride + x..]);
+                let mut sums = [simd.splat_i32(HALF); 4];
+                let source = &self.source[y * self.stride + x..];
                 for &([first, second], weights) in self.taps {
                     simd.accumulate(
                         &mut sums,
@@ -162,7 +162,8 @@ impl Kernel for Correlate<'_> {
 
 /// `kernel` has `columns` a row, and need not add up to 1. It starts half its size, rounded down, before the pixel.
 fn correlate(picture: &mut Planes, kernel: &[f64], columns: usize) {
-    let (size, margin) = (picture.size, [kernel.len() / columns / 2, columns / 2]);
+    let size = picture.size;
+    let margin = [kernel.len() / columns / 2, columns / 2];
     let stride = size[1] + 2 * margin[1];
     let weights = fixed_weights(kernel).enumerate().filter(|&(_, weight)| weight != 0);
     let weights: Vec<(usize, i16)> =
@@ -193,15 +194,19 @@ fn mean(picture: &mut Planes, size: usize) {
 
 /// `size` is odd. The streak runs down the middle column, and is then turned clockwise.
 fn motion(picture: &mut Planes, size: usize, degrees: f64, direction: f64) {
-    let (middle, (sine, cosine)) = ((size / 2) as f64, libm::sincos(degrees * (std::f64::consts::PI / 180.0)));
+    let middle = (size / 2) as f64;
+    let (sine, cosine) = libm::sincos(degrees * (std::f64::consts::PI / 180.0));
     let streak = |row: f64| {
         let share = direction + (1.0 - 2.0 * direction) * row / (size - 1) as f64;
         if (0.0..size as f64).contains(&row) { libm::floor(255.0 * share) } else { 0.0 }
     };
     let turned = (0..size * size).map(|at| {
-        let (y, x) = ((at / size) as f64 - middle, (at % size) as f64 - middle);
-        let (across, along) = (cosine * x + sine * y, cosine * y - sine * x + middle);
-        let (row, past) = (libm::floor(along), along - libm::floor(along));
+        let y = (at / size) as f64 - middle;
+        let x = (at % size) as f64 - middle;
+        let across = cosine * x + sine * y;
+        let along = cosine * y - sine * x + middle;
+        let row = libm::floor(along);
+        let past = along - libm::floor(along);
         libm::round((1.0 - across.abs()).max(0.0) * (streak(row) * (1.0 - past) + streak(row + 1.0) * past))
     });
     correlate(picture, &turned.collect::<Vec<_>>(), size);
@@ -209,7 +214,8 @@ fn motion(picture: &mut Planes, size: usize, degrees: f64, direction: f64) {
 
 /// `size` is odd. Each median is found bit by bit, by counting the pixels of its window below a trial level.
 fn median(picture: &mut Planes, size: usize) {
-    let ([height, width], half) = (picture.size, (size * size / 2) as u8);
+    let [height, width] = picture.size;
+    let half = (size * size / 2) as u8;
     let stride = width + size - 1;
     for out in picture.split() {
         let mut source =
@@ -234,7 +240,8 @@ fn median(picture: &mut Planes, size: usize) {
 fn medians(source: &[u8], stride: usize, size: usize, half: u8) -> [u8; MEDIAN_BLOCK] {
     let mut found = [0u8; MEDIAN_BLOCK];
     for bit in (0..8).rev() {
-        let (mut trial, mut counts) = (found, [0u8; MEDIAN_BLOCK]);
+        let mut trial = found;
+        let mut counts = [0u8; MEDIAN_BLOCK];
         for level in &mut trial {
             *level = (*level | 1 << bit) ^ SIGN;
         }
@@ -254,8 +261,12 @@ fn medians(source: &[u8], stride: usize, size: usize, half: u8) -> [u8; MEDIAN_B
 
 #[cfg(test)]
 mod tests {
-    use super::super::random_picture;
     use super::*;
+
+    fn random_picture(draws: &mut Draws, most: u64) -> Planes {
+        let size = [(); 2].map(|()| 1 + draws.below(most) as usize);
+        Planes { size, levels: draws.bytes(3 * size[0] * size[1]) }
+    }
 
     fn blurred(size: [usize; 2], plane: &[u8], blur: impl Fn(&mut Planes)) -> Vec<u8> {
         let mut picture = Planes { size, levels: plane.repeat(3) };
@@ -278,8 +289,10 @@ mod tests {
     fn vector_equals_scalar() {
         let mut draws = Draws::new("test", &[]);
         for width in 1..100 {
-            let (source, taps) = (draws.bytes(4 * 110), [([0, 115], [9000, -2000]), ([3, 222], [5000, 4384])]);
-            let (mut got, mut want) = (vec![0; 2 * width], vec![0; 2 * width]);
+            let source = draws.bytes(4 * 110);
+            let taps = [([0, 115], [9000, -2000]), ([3, 222], [5000, 4384])];
+            let mut got = vec![0; 2 * width];
+            let mut want = vec![0; 2 * width];
             Correlate { source: &source, stride: 110, taps: &taps, width, out: &mut got }.run();
             Correlate { source: &source, stride: 110, taps: &taps, width, out: &mut want }.scalar();
             assert_eq!(got, want);
@@ -291,7 +304,8 @@ mod tests {
         let mut draws = Draws::new("test", &[]);
         for size in [1, 3, 7, 15] {
             let original = random_picture(&mut draws, 90);
-            let ([height, width], mut picture) = (original.size, original.clone());
+            let [height, width] = original.size;
+            let mut picture = original.clone();
             median(&mut picture, size);
             for at in 0..height * width {
                 let near =

@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Between, Step, within};
-use crate::Result;
+use super::operation::{Between, Operation, within};
 use crate::draw::Draws;
-use crate::error::require;
-use crate::pixel::Planes;
-use crate::pixel::simd::vectorized;
+use crate::error::{Result, require};
+use crate::pixel::planes::Planes;
+use crate::simd::vectorized;
 
 const FACTOR_BITS: i32 = 16;
 
@@ -23,7 +22,7 @@ pub struct Jitter {
     pub hue: Option<Between>,
 }
 
-impl Step for Jitter {
+impl Operation for Jitter {
     fn check(&self) -> Result<()> {
         require!(*self != Self::default(), "jitter: give `brightness`, `contrast`, `saturation` or `hue`");
         for (key, range) in
@@ -82,7 +81,9 @@ fn brightness(picture: &mut Planes, factor: f64) {
 }
 
 fn contrast(picture: &mut Planes, factor: f64) {
-    let (width, [red, green, blue], mut sum) = (picture.size[1], picture.split(), 0);
+    let width = picture.size[1];
+    let [red, green, blue] = picture.split();
+    let mut sum = 0;
     vectorized(
         #[inline(always)]
         || {
@@ -100,13 +101,16 @@ fn contrast(picture: &mut Planes, factor: f64) {
 }
 
 fn saturation(picture: &mut Planes, factor: f64) {
-    let ([red, green, blue], factor) = (picture.split(), fixed(factor));
+    let [red, green, blue] = picture.split();
+    let factor = fixed(factor);
     vectorized(
         #[inline(always)]
         move || {
             for ((red, green), blue) in red.iter_mut().zip(green).zip(blue) {
                 let grey = luma(*red, *green, *blue);
-                (*red, *green, *blue) = (mix(grey, *red, factor), mix(grey, *green, factor), mix(grey, *blue, factor));
+                *red = mix(grey, *red, factor);
+                *green = mix(grey, *green, factor);
+                *blue = mix(grey, *blue, factor);
             }
         },
     );
@@ -130,12 +134,15 @@ fn channel(sixths: i32, saturation: i32, value: i32) -> u8 {
 
 /// Goes to 8-bit HSV, turns the hue, and comes back.
 fn hue(picture: &mut Planes, turns: f64) {
-    let ([red, green, blue], shift) = (picture.split(), (255.0 * turns) as i32);
+    let [red, green, blue] = picture.split();
+    let shift = (255.0 * turns) as i32;
     vectorized(
         #[inline(always)]
         move || {
             for ((red, green), blue) in red.iter_mut().zip(green).zip(blue) {
-                let (r, g, b) = (i32::from(*red), i32::from(*green), i32::from(*blue));
+                let r = i32::from(*red);
+                let g = i32::from(*green);
+                let b = i32::from(*blue);
                 let value = r.max(g).max(b);
                 let chroma = value - r.min(g).min(b);
                 let around = if value == r {

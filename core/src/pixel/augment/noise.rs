@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Between, Step, within};
-use crate::Result;
+use super::operation::{Between, Operation, within};
 use crate::draw::Draws;
-use crate::error::require;
-use crate::pixel::Planes;
-use crate::pixel::simd::vectorized;
+use crate::error::{Result, require};
+use crate::pixel::planes::Planes;
+use crate::simd::vectorized;
 
 const ENTRIES: usize = 1 << 16;
 /// Values that are drawn at a time.
@@ -43,7 +42,7 @@ pub enum NoiseKind {
     Poisson,
 }
 
-impl Step for PixelNoise {
+impl Operation for PixelNoise {
     fn check(&self) -> Result<()> {
         require!(!self.kinds.is_empty(), "noise.kinds: list at least one");
         within("noise.level", self.level, 0.0, 255.0)?;
@@ -52,14 +51,17 @@ impl Step for PixelNoise {
 
     fn apply(&self, picture: &mut Planes, draws: &mut Draws) {
         let kind = self.kinds[draws.below(self.kinds.len() as u64) as usize];
-        let (level, per_channel) = (draws.between(self.level[0], self.level[1]), draws.chance(self.per_channel));
+        let level = draws.between(self.level[0], self.level[1]);
+        let per_channel = draws.chance(self.per_channel);
         add(picture, kind, level, per_channel, draws);
     }
 }
 
 /// The negative half, and then the positive one.
 fn table(kind: NoiseKind, level: f64) -> Vec<i16> {
-    let (mut table, mut term, mut poisson) = (Vec::with_capacity(ENTRIES), libm::exp(-level), 0.0);
+    let mut table = Vec::with_capacity(ENTRIES);
+    let mut term = libm::exp(-level);
+    let mut poisson = 0.0;
     for size in 0..255 {
         let edge = f64::from(size) + 0.5;
         poisson += term;
@@ -80,7 +82,9 @@ fn table(kind: NoiseKind, level: f64) -> Vec<i16> {
 
 fn add(picture: &mut Planes, kind: NoiseKind, level: f64, per_channel: bool, draws: &mut Draws) {
     let table: Box<[i16; ENTRIES]> = table(kind, level).try_into().expect("one entry for each 16 bits");
-    let (mut bits, mut noise, [red, green, blue]) = ([0; 2 * STRETCH], [0; STRETCH], picture.split());
+    let mut bits = [0; 2 * STRETCH];
+    let mut noise = [0; STRETCH];
+    let [red, green, blue] = picture.split();
     for ((red, green), blue) in red.chunks_mut(STRETCH).zip(green.chunks_mut(STRETCH)).zip(blue.chunks_mut(STRETCH)) {
         for (channel, levels) in [red, green, blue].into_iter().enumerate() {
             if per_channel || channel == 0 {

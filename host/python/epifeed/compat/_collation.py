@@ -29,7 +29,8 @@ class Items(list[tuple[Any, ...]]):
 
 def _collate(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
     if isinstance(batch, Items) and batch.cut_from is not None and collate_fn_map is default_collate_fn_map:
-        (items, columns), batch.cut_from = batch.cut_from, None
+        (items, columns) = batch.cut_from
+        batch.cut_from = None
         # A worker stacks straight into shared memory, which saves as much.
         if (
             torch.utils.data.get_worker_info() is None

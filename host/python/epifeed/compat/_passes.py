@@ -39,7 +39,8 @@ class Passes:
         return Passes, (self.length, bytes(self._words))
 
     def items(self, indices: Iterable[SupportsIndex]) -> list[int]:
-        numbers, length = list(map(operator.index, indices)), self.length
+        numbers = list(map(operator.index, indices))
+        length = self.length
         if numbers and not -length <= min(numbers) <= max(numbers) < length:
             raise RangeError(f"there is no item {max(numbers, key=abs)} among {length}")
         return [number % length for number in numbers]
@@ -51,7 +52,8 @@ class Passes:
             epoch = words[_EPOCH] << 32
             return max(words[_PASSES] - 1, 0), [epoch | item for item in items]
         if len(set(items)) == len(items) > _FEW:
-            counts, places = np.frombuffer(words, np.uint32)[_COUNTS:], np.array(items)
+            counts = np.frombuffer(words, np.uint32)[_COUNTS:]
+            places = np.array(items)
             before = counts[places]
             counts[places] = before + 1
             return self._rank, (before.astype(np.uint64) << np.uint64(32) | places.astype(np.uint64)).tolist()

@@ -92,17 +92,26 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         refuse_overrides(self, _NATIVE_METHODS)
         if isinstance(lmdb_paths, str | os.PathLike) or len(lmdb_paths) == 0:
             raise UsageError(f"lmdb_paths must be a list of one or more databases, not {lmdb_paths!r}")
-        self.lmdb_paths, self.keys_to_use, self.has_label, self.is_train = lmdb_paths, keys_to_use, has_label, is_train
-        self.num_frames, self.sampled_frame_rate, self.relevance_range = num_frames, sampled_frame_rate, relevance_range
-        self.padding, self.pad_token_id = padding, pad_token_id
-        self.num_train_clips, self.num_test_clips, self.seed = num_train_clips, num_test_clips, whole("seed", seed)
+        self.lmdb_paths = lmdb_paths
+        self.keys_to_use = keys_to_use
+        self.has_label = has_label
+        self.is_train = is_train
+        self.num_frames = num_frames
+        self.sampled_frame_rate = sampled_frame_rate
+        self.relevance_range = relevance_range
+        self.padding = padding
+        self.pad_token_id = pad_token_id
+        self.num_train_clips = num_train_clips
+        self.num_test_clips = num_test_clips
+        self.seed = whole("seed", seed)
 
         paths = [absolute(path) for path in lmdb_paths]
         self.keys = _native.Recording.lmdb_keys(paths[0])
         if keys_to_use is not None:
             wanted = set(keys_to_use)
             self.keys = [key for key in self.keys if self.key_preprocess(key) in wanted]
-        self._passes, self._opened_keys = Passes(len(self.keys)), list(self.keys)
+        self._passes = Passes(len(self.keys))
+        self._opened_keys = list(self.keys)
         self._episodes = Episodes("lmdb", paths, self._opened_keys, resources(threads, cache_bytes))
         if self.keys:
             self._require_frames(paths)
@@ -111,7 +120,8 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         """A video without frames has no sample, and so would move the indices of those after it."""
         recording = self._episodes.recording
         if (position := recording.first_empty()) is not None:
-            key, path = self.keys[position // len(paths)], paths[position % len(paths)]
+            key = self.keys[position // len(paths)]
+            path = paths[position % len(paths)]
             raise DataError(f"{path}: the record {key!r} has no frames; leave it out with keys_to_use")
         self._episodes.bind(self._recipe())
 
@@ -149,7 +159,8 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         return {"clips": clips, "fields": {"tokens": tokens, **({"label": {}} if self.has_label else {})}}
 
     def _items(self, indices: Sequence[SupportsIndex]) -> list[tuple[Any, ...]]:
-        items, opened = self._passes.items(indices), self._opened_keys
+        items = self._passes.items(indices)
+        opened = self._opened_keys
         if not items:
             return []
         chosen = operator.itemgetter(*items)
@@ -157,7 +168,8 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
             raise UsageError("`keys` was changed after construction; choose the videos with keys_to_use")
         epoch, keys = self._passes.fetch(items)
         batch = self._episodes.bind(self._recipe()).get_picks(picks(items, keys), self.seed, epoch)
-        tokens, labels = torch.from_numpy(batch["tokens"]), batch["label"].tolist() if self.has_label else None
+        tokens = torch.from_numpy(batch["tokens"])
+        labels = batch["label"].tolist() if self.has_label else None
         if self.padding:
             tokens = tokens if self.is_train else tokens.squeeze(1)
         else:
@@ -190,7 +202,8 @@ class VideoTokenRandAugDataset(VideoTokenDataset):
         threads: int | None = None,
         cache_bytes: int | None = None,
     ) -> None:
-        self.lmdb_path, self.total_num_epochs = lmdb_path, num_epochs
+        self.lmdb_path = lmdb_path
+        self.total_num_epochs = num_epochs
         super().__init__(
             [lmdb_path],
             keys_to_use,

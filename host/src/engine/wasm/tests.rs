@@ -67,7 +67,8 @@ fn a_trap_is_an_error_and_the_sandbox_goes_on() {
     ];
     for (limits, words) in cases {
         let (native, sandbox) = open(r#"{"resize": [2000, 2000]}"#, limits);
-        let (sandbox, pixels) = (sandbox.unwrap(), noise(48));
+        let sandbox = sandbox.unwrap();
+        let pixels = noise(48);
         let error = sandbox.prepare(0, &Frame::packed(&pixels, Dtype::Uint8, [4, 4, 3])).unwrap_err();
         assert!(error.kind() == ErrorKind::Engine && error.cause().contains(words), "{error}");
         assert_eq!(sandbox.order(1, 2, true, 0, 4).unwrap(), native.order(1, 2, true, 0, 4));
@@ -77,10 +78,11 @@ fn a_trap_is_an_error_and_the_sandbox_goes_on() {
 #[test]
 fn the_core_s_refusals_and_digest_cross_the_boundary() {
     let (native, sandbox) = open(r#"{"resize": [2, 2]}"#, Limits::DEFAULT);
-    let (sandbox, picture) = (sandbox.unwrap(), serde_json::json!(native.inputs().next().unwrap().1)["picture"].take());
+    let sandbox = sandbox.unwrap();
+    let picture = serde_json::json!(native.inputs().next().unwrap().1)["picture"].take();
     assert!(picture.is_string());
     assert_eq!(sandbox.plan(0, 0, &[Pick { sample: 4, occurrence: 0 }]).unwrap_err().kind(), ErrorKind::Data);
-    assert_eq!(sandbox.assemble(&[1, 2, 3], &[], &Pool::new(1)).unwrap_err().kind(), ErrorKind::Data);
+    assert_eq!(sandbox.assemble(&[1, 2, 3], &[], &mut |_, _| unreachable!()).unwrap_err().kind(), ErrorKind::Data);
 
     let described = sandbox.call(0, |core, store, own| core.call_describe(store, own).map(Ok)).unwrap();
     let described: serde_json::Value = serde_json::from_str(&described).unwrap();

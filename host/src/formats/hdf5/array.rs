@@ -5,11 +5,11 @@ use std::ops::Range;
 use epifeed_core::Dtype;
 use hdf5_pure::{Chunk, Dataset, Datatype, DatatypeByteOrder, Layout};
 
-use super::file::Opened;
+use super::file::Hdf5File;
 use crate::Result;
-use crate::grid::{byte_count, copy_overlap};
-use crate::machine::machine_memory;
-use crate::watch::Watch;
+use crate::codecs::grid::{byte_count, copy_overlap};
+use crate::runtime::Context;
+use crate::runtime::machine::machine_memory;
 
 const DEFLATE: u16 = 1;
 const SHUFFLE: u16 = 2;
@@ -94,7 +94,8 @@ fn element(datatype: &Datatype, base: u64) -> Element {
 
 impl Array {
     pub fn new(key: String, dataset: &Dataset, file: &hdf5_pure::File) -> std::result::Result<Self, hdf5_pure::Error> {
-        let (shape, superblock) = (dataset.shape()?, file.superblock());
+        let shape = dataset.shape()?;
+        let superblock = file.superblock();
         let element = match dataset.datatype().map(|datatype| element(&datatype, superblock.base_address.get())) {
             Ok(Element::Variable(_)) if (superblock.offset_size, superblock.length_size) != (8, 8) => Element::Other,
             found => found.unwrap_or(Element::Other),
@@ -144,13 +145,14 @@ impl Array {
     }
 
     /// Nothing, if the array is one that the library must read: with another filter, or chunks never written.
-    pub fn chunks(&self, file: &Opened) -> Result<Option<Chunks>> {
+    pub fn chunks(&self, file: &Hdf5File) -> Result<Option<Chunks>> {
         let Storage::Chunked(chunk) = &self.storage else { return Ok(None) };
         file.parse(|parsed| {
             let dataset = parsed.dataset(&self.key).map_err(|error| file.damaged(&self.key, error))?;
             // The library reads some indexes that it cannot list, and reports a damaged one when it reads.
-            let (filters, Ok(mut places)) = (dataset.filters(), dataset.chunks()) else { return Ok(None) };
-            if places.iter().any(|place| place.address.saturating_add(place.storage_size) > file.length) {
+            let Ok(mut places) = dataset.chunks() else { return Ok(None) };
+            let filters = dataset.filters();
+            if places.iter().any(|place| place.address.saturating_add(place.storage_size) > file.length()) {
                 return Err(file.damaged(&self.key, "a chunk reaches past the end of the file"));
             }
             let is_on_grid = |place: &Chunk| {
@@ -177,7 +179,7 @@ impl Array {
     }
 
     /// Whether some of its values were never written, and so read as a fill value.
-    pub fn has_gaps(&self, file: &Opened) -> Result<bool> {
+    pub fn has_gaps(&self, file: &Hdf5File) -> Result<bool> {
         file.parse(|parsed| {
             let gaps = || {
                 let dataset = parsed.dataset(&self.key)?;
@@ -196,7 +198,13 @@ impl Array {
     }
 
     /// Numbers come little-endian. `rows` lie within the array, and `chunks` are its own.
-    pub fn read(&self, file: &Opened, chunks: Option<&Chunks>, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+    pub fn read(
+        &self,
+        file: &Hdf5File,
+        chunks: Option<&Chunks>,
+        rows: Range<u64>,
+        context: &Context,
+    ) -> Result<Vec<u8>> {
         let count = (rows.end - rows.start).saturating_mul(self.row_bytes());
         let chunk_bytes = match &self.storage {
             Storage::Chunked(chunk) => byte_count(chunk, Dtype::Uint8).saturating_mul(self.element_bytes()),
@@ -212,12 +220,12 @@ impl Array {
             }
             (Storage::Chunked(chunk), Some(chunks)) => {
                 let mut out = vec![0; count as usize];
-                let (shape, first) =
-                    ([&[rows.end - rows.start], &self.shape[1..]].concat(), rows.start - rows.start % chunk[0]);
+                let shape = [&[rows.end - rows.start], &self.shape[1..]].concat();
+                let first = rows.start - rows.start % chunk[0];
                 let places = &chunks.places[chunks.places.partition_point(|place| place.offset[0] < first)..];
                 let mut inflater = libdeflater::Decompressor::new();
                 for place in places.iter().take_while(|place| place.offset[0] < rows.end) {
-                    watch.check()?;
+                    context.check()?;
                     let raw = self.unfilter(file, place, &chunks.filters, chunk_bytes as usize, &mut inflater)?;
                     let mut origin: Vec<i64> = place.offset.iter().map(|&at| at as i64).collect();
                     origin[0] -= rows.start as i64;
@@ -253,7 +261,7 @@ impl Array {
 
     fn unfilter(
         &self,
-        file: &Opened,
+        file: &Hdf5File,
         place: &Chunk,
         filters: &[u16],
         size: usize,
@@ -287,7 +295,8 @@ impl Array {
 fn unpack_lzf(mut packed: &[u8], out: &mut [u8]) -> Option<usize> {
     let mut end = 0;
     while let Some(&control) = packed.split_off_first() {
-        let (kind, low) = (usize::from(control >> 5), usize::from(control & 31));
+        let kind = usize::from(control >> 5);
+        let low = usize::from(control & 31);
         if kind == 0 {
             out.get_mut(end..=end + low)?.copy_from_slice(packed.split_off(..=low)?);
             end += low + 1;

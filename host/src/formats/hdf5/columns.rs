@@ -4,10 +4,10 @@ use epifeed_core::{Dtype, Field, FieldKind};
 
 use super::Episode;
 use super::array::{Array, Element};
-use super::file::Opened;
-use crate::image::Image;
-use crate::source::wider;
-use crate::watch::Watch;
+use super::file::Hdf5File;
+use crate::codecs::image::Image;
+use crate::error::UnlessOutage;
+use crate::runtime::Context;
 use crate::{Error, Result};
 
 /// How an array's rows become a field's.
@@ -48,7 +48,10 @@ fn describe(name: &str, array: &Array, steps: u64, encoded: bool) -> std::result
         return Err(format!("has the shape {:?}, not a row for each of {steps} steps", array.shape));
     }
     match (array.element, Form::of(name, array, encoded), &array.shape[1..]) {
-(Element::Unreadable, ..) => Err("is stored in a way that epifeed cannot read, such as HDF5 2.0's layout of chunks; `h5repack --high=2` rewrites that".into()),
+        (Element::Unreadable, ..) => {
+            let cause = "is stored in a way that epifeed cannot read, such as HDF5 2.0's layout of chunks";
+            Err(format!("{cause}; `h5repack --high=2` rewrites that"))
+        }
         (_, Form::Encoded, _) if holds_files(array) => {
             Ok(Field::new(name, Dtype::Uint8, &[0, 0, 3], FieldKind::Picture))
         }
@@ -67,21 +70,28 @@ pub(super) struct Column {
     pub misfits: Vec<(usize, Error)>,
 }
 
-/// Fails if the array is no field in most of the episodes that have it.
-pub(super) fn column(name: &str, episodes: &[Episode], watch: &Watch) -> Result<Column> {
-    let holders = || episodes.iter().enumerate().filter_map(|(at, episode)| Some((at, episode, episode.array(name)?)));
-    // A damaged first picture should not hide what the others are.
-    let mut probes = holders().filter(|(_, _, array)| holds_files(array) && array.rows() > 0).take(3);
-    let first_file = probes.find_map(|(_, episode, array)| {
-        let start = Opened::new(&episode.path).and_then(|file| {
-            let row = array.read(&file, array.chunks(&file)?.as_ref(), 0..1, watch)?;
+/// The first of an array's rows that is a picture's file. A damaged first picture should not hide what the others are.
+pub(super) fn first_picture_file(name: &str, episodes: &[Episode], context: &Context) -> Result<Option<Vec<u8>>> {
+    let arrays = episodes.iter().filter_map(|episode| Some((episode, episode.array(name)?)));
+    for (episode, array) in arrays.filter(|(_, array)| holds_files(array) && array.rows() > 0).take(3) {
+        let first = Hdf5File::open(&episode.file, context).and_then(|file| {
+            let row = array.read(&file, array.chunks(&file)?.as_ref(), 0..1, context)?;
             if let Element::Variable(base) = array.element { file.heap_object(&array.key, base, &row) } else { Ok(row) }
         });
-        start.ok().filter(|start| Image::is_file(start))
-    });
+        if let Some(file) = first.unless_outage()?.ok().filter(|first| Image::is_file(first)) {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
+/// Fails if the array is no field in most of the episodes that have it.
+pub(super) fn column(name: &str, episodes: &[Episode], first_file: Option<Vec<u8>>) -> Result<Column> {
+    let holders = || episodes.iter().enumerate().filter_map(|(at, episode)| Some((at, episode, episode.array(name)?)));
     let encoded = first_file.is_some();
 
-    let (mut field, mut misfits) = (None::<Field>, Vec::new());
+    let mut field = None::<Field>;
+    let mut misfits = Vec::new();
     for (position, episode, array) in holders() {
         let fits = describe(name, array, episode.steps, encoded).and_then(|own| {
             let field = field.get_or_insert_with(|| own.clone());
@@ -97,12 +107,12 @@ pub(super) fn column(name: &str, episodes: &[Episode], watch: &Watch) -> Result<
                     own.dtype, own.shape, field.dtype, field.shape
                 ));
             }
-            field.dtype = wider(field.dtype, own.dtype);
+            field.dtype = field.dtype.promote(own.dtype);
             Ok(())
         });
         if let Err(cause) = fits {
             let remedy = "leave it or its episode out of the recipe";
-            misfits.push((position, Error::data(&episode.path, format!("{:?} {cause}", array.key), remedy)));
+            misfits.push((position, Error::data(&*episode.file, format!("{:?} {cause}", array.key), remedy)));
         }
     }
     let Some(mut field) = field.filter(|_| 2 * misfits.len() <= holders().count()) else {
@@ -113,7 +123,8 @@ pub(super) fn column(name: &str, episodes: &[Episode], watch: &Watch) -> Result<
         file[0] == 0x89 && Image::decode(file).is_ok_and(|image| (image.dtype, image.size[2]) == (Dtype::Uint16, 1))
     };
     if first_file.as_ref().is_some_and(is_deep) {
-        (field.dtype, field.shape[2]) = (Dtype::Uint16, 1);
+        field.dtype = Dtype::Uint16;
+        field.shape[2] = 1;
     }
     // An episode that is refused counts as whole, so that only its own error is heard.
     let rows = episodes.iter().enumerate().map(|(position, episode)| match episode.array(name) {

@@ -1,41 +1,39 @@
 //! An HDF5 file read by position. hdf5-pure parses its structure, in safe Rust and without a lock.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use super::links::{LinkSpotter, Links};
+use crate::runtime::Context;
+use crate::storage::{File, Location};
+use crate::{Error, Result};
 
-use super::links::{Links, Watched};
-use crate::error::AtPath;
-use crate::panics::decoding;
-use crate::storage::File;
-use crate::{Error, Result, files};
-
-#[derive(Clone)]
-pub(super) struct Opened {
-    pub path: PathBuf,
-    file: Arc<File>,
-    pub length: u64,
+/// Open for the length of one piece of work.
+pub(super) struct Hdf5File<'a> {
+    file: File,
+    context: &'a Context,
 }
 
-impl Opened {
-    pub fn new(path: &Path) -> Result<Self> {
-        let file = File::open(path)?;
-        Ok(Self { path: path.into(), length: file.length(), file: Arc::new(file) })
+impl<'a> Hdf5File<'a> {
+    pub fn open(location: &Location, context: &'a Context) -> Result<Self> {
+        Ok(Self { file: location.open(context)?, context })
+    }
+
+    pub fn location(&self) -> &Location {
+        self.file.location()
+    }
+
+    pub fn length(&self) -> u64 {
+        self.file.length()
     }
 
     /// `key` says what the bytes belong to.
     pub fn bytes(&self, key: &str, start: u64, count: u64) -> Result<Vec<u8>> {
-        if start.checked_add(count).is_none_or(|end| end > self.length) {
+        if start.checked_add(count).is_none_or(|end| end > self.length()) {
             return Err(self.damaged(key, "it reaches past the end of the file"));
         }
-        self.file.bytes(start..start + count).at(&self.path)
-    }
-
-    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> std::io::Result<()> {
-        self.file.read_exact_at(buffer, offset)
+        self.file.bytes(start..start + count, self.context)
     }
 
     pub fn damaged(&self, key: &str, cause: impl std::fmt::Display) -> Error {
-        Error::damaged(&self.path, format!("{:?} cannot be read: {cause}", if key.is_empty() { "/" } else { key }))
+        Error::damaged(self.location(), format!("{:?} cannot be read: {cause}", if key.is_empty() { "/" } else { key }))
     }
 
     pub fn parse<T>(&self, work: impl FnOnce(&hdf5_pure::File) -> Result<T>) -> Result<T> {
@@ -43,13 +41,13 @@ impl Opened {
     }
 
     pub fn parse_noting<T>(&self, links: Option<Links>, work: impl FnOnce(&hdf5_pure::File) -> Result<T>) -> Result<T> {
-        decoding(&self.path, || {
-            let refused = |cause| files::unreadable(&self.path, format!("this is not a whole HDF5 file ({cause})"));
-            let parsed = hdf5_pure::File::from_source(Watched { file: self.clone(), links })
+        self.file.parse(self.context, |reader| {
+            let refused = |cause| reader.unreadable(format!("this is not a whole HDF5 file ({cause})"));
+            let parsed = hdf5_pure::File::from_source(LinkSpotter { reader: reader.clone(), links })
                 .map_err(|error| refused(error.to_string()))?;
             let end = parsed.superblock().eof_address;
-            if end > self.length {
-                return Err(refused(format!("it has {} of its {end} bytes", self.length)));
+            if end > self.length() {
+                return Err(refused(format!("it has {} of its {end} bytes", self.length())));
             }
             work(&parsed)
         })
@@ -59,13 +57,15 @@ impl Opened {
     pub fn heap_object(&self, key: &str, base: u64, reference: &[u8]) -> Result<Vec<u8>> {
         const HEADER: u64 = 16;
         let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        let (length, number) = (word(&reference[..4]), word(&reference[12..]));
+        let length = word(&reference[..4]);
+        let number = word(&reference[12..]);
         if length == 0 {
             return Ok(Vec::new());
         }
         let heap = base.saturating_add(word(&reference[4..12]));
         let header = self.bytes(key, heap, HEADER)?;
-        let (mut at, end) = (heap + HEADER, heap.saturating_add(word(&header[8..])));
+        let mut at = heap + HEADER;
+        let end = heap.saturating_add(word(&header[8..]));
         while header.starts_with(b"GCOL") && at.saturating_add(HEADER) <= end {
             let object = self.bytes(key, at, HEADER)?;
             match (word(&object[..2]), word(&object[8..])) {

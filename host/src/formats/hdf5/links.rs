@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use hdf5_pure::FormatError;
 
-use super::file::Opened;
-use crate::sync::lock;
+use crate::runtime::sync::lock;
+use crate::storage::Reader;
 
 /// An object header without messages, which is neither a group nor an array.
 const EMPTY_OBJECT: [u8; 8] = [1, 0, 0, 0, 1, 0, 0, 0];
@@ -20,8 +20,9 @@ impl Links {
     }
 }
 
-pub(super) struct Watched {
-    pub file: Opened,
+/// The file as the library reads it.
+pub(super) struct LinkSpotter {
+    pub reader: Reader,
     pub links: Option<Links>,
 }
 
@@ -33,9 +34,9 @@ fn link_name(bytes: &[u8]) -> Option<String> {
     Some(str::from_utf8(rest.get(..length.into())?).ok().filter(|name| !name.is_empty())?.into())
 }
 
-impl hdf5_pure::Source for Watched {
+impl hdf5_pure::Source for LinkSpotter {
     fn len(&self) -> u64 {
-        self.file.length
+        self.reader.file().length()
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), FormatError> {
@@ -46,7 +47,8 @@ impl hdf5_pure::Source for Watched {
             self.links.iter().for_each(|links| lock(&links.0).push(String::new()));
             return Ok(());
         }
-        self.file.read_exact_at(buffer, offset).map_err(|error| FormatError::Source(error.to_string()))?;
+        let read = self.reader.with_file(|file, context| file.read_exact_at(buffer, offset, context));
+        read.map_err(|error| FormatError::Source(error.to_string()))?;
         if let Some(links) = &self.links {
             lock(&links.0).extend((0..buffer.len()).filter_map(|at| link_name(&buffer[at..])));
         }

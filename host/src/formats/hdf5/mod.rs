@@ -9,7 +9,6 @@ mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
@@ -17,18 +16,18 @@ use epifeed_core::{Catalog, Dtype, FieldKind};
 
 use self::array::{Array, Chunks, Element};
 use self::columns::{Column, Form};
-use self::file::Opened;
-use crate::image::Image;
-use crate::parallel::Crew;
-use crate::source::{Deliver, Episodes, Item, Source};
-use crate::sync::Recent;
-use crate::watch::{Severity, Watch};
+use self::file::Hdf5File;
+use crate::codecs::image::Image;
+use crate::error::UnlessOutage;
+use crate::runtime::{Context, Recent, Severity};
+use crate::source::{Deliver, Episodes, FieldLayout, Item, Source};
+use crate::storage::Location;
 use crate::{Error, Result};
 
 pub(super) const EXTENSIONS: &[&str] = &["h5", "hdf5", "hdf"];
 
 struct Episode {
-    path: Arc<Path>,
+    file: Arc<Location>,
     steps: u64,
     /// An episode that cannot be read has one step that fails, so that it is refused and not skipped.
     arrays: Result<BTreeMap<String, Array>>,
@@ -53,31 +52,35 @@ struct Hdf5 {
 }
 
 /// Episodes are named by their paths from `root`.
-pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dyn Source>> {
-    let surveys = crew
-        .for_requests(root)
-        .map("Reading HDF5 files", paths, |path, _| Ok(Opened::new(path).and_then(|file| survey::episodes(&file))))?;
-    let (mut catalog, mut stored, mut numbers, mut tasks) =
-        (Catalog::default(), Vec::new(), Vec::new(), tasks::Tasks::default());
-    for (path, survey) in paths.iter().zip(surveys) {
+pub(crate) fn open(root: &Location, files: &[Location], context: &Context) -> Result<Arc<dyn Source>> {
+    let survey = |file: &Location, context: &Context| {
+        Hdf5File::open(file, context).and_then(|file| survey::episodes(&file)).unless_outage()
+    };
+    let surveys = files.first().unwrap_or(root).for_reads(context).map("Reading HDF5 files", files, survey)?;
+    let mut catalog = Catalog::default();
+    let mut stored = Vec::new();
+    let mut numbers = Vec::new();
+    let mut tasks = tasks::Tasks::default();
+    for (file, survey) in files.iter().zip(surveys) {
         let whole =
             |error| vec![survey::Found { group: String::new(), number: None, task: None, contents: Err(error) }];
-        let (survey, shared) = (survey.unwrap_or_else(whole), Arc::<Path>::from(path.as_path()));
+        let survey = survey.unwrap_or_else(whole);
+        let shared = Arc::new(file.clone());
         let is_alone = survey.len() == 1;
         for survey::Found { group, number, task, contents } in survey {
-            let name = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
-            catalog.names.push(if group.is_empty() { name.into() } else { format!("{name}/{group}") });
-            numbers.push(if paths.len() == 1 {
-                number.or(trailing_number(path))
+            let name = file.name_from(root);
+            catalog.names.push(if group.is_empty() { name } else { format!("{name}/{group}") });
+            numbers.push(if files.len() == 1 {
+                number.or(trailing_number(file))
             } else {
-                trailing_number(path).filter(|_| is_alone)
+                trailing_number(file).filter(|_| is_alone)
             });
             let steps = contents.as_ref().map_or(1, |(steps, _)| *steps);
             stored.push(Episode {
-                path: shared.clone(),
+                file: shared.clone(),
                 steps,
                 arrays: contents.map(|(_, arrays)| arrays),
-                task: tasks.label(path, task),
+                task: tasks.label(file, task, context)?,
             });
         }
     }
@@ -101,20 +104,21 @@ pub(crate) fn open(root: &Path, paths: &[PathBuf], crew: &Crew) -> Result<Arc<dy
         stored.iter().flat_map(|episode| episode.arrays.iter().flat_map(BTreeMap::keys)).collect();
     let mut columns = Vec::new();
     for name in names {
-        match columns::column(name, &stored, &crew.watch) {
+        match columns::column(name, &stored, columns::first_picture_file(name, &stored, context)?) {
             Ok(column) => columns.push(column),
             Err(misfit) => drop(catalog.unavailable.insert(name.clone(), misfit.to_string())),
         }
     }
     catalog.fields = columns.iter().map(|column| column.field.clone()).collect();
     tasks.describe(&mut catalog);
-    let (episodes, chunks) = (Episodes::new(&catalog.episodes), Recent::of_bytes(64));
+    let episodes = Episodes::new(&catalog.episodes);
+    let chunks = Recent::of_bytes(64);
     Ok(Arc::new(Hdf5 { catalog, episodes, stored, columns, chunks }))
 }
 
 /// The 12 of `episode_12.hdf5`.
-fn trailing_number(path: &Path) -> Option<i64> {
-    let stem = path.file_stem()?.to_str()?;
+fn trailing_number(file: &Location) -> Option<i64> {
+    let stem = file.file_stem()?;
     stem[stem.trim_end_matches(|letter: char| letter.is_ascii_digit()).len()..].parse().ok()
 }
 
@@ -135,24 +139,26 @@ impl Hdf5 {
         field: usize,
         episode: usize,
         array: &Array,
-        file: &Opened,
+        file: &Hdf5File,
         steps: Range<u64>,
-        watch: &Watch,
+        context: &Context,
     ) -> Result<Vec<u8>> {
         let Column { field: described, encoded, .. } = &self.columns[field];
         let index = || {
             let chunks = array.chunks(file)?;
             if chunks.is_none() && described.kind == FieldKind::Picture && array.is_irregular() {
-                self.gap(array, file)?.into_iter().for_each(|gap| watch.warn(Severity::Note, "never written", gap));
+                self.gap(array, file)?.into_iter().for_each(|gap| context.warn(Severity::Note, "never written", gap));
             }
             Ok(chunks)
         };
-        let chunks = self.chunks.get(&(episode, field), index, |chunks| chunks.as_ref().map_or(100, Chunks::memory))?;
-        let bytes = array.read(file, Option::as_ref(&chunks), steps, watch)?;
+        let chunks =
+            self.chunks.get(&(episode, field), context, index, |chunks| chunks.as_ref().map_or(100, Chunks::memory))?;
+        let bytes = array.read(file, Option::as_ref(&chunks), steps, context)?;
         if Form::of(&described.name, array, *encoded) != Form::Planar || bytes.is_empty() {
             return Ok(bytes);
         }
-        let (mut out, size) = (vec![0; bytes.len()], array.row_bytes() as usize);
+        let mut out = vec![0; bytes.len()];
+        let size = array.row_bytes() as usize;
         for (planes, out) in bytes.chunks_exact(size).zip(out.chunks_exact_mut(size)) {
             for (channel, plane) in planes.chunks_exact(size / 3).enumerate() {
                 out[channel..].iter_mut().step_by(3).zip(plane).for_each(|(out, level)| *out = *level);
@@ -161,11 +167,11 @@ impl Hdf5 {
         Ok(out)
     }
 
-    fn gap(&self, array: &Array, file: &Opened) -> Result<Option<Error>> {
+    fn gap(&self, array: &Array, file: &Hdf5File) -> Result<Option<Error>> {
         let cause = format!("a part of {:?} was never written, and reads as the fill value", array.key);
         Ok(array
             .has_gaps(file)?
-            .then(|| Error::data(&file.path, cause, "if the recording was cut short, leave the episode out")))
+            .then(|| Error::data(file.location(), cause, "if the recording was cut short, leave the episode out")))
     }
 
     fn episode_rows(
@@ -174,9 +180,10 @@ impl Hdf5 {
         episode: usize,
         steps: Range<u64>,
         out: &mut Vec<u8>,
-        watch: &Watch,
+        context: &Context,
     ) -> Result<()> {
-        let (described, stored) = (&self.catalog.fields[field], &self.stored[episode]);
+        let described = &self.catalog.fields[field];
+        let stored = &self.stored[episode];
         let array = self.array(field, episode)?;
         if field == self.columns.len() {
             out.extend(steps.flat_map(|_| stored.task.to_le_bytes()));
@@ -188,12 +195,12 @@ impl Hdf5 {
                 field,
                 episode,
                 array,
-                &Opened::new(&stored.path)?,
+                &Hdf5File::open(&stored.file, context)?,
                 steps.start..steps.end.min(array.rows()),
-                watch,
+                context,
             )?;
             if let Element::Number { dtype, .. } = array.element {
-                bytes = crate::source::cast(bytes, dtype, described.dtype);
+                bytes = dtype.cast(bytes, described.dtype);
             }
             out.append(&mut bytes);
         }
@@ -216,11 +223,11 @@ impl Source for Hdf5 {
         &self.episodes
     }
 
-    fn location(&self, field: usize, episode: usize) -> Result<PathBuf> {
-        self.array(field, episode).map(|_| self.stored[episode].path.to_path_buf())
+    fn location(&self, field: usize, episode: usize) -> Result<Location> {
+        self.array(field, episode).map(|_| Location::clone(&self.stored[episode].file))
     }
 
-    fn block(&self, field: usize, row: u64, _: &Watch) -> Result<Range<u64>> {
+    fn block(&self, field: usize, row: u64, _: &Context) -> Result<Range<u64>> {
         let episode = self.episodes.of_row(row);
         let rows = self.episodes.rows(episode);
         Ok(match self.array(field, episode).ok().flatten() {
@@ -233,27 +240,29 @@ impl Source for Hdf5 {
         })
     }
 
-    fn read_rows(&self, field: usize, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+    fn read_rows(&self, field: usize, rows: Range<u64>, context: &Context) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         for (episode, steps) in self.episodes.split(rows) {
-            self.episode_rows(field, episode, steps, &mut out, watch).map_err(self.episodes.blame(episode))?;
+            self.episode_rows(field, episode, steps, &mut out, context).map_err(self.episodes.blame(episode))?;
         }
         Ok(out)
     }
 
-    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, watch: &Watch) -> Result<()> {
+    fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
         let Some(&first) = rows.first() else { return Ok(()) };
         let episode = self.episodes.of_row(first);
-        let (origin, path) = (self.episodes.rows(episode).start, &self.stored[episode].path);
+        let origin = self.episodes.rows(episode).start;
+        let location = &*self.stored[episode].file;
         let mut read = || {
             let Some(array) = self.array(field, episode)?.filter(|array| first - origin < array.rows()) else {
                 return Ok(());
             };
-            let (file, column) = (Opened::new(path)?, &self.columns[field]);
+            let file = Hdf5File::open(location, context)?;
+            let column = &self.columns[field];
             let bytes =
-                self.read(field, episode, array, &file, first - origin..rows[rows.len() - 1] + 1 - origin, watch)?;
+                self.read(field, episode, array, &file, first - origin..rows[rows.len() - 1] + 1 - origin, context)?;
             for &row in rows {
-                watch.check()?;
+                context.check()?;
                 let stored = &bytes[((row - first) * array.row_bytes()) as usize..][..array.row_bytes() as usize];
                 let size = match (Form::of(&column.field.name, array, column.encoded), &array.shape[1..]) {
                     (Form::Plain, &[height, width, channels]) | (Form::Planar, &[channels, height, width]) => {
@@ -275,25 +284,28 @@ impl Source for Hdf5 {
             }
             Ok(())
         };
-        read().map_err(|error: Error| self.episodes.blame(episode)(error.in_file(path)))
+        read().map_err(|error: Error| self.episodes.blame(episode)(error.in_file(location)))
     }
 
-    fn is_encoded(&self, field: usize) -> bool {
-        self.columns.get(field).is_some_and(|column| column.encoded)
+    fn layout(&self, field: usize) -> FieldLayout {
+        FieldLayout {
+            is_encoded: self.columns.get(field).is_some_and(|column| column.encoded),
+            ..FieldLayout::default()
+        }
     }
 
-    fn audit(&self, episode: usize, watch: &Watch) -> Result<()> {
-        let file = Opened::new(&self.stored[episode].path)?;
+    fn audit(&self, episode: usize, context: &Context) -> Result<()> {
+        let file = Hdf5File::open(&self.stored[episode].file, context)?;
         for (position, Column { field, .. }) in self.columns.iter().enumerate() {
             let Some(array) = self.array(position, episode)? else {
                 let cause = format!("it lacks {:?}, which other episodes have", field.name);
-                let oddity = Error::data(&file.path, cause, "leave it out of recipes that read this field");
-                watch.record(Severity::Note, self.episodes.blame(episode)(oddity));
+                let oddity = Error::data(file.location(), cause, "leave it out of recipes that read this field");
+                context.record(Severity::Note, self.episodes.blame(episode)(oddity));
                 continue;
             };
             match self.gap(array, &file)? {
                 Some(gap) if field.kind == FieldKind::Picture => return Err(gap),
-                Some(gap) => watch.record(Severity::Note, self.episodes.blame(episode)(gap)),
+                Some(gap) => context.record(Severity::Note, self.episodes.blame(episode)(gap)),
                 None => {}
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdf5_pure::Group;
 
 use super::array::Array;
-use super::file::Opened;
+use super::file::Hdf5File;
 use super::links::Links;
 use crate::{Error, Result};
 
@@ -31,11 +31,12 @@ pub(super) struct Found {
 }
 
 /// By number.
-pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
+pub(super) fn episodes(file: &Hdf5File) -> Result<Vec<Found>> {
     let links = Links::default();
     file.parse_noting(Some(links.clone()), |parsed| {
         let damaged = |error| file.damaged("/", error);
-        let (root, data) = (parsed.root(), parsed.group("data").ok());
+        let root = parsed.root();
+        let data = parsed.group("data").ok();
         let task = data.as_ref().and_then(task_of);
         let mut groups = BTreeMap::new();
         for (prefix, parent) in [("", Some(&root)), ("data/", data.as_ref())] {
@@ -52,7 +53,7 @@ pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
                 let cause = if name.is_empty() { format!("a group in \"/{prefix}\"") } else { format!("{name:?}") };
                 let cause = format!("{cause} is a link, which epifeed does not follow");
                 return Err(Error::data(
-                    &file.path,
+                    file.location(),
                     cause,
                     "open the files that hold the episodes, or copy them into this one",
                 ));
@@ -78,13 +79,14 @@ pub(super) fn episodes(file: &Opened) -> Result<Vec<Found>> {
         let found = groups.into_iter().map(|((number, path), group)| {
             let contents = || {
                 let missing = || file.damaged(&path, "traj_per_file counts it, but it is not there");
-                let (mut arrays, mut room) = (BTreeMap::new(), MAX_ENTRIES);
+                let mut arrays = BTreeMap::new();
+                let mut room = MAX_ENTRIES;
                 collect(parsed, &group.ok_or_else(missing)?, [&path, ""], &mut arrays, &mut room)
                     .map_err(|error| file.damaged(&path, error))?;
                 let steps =
                     steps(&arrays, path.starts_with("traj") && !path.starts_with("traj_")).ok_or_else(|| {
                         let remedy = "store arrays with a row a step, at the top or in groups such as data/demo_0";
-                        Error::data(&file.path, format!("there are no arrays with rows in \"/{path}\""), remedy)
+                        Error::data(file.location(), format!("there are no arrays with rows in \"/{path}\""), remedy)
                     })?;
                 Ok((steps, arrays))
             };

@@ -1,12 +1,14 @@
 //! Each episode's task: LIBERO's from its file, or RDT's instructions from a file beside it.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 
 use epifeed_core::recipe::Names;
 use epifeed_core::{Catalog, Dtype, Field, FieldKind};
 
-use crate::{Error, files};
+use crate::error::UnlessOutage;
+use crate::runtime::Context;
+use crate::storage::Location;
+use crate::{Error, Result};
 
 const INSTRUCTIONS: &str = "expanded_instruction_gpt-4-turbo.json";
 
@@ -17,37 +19,44 @@ struct Instructions {
     expanded_instruction: Option<Names>,
 }
 
+/// The groups of wordings in a folder's file of instructions, if it has one.
+fn instructions(folder: &Location, context: &Context) -> Result<Vec<Names>> {
+    let file = folder.join(INSTRUCTIONS);
+    if !file.is_file(context)? {
+        return Ok(Vec::new());
+    }
+    let read: Instructions = file.read_json(context)?;
+    let groups = [Some(read.instruction), read.simplified_instruction, read.expanded_instruction];
+    Ok(groups.into_iter().flatten().filter(|group| !group.0.is_empty()).collect())
+}
+
 #[derive(Default)]
 pub(super) struct Tasks {
     texts: Vec<String>,
     wordings: Vec<Vec<Names>>,
     /// By folder, and by the text in the episode's own file.
-    labels: HashMap<(PathBuf, Option<String>), u32>,
+    labels: HashMap<(Location, Option<String>), u32>,
     failure: Option<Error>,
 }
 
 impl Tasks {
-    pub fn label(&mut self, file: &Path, own: Option<String>) -> u32 {
-        let path = file.with_file_name(INSTRUCTIONS);
-        *self.labels.entry((path.clone(), own.clone())).or_insert_with(|| {
-            let beside =
-                (own.is_none() && path.symlink_metadata().is_ok()).then(|| files::read_json::<Instructions>(&path));
-            let groups = match beside {
-                Some(Ok(read)) => [Some(read.instruction), read.simplified_instruction, read.expanded_instruction]
-                    .into_iter()
-                    .flatten()
-                    .collect(),
-                Some(Err(error)) => {
-                    self.failure.get_or_insert(error);
-                    Vec::new()
-                }
-                None => Vec::from_iter(own.map(|text| Names(vec![text]))),
-            };
-            let groups: Vec<Names> = groups.into_iter().filter(|group| !group.0.is_empty()).collect();
-            self.texts.push(groups.first().map_or(String::new(), |group| group.0[0].clone()));
-            self.wordings.push(groups);
-            self.texts.len() as u32 - 1
-        })
+    pub fn label(&mut self, file: &Location, own: Option<String>, context: &Context) -> Result<u32> {
+        let key = (file.parent(), own);
+        if let Some(&label) = self.labels.get(&key) {
+            return Ok(label);
+        }
+        let groups = match &key {
+            (_, Some(text)) => vec![Names(vec![text.clone()])],
+            (folder, None) => instructions(folder, context).unless_outage()?.unwrap_or_else(|error| {
+                self.failure.get_or_insert(error);
+                Vec::new()
+            }),
+        };
+        let label = self.texts.len() as u32;
+        self.texts.push(groups.first().map_or(String::new(), |group| group.0[0].clone()));
+        self.wordings.push(groups);
+        self.labels.insert(key, label);
+        Ok(label)
     }
 
     /// Adds `task` as the last field, if some episode has one.

@@ -3,47 +3,46 @@
 //! What is not understood here is left to the library.
 
 use std::io::BufReader;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
 
-use crate::storage::{File, Handle, Positioned};
+use crate::storage::Reader;
 
 const MAX_DEPTH: usize = 64;
 
 /// A file as the Parquet library reads it.
-pub(super) struct Opened(Arc<File>);
+pub(super) struct ParquetFile(pub Reader);
 
-impl Opened {
-    pub fn new(file: &Handle) -> crate::Result<Self> {
-        file.open().map(|file| Self(Arc::new(file)))
+impl ParquetFile {
+    fn bytes(&self, range: std::ops::Range<u64>) -> std::io::Result<Vec<u8>> {
+        self.0.with_file(|file, context| file.bytes(range, context))
     }
 
     pub fn footer(&self) -> Option<Vec<u8>> {
         let end = self.len().checked_sub(8)?;
-        let tail = self.0.bytes(end..self.len()).ok()?;
+        let tail = self.bytes(end..self.len()).ok()?;
         let length = u32::from_le_bytes(*tail.strip_suffix(b"PAR1")?.first_chunk()?);
-        self.0.bytes(end.checked_sub(length.into())?..end).ok()
+        self.bytes(end.checked_sub(length.into())?..end).ok()
     }
 }
 
-impl Length for Opened {
+impl Length for ParquetFile {
     fn len(&self) -> u64 {
-        self.0.length()
+        self.0.file().length()
     }
 }
 
-impl ChunkReader for Opened {
-    type T = BufReader<Positioned>;
+impl ChunkReader for ParquetFile {
+    type T = BufReader<Reader>;
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
-        Ok(BufReader::new(Positioned::new(self.0.clone(), start.min(self.len())..self.len())))
+        Ok(BufReader::new(self.0.part(start.min(self.len())..self.len())))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
-        Ok(self.0.bytes(start..start.saturating_add(length as u64))?.into())
+        Ok(self.bytes(start..start.saturating_add(length as u64))?.into())
     }
 }
 
@@ -90,7 +89,8 @@ fn numbers(
 /// The library follows a schema by recursion.
 pub(super) fn schema_is_too_deep(mut footer: &[u8]) -> bool {
     // For each open group, its children still to come.
-    let (mut open, mut children) = (Vec::<u64>::new(), 0);
+    let mut open = Vec::<u64>::new();
+    let mut children = 0;
     numbers(&mut footer, 12, &mut Vec::new(), &mut |path, number| {
         match path {
             [2, 0, 5] => children = number,
@@ -120,8 +120,9 @@ impl<R: ChunkReader> ChunkReader for Pages<R> {
     type T = R::T;
 
     fn get_read(&self, start: u64) -> Result<R::T> {
-        let (head, mut bytes, mut values) =
-            (self.0.get_bytes(start, self.len().saturating_sub(start).min(40) as usize)?, 0, 0);
+        let head = self.0.get_bytes(start, self.len().saturating_sub(start).min(40) as usize)?;
+        let mut bytes = 0;
+        let mut values = 0;
         numbers(&mut &head[..], 12, &mut Vec::new(), &mut |path, number| {
             match path {
                 [2] => bytes = number,

@@ -5,7 +5,7 @@ use epifeed_core::pixel::{Encoding, Frame};
 use serde_json::Value;
 
 use super::info::setting;
-use crate::image::Image;
+use crate::codecs::image::Image;
 use crate::{Error, ErrorKind, Result};
 
 const LARGEST_CODE: u16 = 4095;
@@ -24,9 +24,10 @@ impl DepthUnit {
     }
 
     pub fn apply(self, stored: &Image) -> std::result::Result<Image<'static>, String> {
-        let ([height, width, 1], mut values) = (stored.size, Vec::new()) else {
+        let [height, width, 1] = stored.size else {
             return Err("a depth picture must have one channel".into());
         };
+        let mut values = Vec::new();
         stored.dtype.decode(&stored.bytes, &mut values);
         Ok(image(values.into_iter().map(|value| value as f32 * self.0), height, width))
     }
@@ -56,7 +57,9 @@ impl DepthCodes {
             let error = Error::new(ErrorKind::Data, "the video is declared as depth, but does not hold 12-bit codes");
             return Err(error.with_remedy("encode it as gray12le, or set is_depth_map to false"));
         };
-        let (height, width, plane) = (frame.format.height, frame.format.width, frame.planes[0]);
+        let height = frame.format.height;
+        let width = frame.format.width;
+        let plane = frame.planes[0];
         let codes = plane.bytes.chunks(plane.stride).flat_map(|row| &row.as_chunks().0[..width as usize]);
         Ok(image(codes.map(|&code| self.0[usize::from(u16::from_le_bytes(code).min(LARGEST_CODE))]), height, width))
     }

@@ -1,16 +1,16 @@
 //! What the metadata says of each episode.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
 use super::info::{Info, Slot, Version};
 use super::parquet::Table;
-use crate::parallel::Crew;
-use crate::watch::Watch;
-use crate::{Error, Result, files, storage};
+use crate::error::UnlessOutage;
+use crate::runtime::Context;
+use crate::storage::{Location, parse_json};
+use crate::{Error, Result};
 
 /// Of chunks, and of files in each, on a web server.
 const MAX_PROBED: u32 = 1000;
@@ -18,7 +18,7 @@ const MAX_PROBED: u32 = 1000;
 pub(super) struct Declared {
     pub number: i64,
     /// The file that lists it.
-    pub listing: Arc<PathBuf>,
+    pub listing: Arc<Location>,
     pub length: Option<u64>,
     /// Absent if a chunk or file number is null.
     pub table: Option<Slot>,
@@ -39,40 +39,53 @@ pub(super) struct Stretch {
 }
 
 /// Sorted by number.
-pub(super) fn read(info: &Info, crew: &Crew) -> Result<Vec<Declared>> {
+pub(super) fn read(info: &Info, context: &Context) -> Result<Vec<Declared>> {
     let mut episodes: Vec<Declared> = if info.version == Version::V30 {
-        let listings = listings(&info.root.join("meta/episodes"))?;
-        crew.map("", &listings, |listing, watch| from_parquet(info, listing, watch))?.into_iter().flatten().collect()
+        let listings = listings(&info.root.join("meta/episodes"), context)?;
+        context
+            .map("", &listings, |listing, context| from_parquet(info, listing, context))?
+            .into_iter()
+            .flatten()
+            .collect()
     } else {
-        from_json_lines(info)?
+        from_json_lines(info, context)?
     };
     episodes.sort_by_key(|episode| episode.number);
     if let Some([_, twin]) = episodes.array_windows().find(|[a, b]| a.number == b.number) {
         return Err(
-            Error::data(&twin.listing, "it is listed twice", "remove one of the entries").in_episode(twin.number)
+            Error::data(&*twin.listing, "it is listed twice", "remove one of the entries").in_episode(twin.number)
         );
     }
     Ok(episodes)
 }
 
-fn listings(folder: &Path) -> Result<Vec<PathBuf>> {
-    if storage::can_list(folder) {
-        return storage::require(folder).and_then(|()| storage::find(folder, &["parquet"]));
+fn listings(folder: &Location, context: &Context) -> Result<Vec<Location>> {
+    if folder.can_list() {
+        return folder.require(context).and_then(|()| folder.find(&["parquet"], context));
     }
     // LeRobot numbers them without gaps.
-    let file = |chunk: u32, file: u32| folder.join(format!("chunk-{chunk:03}/file-{file:03}.parquet"));
-    let of_chunk =
-        |chunk| (0..MAX_PROBED).map(|number| file(chunk, number)).take_while(|path| storage::is_file(path)).collect();
-    storage::require(&file(0, 0))?;
-    Ok((0..MAX_PROBED).map(of_chunk).take_while(|files: &Vec<_>| !files.is_empty()).flatten().collect())
+    let listing = |chunk: u32, file: u32| folder.join(&format!("chunk-{chunk:03}/file-{file:03}.parquet"));
+    listing(0, 0).require(context)?;
+    let mut found = Vec::new();
+    for chunk in 0..MAX_PROBED {
+        let mut files = 0;
+        while files < MAX_PROBED && listing(chunk, files).is_file(context)? {
+            found.push(listing(chunk, files));
+            files += 1;
+        }
+        if files == 0 {
+            break;
+        }
+    }
+    Ok(found)
 }
 
-pub(super) fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
-    let text = files::read_text(path)?;
+pub(super) fn read_json_lines<T: DeserializeOwned>(file: &Location, context: &Context) -> Result<Vec<T>> {
+    let text = file.read_text(context)?;
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
     let parse = |(number, line)| {
-        files::parse_json(path, line)
-            .map_err(|error| Error::data(path, format!("line {number}: {}", error.cause()), "mend or restore the file"))
+        parse_json(file, line)
+            .map_err(|error| Error::data(file, format!("line {number}: {}", error.cause()), "mend or restore the file"))
     };
     lines.map(parse).collect()
 }
@@ -82,7 +95,7 @@ fn only_task(tasks: &serde_json::Value) -> Option<String> {
     task.as_str().map(Into::into)
 }
 
-fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
+fn from_json_lines(info: &Info, context: &Context) -> Result<Vec<Declared>> {
     #[derive(serde::Deserialize)]
     struct Line {
         episode_index: i64,
@@ -91,7 +104,7 @@ fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
         tasks: serde_json::Value,
     }
     let listing = Arc::new(info.root.join("meta/episodes.jsonl"));
-    let episodes = read_json_lines::<Line>(&listing)?.into_iter().map(|line| {
+    let episodes = read_json_lines::<Line>(&listing, context)?.into_iter().map(|line| {
         let slot = Slot { episode: line.episode_index, file: None };
 
         Declared {
@@ -107,14 +120,16 @@ fn from_json_lines(info: &Info) -> Result<Vec<Declared>> {
     Ok(episodes.collect())
 }
 
-fn from_parquet(info: &Info, listing: &Path, watch: &Watch) -> Result<Vec<Declared>> {
-    let (table, listing) = (Table::open(listing)?, Arc::new(listing.to_owned()));
-    let column = |name: &str| table.optional_numbers(name, watch);
+fn from_parquet(info: &Info, listing: &Location, context: &Context) -> Result<Vec<Declared>> {
+    let table = Table::open(listing, context)?;
+    let listing = Arc::new(listing.clone());
+    let column = |name: &str| table.optional_numbers(name, context);
     let pair = |names: [String; 2]| -> Result<Vec<Option<[f64; 2]>>> {
         Ok(column(&names[0])?.into_iter().zip(column(&names[1])?).map(|(a, b)| Some([a?, b?])).collect())
     };
     let file_of = |prefix: &str| pair([format!("{prefix}/chunk_index"), format!("{prefix}/file_index")]);
-    let (lengths, tables) = (column("length")?, file_of("data")?);
+    let lengths = column("length")?;
+    let tables = file_of("data")?;
     let bounds = pair(["dataset_from_index".into(), "dataset_to_index".into()])?;
     let videos = info.video_keys().map(|key| {
         let times = pair([format!("videos/{key}/from_timestamp"), format!("videos/{key}/to_timestamp")])?;
@@ -123,10 +138,15 @@ fn from_parquet(info: &Info, listing: &Path, watch: &Watch) -> Result<Vec<Declar
     let videos = videos.collect::<Result<Vec<_>>>()?;
     // Only tables without a `task_index` need these, so a column that cannot be read does no harm.
     let tasks = table.find("tasks", None).into_iter().flat_map(|column| table.whole(column));
-    let tasks = tasks.map(|cells| table.records(&cells)).collect::<Result<Vec<_>>>().unwrap_or_default().concat();
+    let tasks = tasks
+        .map(|cells| table.records(&cells, context))
+        .collect::<Result<Vec<_>>>()
+        .unless_outage()?
+        .unwrap_or_default()
+        .concat();
 
     let episodes = column("episode_index")?.into_iter().enumerate().map(|(row, number)| {
-        let number = number.ok_or_else(|| Error::damaged(&listing, format!("row {row} has no episode_index")))? as i64;
+        let number = number.ok_or_else(|| Error::damaged(&*listing, format!("row {row} has no episode_index")))? as i64;
         let slot = |file: [f64; 2]| Slot { episode: number, file: Some(file.map(|number| number as i64)) };
         let stretch = |(files, times): &(Vec<_>, Vec<_>)| {
             Some(Stretch {

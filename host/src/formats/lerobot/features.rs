@@ -9,7 +9,8 @@ use super::info::{Info, setting};
 use super::tables::Tables;
 use super::tasks::Tasks;
 use super::timeline::Camera;
-use crate::watch::{Severity, Watch};
+use crate::error::UnlessOutage;
+use crate::runtime::{Context, Severity};
 use crate::{Error, Result};
 
 /// Columns that every table should have, whether or not they are declared.
@@ -33,7 +34,7 @@ pub(super) fn describe(
     declared: &[Declared],
     tables: &Tables,
     catalog: &mut Catalog,
-    watch: &Watch,
+    context: &Context,
 ) -> Result<Vec<Storage>> {
     let mut features = info.features.clone();
     for column in tables.column_names().filter(|column| !info.features.contains_key(*column)) {
@@ -41,18 +42,18 @@ pub(super) fn describe(
             features.insert(column.into(), json!({"shape": [1]}));
         } else if !column.starts_with("__") && column != Field::TASK {
             let oddity = Error::data(
-                &info.path(),
+                info.location(),
                 format!("the tables have a column {column:?} that is not among the features"),
                 "declare it to use it",
             );
             catalog.unavailable.insert(column.into(), oddity.to_string());
-            watch.record(Severity::Note, oddity);
+            context.record(Severity::Note, oddity);
         }
     }
 
     let mut storage = Vec::new();
     for (name, feature) in &features {
-        match field(info, declared, tables, name, feature, watch)? {
+        match field(info, declared, tables, name, feature, context)? {
             Ok((field, stored)) => {
                 catalog.fields.push(field);
                 storage.push(stored);
@@ -62,12 +63,12 @@ pub(super) fn describe(
                 if name != Field::EPISODE_INDEX && name != Field::FRAME_INDEX {
                     catalog.unavailable.insert(name.clone(), absent.to_string());
                 }
-                watch.record(Severity::Fault, absent);
+                context.record(Severity::Fault, absent);
             }
         }
     }
     if catalog.find(Field::TASK).is_err()
-        && let Some((tasks, texts)) = Tasks::read(info, declared, tables, watch)?
+        && let Some((tasks, texts)) = Tasks::read(info, declared, tables, context)?
     {
         catalog.fields.push(Field::new(Field::TASK, Dtype::Text, &[], FieldKind::Labels(texts)));
         storage.push(Storage::Tasks(tasks));
@@ -82,10 +83,10 @@ fn field(
     tables: &Tables,
     name: &str,
     feature: &Value,
-    watch: &Watch,
+    context: &Context,
 ) -> Result<Result<(Field, Storage)>> {
-    let (stated_dtype, is_depth) =
-        (feature["dtype"].as_str().unwrap_or_default(), setting(feature, "is_depth_map") == true);
+    let stated_dtype = feature["dtype"].as_str().unwrap_or_default();
+    let is_depth = setting(feature, "is_depth_map") == true;
     let stated_shape: Vec<u64> = feature["shape"].as_array().into_iter().flatten().filter_map(Value::as_u64).collect();
     let picture = || {
         let [height, width] = match stated_shape[..] {
@@ -98,7 +99,7 @@ fn field(
     let text = || Field::new(name, Dtype::Text, &[], FieldKind::Array);
     if stated_dtype == "video" {
         let depth = is_depth.then(|| DepthCodes::new(feature));
-        return Ok(Camera::new(info, declared, name, depth)?.map(|camera| (picture(), Storage::Video(camera))));
+        return Ok(Camera::new(info, declared, name, depth, context)?.map(|camera| (picture(), Storage::Video(camera))));
     }
 
     let Some(dtype) = tables
@@ -106,7 +107,7 @@ fn field(
         .or((stated_dtype == "language" && tables.column_names().any(|column| column == name)).then_some(Dtype::Text))
     else {
         let cause = format!("{name:?} is declared, but no table has such a column of numbers, text or pictures");
-        return Ok(Err(Error::data(&info.path(), cause, "remove the feature, or restore the tables")));
+        return Ok(Err(Error::data(info.location(), cause, "remove the feature, or restore the tables")));
     };
     Ok(Ok(match (stated_dtype, dtype) {
         ("language", _) => (text(), Storage::Records),
@@ -115,7 +116,8 @@ fn field(
         _ => {
             // A first row that cannot be read is reported when someone reads it.
             let stored_shape = tables
-                .shape(name, watch)
+                .shape(name, context)
+                .unless_outage()?
                 .ok()
                 .filter(|shape| !shape.contains(&0))
                 .unwrap_or_else(|| stated_shape.clone());
@@ -125,7 +127,7 @@ fn field(
                 let cause = format!(
                     "{name:?} is declared as {stated_dtype} {stated_shape:?}, but stored as {dtype} {stored_shape:?}"
                 );
-                watch.warn(Severity::Note, name, Error::data(&info.path(), cause, "epifeed goes by the table"));
+                context.warn(Severity::Note, name, Error::data(info.location(), cause, "epifeed goes by the table"));
             }
             let shape = if agrees && stored_shape.len() < 2 { stated_shape } else { stored_shape };
             let mut field = Field::new(name, dtype, if shape == [1] { &[] } else { &shape }, FieldKind::Array);

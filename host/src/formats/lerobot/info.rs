@@ -1,12 +1,13 @@
 //! `meta/info.json`.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use epifeed_core::Catalog;
 use serde_json::{Map, Value};
 
-use crate::watch::{Severity, Watch};
-use crate::{Error, Result, files};
+use crate::runtime::{Context, Severity};
+use crate::storage::Location;
+use crate::{Error, Result};
 
 pub(super) const FILE: &str = "meta/info.json";
 
@@ -28,7 +29,7 @@ impl Version {
 }
 
 pub(super) struct Info {
-    pub root: PathBuf,
+    pub root: Location,
     pub version: Version,
     pub fps: f64,
     pub features: Map<String, Value>,
@@ -44,9 +45,9 @@ pub(super) struct Slot {
 }
 
 impl Info {
-    pub fn read(root: &Path) -> Result<Self> {
-        let path = root.join(FILE);
-        let json: Value = files::read_json(&path)?;
+    pub fn read(root: &Location, context: &Context) -> Result<Self> {
+        let file = root.join(FILE);
+        let json: Value = file.read_json(context)?;
         let stated = &json["codebase_version"];
         let version = match stated.as_str().unwrap_or_default().trim_start_matches('v').split('.').collect::<Vec<_>>()[..]
         {
@@ -55,7 +56,7 @@ impl Info {
             ["3", "0", ..] => Version::V30,
             _ => {
                 return Err(Error::data(
-                    &path,
+                    &file,
                     format!("codebase_version is {stated}"),
                     "convert the dataset to v2.0, v2.1 or v3.0",
                 ));
@@ -63,21 +64,21 @@ impl Info {
         };
         if let Some(storage) = json["storage_format"].as_str().filter(|storage| *storage != "lerobot") {
             return Err(Error::data(
-                &path,
+                &file,
                 format!("storage_format is {storage:?}"),
                 "use the dataset's Parquet and MP4 form",
             ));
         }
         let fps = json["fps"].as_f64().filter(|fps| *fps > 0.0);
         let fps = fps.ok_or_else(|| {
-            Error::data(&path, format!("fps is {}", json["fps"]), "give the rate as a positive number")
+            Error::data(&file, format!("fps is {}", json["fps"]), "give the rate as a positive number")
         })?;
         let features =
-            json["features"].as_object().cloned().ok_or_else(|| Error::damaged(&path, "it lists no features"))?;
-        Ok(Self { root: root.into(), version, fps, features, json })
+            json["features"].as_object().cloned().ok_or_else(|| Error::damaged(&file, "it lists no features"))?;
+        Ok(Self { root: root.clone(), version, fps, features, json })
     }
 
-    pub fn path(&self) -> PathBuf {
+    pub fn location(&self) -> Location {
         self.root.join(FILE)
     }
 
@@ -87,15 +88,15 @@ impl Info {
     }
 
     /// A path from the dataset's own files, which must not lead out of it.
-    pub fn inside(&self, relative: &str) -> Result<PathBuf> {
+    pub fn inside(&self, relative: &str) -> Result<Location> {
         if !Path::new(relative).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(Error::data(
-                &self.path(),
+                self.location(),
                 format!("the path {relative:?} leads out of the dataset"),
                 "use a link instead",
             ));
         }
-        Ok(crate::storage::join(&self.root, relative))
+        Ok(self.root.join(relative))
     }
 
     fn template(&self, key: &str, defaults: [&'static str; 2]) -> &str {
@@ -110,17 +111,17 @@ impl Info {
         self.template("data_path", defaults)
     }
 
-    pub fn table_path(&self, slot: Slot) -> Result<PathBuf> {
+    pub fn table_path(&self, slot: Slot) -> Result<Location> {
         self.expand(self.table_template(), slot, "")
     }
 
     /// The folder that holds all tables, unless that is the dataset itself.
-    pub fn table_folder(&self) -> Result<Option<PathBuf>> {
+    pub fn table_folder(&self) -> Result<Option<Location>> {
         let fixed = self.table_template().split('{').next().unwrap_or_default();
         fixed.rsplit_once('/').map(|(folder, _)| self.inside(folder)).transpose()
     }
 
-    pub fn video_path(&self, slot: Slot, key: &str) -> Result<PathBuf> {
+    pub fn video_path(&self, slot: Slot, key: &str) -> Result<Location> {
         let defaults = [
             "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
             "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
@@ -129,10 +130,10 @@ impl Info {
     }
 
     /// Fills in Python's `{name}` and `{name:03d}`.
-    fn expand(&self, template: &str, slot: Slot, video_key: &str) -> Result<PathBuf> {
+    fn expand(&self, template: &str, slot: Slot, video_key: &str) -> Result<Location> {
         let unknown = || {
             Error::data(
-                &self.path(),
+                self.location(),
                 format!("the path template {template:?} cannot be filled in"),
                 "mend data_path or video_path",
             )
@@ -158,14 +159,14 @@ impl Info {
         self.inside(&path)
     }
 
-    pub fn compare_totals(&self, catalog: &Catalog, watch: &Watch) {
+    pub fn compare_totals(&self, catalog: &Catalog, context: &Context) {
         for (key, found) in [("total_episodes", catalog.episodes.len() as u64), ("total_frames", catalog.steps())] {
             if let Some(stated) = self.json[key].as_u64().filter(|stated| *stated != found) {
                 let cause = format!("{key} is {stated}, but the listed episodes come to {found}");
-                watch.warn(
+                context.warn(
                     Severity::Fault,
                     "totals",
-                    Error::data(&self.path(), cause, "if the copy is complete, mend the total"),
+                    Error::data(self.location(), cause, "if the copy is complete, mend the total"),
                 );
             }
         }

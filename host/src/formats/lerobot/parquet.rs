@@ -1,7 +1,6 @@
 //! Reading one column of a Parquet file at a time, by rows.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -20,18 +19,16 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
-use super::claims::{Opened, Pages, schema_is_too_deep};
-use crate::panics::decoding;
-use crate::storage::{Extent, Handle};
-use crate::watch::Watch;
-use crate::{Error, Result, files};
+use super::claims::{Pages, ParquetFile, schema_is_too_deep};
+use crate::runtime::Context;
+use crate::storage::{Extent, Handle, Location, Reader};
+use crate::{Error, Result};
 
 /// Rows decoded at a time, which bounds the memory for their levels.
 const STEP_ROWS: usize = 2048;
 
 /// A file's footer. The file itself is opened for each read.
 pub(super) struct Table {
-    pub path: PathBuf,
     file: Handle,
     metadata: ParquetMetaData,
 }
@@ -55,14 +52,13 @@ struct Decoded<'a, T> {
 }
 
 impl Table {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = Handle::new(path)?;
-        let opened = Opened::new(&file)?;
-        let refused = |cause: String| files::unreadable(path, format!("this is not a whole Parquet file ({cause})"));
-        let parse = || {
-            let footer = opened.footer().ok_or_else(|| refused("it has no footer".into()))?;
+    pub fn open(location: &Location, context: &Context) -> Result<Self> {
+        let file = location.handle(context)?;
+        let parse = |reader: Reader| {
+            let refused = |cause: String| reader.unreadable(format!("this is not a whole Parquet file ({cause})"));
+            let footer = ParquetFile(reader.clone()).footer().ok_or_else(|| refused("it has no footer".into()))?;
             if schema_is_too_deep(&footer) {
-                return Err(Error::damaged(path, "its columns are nested over 64 deep"));
+                return Err(Error::damaged(location, "its columns are nested over 64 deep"));
             }
             // Parsing statistics takes half of the time, and only one column's are used.
             let wanted = ParquetMetaDataReader::decode_schema(&footer).map_err(|error| refused(error.to_string()))?;
@@ -75,11 +71,15 @@ impl Table {
             ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options))
                 .map_err(|error| refused(error.to_string()))
         };
-        let metadata = decoding(path, parse)?;
+        let metadata = file.open()?.parse(context, parse)?;
         if metadata.row_groups().iter().any(|group| !(0..1 << 40).contains(&group.num_rows())) {
-            return Err(Error::damaged(path, "a row group has an impossible number of rows"));
+            return Err(Error::damaged(location, "a row group has an impossible number of rows"));
         }
-        Ok(Self { path: path.into(), file, metadata })
+        Ok(Self { file, metadata })
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.file.location
     }
 
     pub fn memory(&self) -> usize {
@@ -141,30 +141,33 @@ impl Table {
     }
 
     fn damaged(&self, column: usize, cause: impl std::fmt::Display) -> Error {
-        Error::damaged(&self.path, format!("the column {:?} cannot be read: {cause}", self.name(column)))
+        Error::damaged(self.location(), format!("the column {:?} cannot be read: {cause}", self.name(column)))
     }
 
     fn decode<T: DataType>(
         &self,
         cells: &Cells,
-        watch: &Watch,
+        context: &Context,
         mut visit: impl FnMut(Decoded<T::T>) -> Result<()>,
     ) -> Result<()> {
         let failed = |error: ParquetError| self.damaged(cells.column, error);
-        decoding(&self.path, || {
-            let (group, leaf) = (self.metadata.row_group(cells.group), &self.leaves()[cells.column]);
+        self.file.open()?.parse(context, |reader| {
+            let group = self.metadata.row_group(cells.group);
+            let leaf = &self.leaves()[cells.column];
             // Some writers understate a column's size.
             let most_bytes = group.column(cells.column).uncompressed_size().max(64 << 20) as u64;
-            let file = Arc::new(Pages(Opened::new(&self.file)?, most_bytes));
+            let file = Arc::new(Pages(ParquetFile(reader), most_bytes));
             let pages = SerializedPageReader::new(file, group.column(cells.column), group.num_rows() as usize, None)
                 .map_err(failed)?;
             let mut reader = ColumnReaderImpl::<T>::new(leaf.clone(), Box::new(pages));
             let skipped =
                 if cells.rows.start > 0 { reader.skip_records(cells.rows.start as usize).map_err(failed)? } else { 0 };
             let mut left = (cells.rows.end - cells.rows.start) as usize;
-            let (mut values, mut definitions, mut repetitions) = (Vec::new(), Vec::new(), Vec::new());
+            let mut values = Vec::new();
+            let mut definitions = Vec::new();
+            let mut repetitions = Vec::new();
             while left > 0 {
-                watch.check()?;
+                context.check()?;
                 let (rows, _, levels) = reader
                     .read_records(left.min(STEP_ROWS), Some(&mut definitions), Some(&mut repetitions), &mut values)
                     .map_err(failed)?;
@@ -187,14 +190,14 @@ impl Table {
     fn decode_numbers(
         &self,
         cells: &Cells,
-        watch: &Watch,
+        context: &Context,
         mut visit: impl FnMut(Decoded<u8>) -> Result<()>,
     ) -> Result<()> {
         let dtype = self.dtype(cells.column).filter(|dtype| *dtype != Dtype::Text);
         let size = dtype.ok_or_else(|| self.damaged(cells.column, "it does not hold numbers"))?.size();
         macro_rules! as_bytes {
             ($type:ty, $values:ident => $bytes:expr) => {
-                self.decode::<$type>(cells, watch, |Decoded { rows, values: $values, present, repetitions }| {
+                self.decode::<$type>(cells, context, |Decoded { rows, values: $values, present, repetitions }| {
                     visit(Decoded { rows, values: $bytes, present, repetitions })
                 })
             };
@@ -214,9 +217,9 @@ impl Table {
     }
 
     /// Appends rows that must each hold `width` numbers and no null.
-    pub fn numbers(&self, cells: &Cells, width: usize, out: &mut Vec<u8>, watch: &Watch) -> Result<()> {
+    pub fn numbers(&self, cells: &Cells, width: usize, out: &mut Vec<u8>, context: &Context) -> Result<()> {
         let size = self.dtype(cells.column).map_or(0, Dtype::size);
-        self.decode_numbers(cells, watch, |Decoded { rows, values, repetitions, .. }| {
+        self.decode_numbers(cells, context, |Decoded { rows, values, repetitions, .. }| {
             let even = repetitions.is_empty()
                 || (repetitions.len() == rows * width
                     && repetitions.iter().step_by(width.max(1)).all(|&depth| depth == 0));
@@ -229,18 +232,22 @@ impl Table {
     }
 
     /// The shape of the first row.
-    pub fn shape(&self, column: usize, watch: &Watch) -> Result<Vec<u64>> {
+    pub fn shape(&self, column: usize, context: &Context) -> Result<Vec<u64>> {
         let mut shape = Vec::new();
         let Some(group) = self.group_rows().position(|rows| rows > 0) else { return Ok(shape) };
-        self.decode_numbers(&Cells { column, group, rows: 0..1 }, watch, |Decoded { values, repetitions, .. }| {
-            // The lists begun at a depth or above it are as many as the product of the axes so far.
-            let begun = |depth: i16| repetitions.iter().filter(|&&level| level <= depth).count() as u64;
-            shape.extend(
-                (1..=self.leaves()[column].max_rep_level()).map(|depth| begun(depth) / begun(depth - 1).max(1)),
-            );
-            shape.last_mut().filter(|_| values.is_empty()).into_iter().for_each(|side| *side = 0);
-            Ok(())
-        })?;
+        self.decode_numbers(
+            &Cells { column, group, rows: 0..1 },
+            context,
+            |Decoded { values, repetitions, .. }| {
+                // The lists begun at a depth or above it are as many as the product of the axes so far.
+                let begun = |depth: i16| repetitions.iter().filter(|&&level| level <= depth).count() as u64;
+                shape.extend(
+                    (1..=self.leaves()[column].max_rep_level()).map(|depth| begun(depth) / begun(depth - 1).max(1)),
+                );
+                shape.last_mut().filter(|_| values.is_empty()).into_iter().for_each(|side| *side = 0);
+                Ok(())
+            },
+        )?;
         Ok(shape)
     }
 
@@ -263,16 +270,17 @@ impl Table {
     }
 
     /// A whole column of single numbers. Nulls, NaN and the rows of an absent column are `None`.
-    pub fn optional_numbers(&self, name: &str, watch: &Watch) -> Result<Vec<Option<f64>>> {
-        let (count, mut out) = (self.group_rows().sum::<u64>() as usize, Vec::new());
+    pub fn optional_numbers(&self, name: &str, context: &Context) -> Result<Vec<Option<f64>>> {
+        let count = self.group_rows().sum::<u64>() as usize;
+        let mut out = Vec::new();
         if count > 1 << 28 {
-            return Err(Error::damaged(&self.path, "it claims over 2^28 rows"));
+            return Err(Error::damaged(self.location(), "it claims over 2^28 rows"));
         }
         let Some((column, dtype)) = self.find(name, None).and_then(|column| Some((column, self.dtype(column)?))) else {
             return Ok(vec![None; count]);
         };
         for cells in self.whole(column) {
-            self.decode_numbers(&cells, watch, |Decoded { values, present, .. }| {
+            self.decode_numbers(&cells, context, |Decoded { values, present, .. }| {
                 let mut numbers = Vec::new();
                 dtype.decode(values, &mut numbers);
                 let mut numbers = numbers.into_iter();
@@ -286,12 +294,12 @@ impl Table {
     }
 
     /// One byte string or null a row.
-    pub fn binary(&self, cells: &Cells, watch: &Watch) -> Result<Vec<Option<Bytes>>> {
+    pub fn binary(&self, cells: &Cells, context: &Context) -> Result<Vec<Option<Bytes>>> {
         if self.dtype(cells.column) != Some(Dtype::Text) {
             return Err(self.damaged(cells.column, "it holds neither text nor files"));
         }
         let mut out = Vec::new();
-        self.decode::<ByteArrayType>(cells, watch, |Decoded { values, present, .. }| {
+        self.decode::<ByteArrayType>(cells, context, |Decoded { values, present, .. }| {
             let mut values = values.iter().map(|value| Bytes::copy_from_slice(value.data()));
             out.extend(present.map(|present| present.then(|| values.next()).flatten()));
             Ok(())
@@ -304,9 +312,10 @@ impl Table {
     }
 
     /// Rows of any nesting, each as JSON.
-    pub fn records(&self, cells: &Cells) -> Result<Vec<Option<Bytes>>> {
-        let read = |file: Opened| {
-            let (reader, schema) = (SerializedFileReader::new(file)?, self.metadata.file_metadata().schema_descr());
+    pub fn records(&self, cells: &Cells, context: &Context) -> Result<Vec<Option<Bytes>>> {
+        let read = |file: ParquetFile| {
+            let reader = SerializedFileReader::new(file)?;
+            let schema = self.metadata.file_metadata().schema_descr();
             let projection = Type::group_type_builder(schema.name())
                 .with_fields(vec![schema.get_column_root_ptr(cells.column)])
                 .build()?;
@@ -316,8 +325,8 @@ impl Table {
             rows.map(|row| Ok(row?.get_column_iter().next().map(|(_, value)| value.to_json_value().to_string().into())))
                 .collect::<parquet::errors::Result<_>>()
         };
-        decoding(&self.path, || {
-            read(Opened::new(&self.file)?).map_err(|error: ParquetError| self.damaged(cells.column, error))
+        self.file.open()?.parse(context, |reader| {
+            read(ParquetFile(reader)).map_err(|error: ParquetError| self.damaged(cells.column, error))
         })
     }
 }

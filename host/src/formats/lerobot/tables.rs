@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,10 +10,9 @@ use epifeed_core::{Dtype, Field};
 use super::episodes::Declared;
 use super::info::{Info, Version};
 use super::parquet::{Cells, Table};
-use crate::parallel::Crew;
-use crate::storage::{self, Extent};
-use crate::sync::Recent;
-use crate::watch::{Severity, Watch};
+use crate::error::UnlessOutage;
+use crate::runtime::{Context, Recent, Severity};
+use crate::storage::{Extent, Location};
 use crate::{Error, Result};
 
 /// Consecutive rows of a file.
@@ -46,7 +44,7 @@ impl Survey {
 }
 
 pub(super) struct Tables {
-    paths: Vec<PathBuf>,
+    files: Vec<Location>,
     footers: Recent<usize, Table>,
     /// For each episode, its length and its file.
     episodes: Vec<(u64, Result<usize>)>,
@@ -58,33 +56,35 @@ pub(super) struct Tables {
 impl Tables {
     /// Reads every table's footer, and in v3 its `episode_index`. A file that cannot be read matters
     /// only to the episodes that need it.
-    pub fn survey(info: &Info, declared: &[Declared], crew: &Crew) -> Result<Self> {
+    pub fn survey(info: &Info, declared: &[Declared], context: &Context) -> Result<Self> {
         let named = declared
             .iter()
             .map(|episode| episode.table.map(|slot| info.table_path(slot)).transpose())
             .collect::<Result<Vec<_>>>()?;
         let shared = info.version == Version::V30;
-        let mut paths: Vec<PathBuf> = named.iter().flatten().cloned().collect();
+        let mut files: Vec<Location> = named.iter().flatten().cloned().collect();
         // Published v3 datasets have stale file numbers, which LeRobot itself never looks at.
-        if let Some(folder) = info.table_folder()?.filter(|folder| shared && storage::is_folder(folder)) {
-            paths.extend(storage::find(&folder, &["parquet"])?);
+        if let Some(folder) = info.table_folder()?.filter(|_| shared)
+            && folder.is_folder(context)?
+        {
+            files.extend(folder.find(&["parquet"], context)?);
         }
-        paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-        paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
-        let file_of = |path: &PathBuf| paths.binary_search_by(|known| known.as_os_str().cmp(path.as_os_str())).ok();
-        let named: Vec<Option<usize>> = named.iter().map(|path| file_of(path.as_ref()?)).collect();
+        files.sort_unstable();
+        files.dedup();
+        let file_of = |table: &Location| files.binary_search(table).ok();
+        let named: Vec<Option<usize>> = named.iter().map(|table| file_of(table.as_ref()?)).collect();
 
         let footers = Recent::of_bytes(64);
-        let mut tables = Self { paths, footers, episodes: Vec::new(), pieces: Vec::new(), columns: BTreeMap::new() };
-        let (mut surveys, mut columns) = (Vec::new(), BTreeMap::new());
-        let look = |&file: &usize, watch: &Watch| {
-            let survey = tables.footer(file).and_then(|table| Ok((survey(&table, shared, watch)?, table)));
-            watch.check().map(|()| survey)
+        let mut tables = Self { files, footers, episodes: Vec::new(), pieces: Vec::new(), columns: BTreeMap::new() };
+        let mut surveys = Vec::new();
+        let mut columns = BTreeMap::new();
+        let look = |&file: &usize, context: &Context| {
+            tables.footer(file, context).and_then(|table| Ok((survey(&table, shared, context)?, table))).unless_outage()
         };
-        crew.ordered("Reading tables", &Vec::from_iter(0..tables.paths.len()), look, |found| {
+        context.stream("Reading tables", &Vec::from_iter(0..tables.files.len()), look, |found| {
             for (name, dtype) in found.iter().flat_map(|(_, table)| table.columns()) {
                 let (known, _) = columns.entry(name.to_owned()).or_insert((dtype, surveys.len()));
-                *known = wider(*known, dtype);
+                *known = promoted(*known, dtype);
             }
             surveys.push(found.map(|(survey, _)| survey));
             Ok(())
@@ -94,13 +94,10 @@ impl Tables {
         }
         tables.columns = columns;
 
-        let runs = if shared {
-            tables.find_runs(declared, &named, &surveys, &crew.watch)
-        } else {
-            whole_files(&named, &surveys)
-        };
+        let runs =
+            if shared { tables.find_runs(declared, &named, &surveys, context) } else { whole_files(&named, &surveys) };
         for (episode, run) in declared.iter().zip(runs) {
-            tables.add(episode, run.map_err(|error| error.in_episode(episode.number)), &surveys, &crew.watch);
+            tables.add(episode, run.map_err(|error| error.in_episode(episode.number)), &surveys, context);
         }
         Ok(tables)
     }
@@ -111,7 +108,7 @@ impl Tables {
         declared: &[Declared],
         named: &[Option<usize>],
         surveys: &[Result<Survey>],
-        watch: &Watch,
+        context: &Context,
     ) -> Vec<Result<Run>> {
         let mut found: HashMap<i64, Vec<Run>> = HashMap::new();
         for (file, survey) in surveys.iter().enumerate() {
@@ -150,13 +147,14 @@ impl Tables {
             match &runs[..] {
                 [run] if Some(run.file) == named => Ok(run.clone()),
                 [run] => {
-                    let cause = format!(
-                        "its rows are in {}, not in the file that is listed for it",
-                        self.paths[run.file].display()
+                    let cause =
+                        format!("its rows are in {}, not in the file that is listed for it", self.files[run.file]);
+                    let oddity = Error::data(
+                        &*episode.listing,
+                        cause,
+                        "epifeed reads them where they are; mend data/file_index",
                     );
-                    let oddity =
-                        Error::data(&episode.listing, cause, "epifeed reads them where they are; mend data/file_index");
-                    watch.warn(Severity::Fault, "table number", oddity.in_episode(episode.number));
+                    context.warn(Severity::Fault, "table number", oddity.in_episode(episode.number));
                     Ok(run.clone())
                 }
                 [] if episode.length == Some(0) => Ok(Run { file: 0, rows: 0..0 }),
@@ -164,11 +162,11 @@ impl Tables {
                     let mut suspects = named.map(|file| &surveys[file]).into_iter().chain(surveys);
                     let broken = suspects.find_map(|survey| survey.as_ref().err().cloned());
                     Err(broken.unwrap_or_else(|| {
-                        Error::data(&episode.listing, "no table has its rows", "restore its table, or leave it out")
+                        Error::data(&*episode.listing, "no table has its rows", "restore its table, or leave it out")
                     }))
                 }
                 [_, second, ..] => Err(Error::data(
-                    &self.paths[second.file],
+                    &self.files[second.file],
                     "its rows lie in several places",
                     "sort the tables by `index`, and remove stale ones",
                 )),
@@ -180,11 +178,11 @@ impl Tables {
                 "the tables hold {} episodes that the metadata does not list, the first being {number}",
                 found.len()
             );
-            watch.warn(
+            context.warn(
                 Severity::Fault,
                 "unlisted",
                 Error::data(
-                    &self.paths[runs[0].file],
+                    &self.files[runs[0].file],
                     cause,
                     "they are left out; list them in meta/episodes to use them",
                 ),
@@ -194,7 +192,7 @@ impl Tables {
     }
 
     /// Appends the next episode.
-    fn add(&mut self, episode: &Declared, run: Result<Run>, surveys: &[Result<Survey>], watch: &Watch) {
+    fn add(&mut self, episode: &Declared, run: Result<Run>, surveys: &[Result<Survey>], context: &Context) {
         let mut start = self.pieces.last().map_or(0, |piece| piece.rows.end);
         let Run { file, rows } = match run {
             Ok(run) => run,
@@ -208,11 +206,11 @@ impl Tables {
         let length = rows.end - rows.start;
         if let Some(stated) = episode.length.filter(|stated| *stated != length) {
             let oddity = Error::data(
-                &self.paths[file],
+                &self.files[file],
                 format!("the table has {length} of its rows, but its length is given as {stated}"),
                 "epifeed goes by the table; mend the length",
             );
-            watch.warn(Severity::Fault, "length", oddity.in_episode(episode.number));
+            context.warn(Severity::Fault, "length", oddity.in_episode(episode.number));
         }
         self.episodes.push((length, Ok(file)));
 
@@ -221,7 +219,8 @@ impl Tables {
         for (group, own) in (first..).zip(&groups[first..]).take_while(|(_, own)| own.start < rows.end) {
             let overlap = rows.start.max(own.start)..rows.end.min(own.end);
             if !overlap.is_empty() {
-                let (offset, end) = (overlap.start - own.start, start + overlap.end - overlap.start);
+                let offset = overlap.start - own.start;
+                let end = start + overlap.end - overlap.start;
                 let goes_on = |last: &&mut Piece| {
                     last.place.as_ref().is_ok_and(|&(f, g, first)| {
                         (f, g, first + last.rows.end - last.rows.start) == (file, group, offset)
@@ -236,16 +235,16 @@ impl Tables {
         }
     }
 
-    fn footer(&self, file: usize) -> Result<Arc<Table>> {
-        self.footers.get(&file, || Table::open(&self.paths[file]), Table::memory)
+    fn footer(&self, file: usize, context: &Context) -> Result<Arc<Table>> {
+        self.footers.get(&file, context, || Table::open(&self.files[file], context), Table::memory)
     }
 
     pub fn lengths(&self) -> impl Iterator<Item = u64> {
         self.episodes.iter().map(|(length, _)| *length)
     }
 
-    pub fn location(&self, episode: usize) -> Result<&Path> {
-        self.episodes[episode].1.clone().map(|file| &*self.paths[file])
+    pub fn location(&self, episode: usize) -> Result<&Location> {
+        self.episodes[episode].1.clone().map(|file| &self.files[file])
     }
 
     pub fn column_names(&self) -> impl Iterator<Item = &str> {
@@ -258,9 +257,9 @@ impl Tables {
     }
 
     /// The shape of the first row of a column that the tables have.
-    pub fn shape(&self, column: &str, watch: &Watch) -> Result<Vec<u64>> {
-        let table = self.footer(self.columns[column].1)?;
-        table.shape(table.find(column, None).expect("the survey found it here"), watch)
+    pub fn shape(&self, column: &str, context: &Context) -> Result<Vec<u64>> {
+        let table = self.footer(self.columns[column].1, context)?;
+        table.shape(table.find(column, None).expect("the survey found it here"), context)
     }
 
     /// The rows around `row` that share its row group.
@@ -273,15 +272,16 @@ impl Tables {
         column: &str,
         member: Option<&str>,
         rows: Range<u64>,
+        context: &Context,
         mut visit: impl FnMut(&Table, &Cells) -> Result<()>,
     ) -> Result<()> {
         let pieces = &self.pieces[self.pieces.partition_point(|piece| piece.rows.end <= rows.start)..];
         for piece in pieces.iter().take_while(|piece| piece.rows.start < rows.end) {
             let (file, group, first) = piece.place.clone()?;
-            let table = self.footer(file)?;
+            let table = self.footer(file, context)?;
             let column = table
                 .find(column, member)
-                .ok_or_else(|| Error::damaged(&table.path, format!("the table lacks the column {column:?}")))?;
+                .ok_or_else(|| Error::damaged(table.location(), format!("the table lacks the column {column:?}")))?;
             let [start, end] = [rows.start.max(piece.rows.start), rows.end.min(piece.rows.end)]
                 .map(|row| row - piece.rows.start + first);
             visit(&table, &Cells { column, group, rows: start..end })?;
@@ -290,10 +290,10 @@ impl Tables {
     }
 
     /// Nothing for a column that the tables lack, such as the task's text.
-    pub fn extents(&self, column: &str, rows: Range<u64>) -> Result<Vec<Extent>> {
+    pub fn extents(&self, column: &str, rows: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
         let mut extents = Vec::new();
         if self.columns.contains_key(column) {
-            self.visit(column, None, rows, |table, cells| {
+            self.visit(column, None, rows, context, |table, cells| {
                 extents.extend(table.extent(cells));
                 Ok(())
             })?;
@@ -302,14 +302,14 @@ impl Tables {
     }
 
     /// Rows of the column named as `field`, in the field's type.
-    pub fn read_numbers(&self, field: &Field, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+    pub fn read_numbers(&self, field: &Field, rows: Range<u64>, context: &Context) -> Result<Vec<u8>> {
         let mut out = Vec::new();
-        self.visit(&field.name, None, rows, |table, cells| {
+        self.visit(&field.name, None, rows, context, |table, cells| {
             let start = out.len();
-            table.numbers(cells, field.elements() as usize, &mut out, watch)?;
+            table.numbers(cells, field.elements() as usize, &mut out, context)?;
             if let Some(stored) = table.dtype(cells.column).filter(|stored| *stored != field.dtype) {
                 let narrow = out.split_off(start);
-                out.extend(crate::source::cast(narrow, stored, field.dtype));
+                out.extend(stored.cast(narrow, field.dtype));
             }
             Ok(())
         })?;
@@ -321,21 +321,25 @@ impl Tables {
         column: &str,
         member: Option<&str>,
         rows: Range<u64>,
-        watch: &Watch,
+        context: &Context,
     ) -> Result<Vec<Option<Bytes>>> {
         let mut out = Vec::new();
-        self.visit(column, member, rows, |table, cells| table.binary(cells, watch).map(|cells| out.extend(cells)))?;
+        self.visit(column, member, rows, context, |table, cells| {
+            table.binary(cells, context).map(|cells| out.extend(cells))
+        })?;
         Ok(out)
     }
 
-    pub fn read_records(&self, column: &str, rows: Range<u64>) -> Result<Vec<Option<Bytes>>> {
+    pub fn read_records(&self, column: &str, rows: Range<u64>, context: &Context) -> Result<Vec<Option<Bytes>>> {
         let mut out = Vec::new();
-        self.visit(column, None, rows, |table, cells| table.records(cells).map(|cells| out.extend(cells)))?;
+        self.visit(column, None, rows, context, |table, cells| {
+            table.records(cells, context).map(|cells| out.extend(cells))
+        })?;
         Ok(out)
     }
 }
 
-fn survey(table: &Table, with_runs: bool, watch: &Watch) -> Result<Survey> {
+fn survey(table: &Table, with_runs: bool, context: &Context) -> Result<Survey> {
     let mut runs = None;
     let groups: Vec<_> =
         table.group_rows().scan(0, |end, rows| Some(std::mem::replace(end, *end + rows)..*end)).collect();
@@ -348,12 +352,12 @@ fn survey(table: &Table, with_runs: bool, watch: &Watch) -> Result<Survey> {
             }
         }
     } else if with_runs && table.find(Field::EPISODE_INDEX, None).is_some() {
-        let (numbers, runs) =
-            (table.optional_numbers(Field::EPISODE_INDEX, watch)?, runs.insert(Vec::<(i64, Range<u64>)>::new()));
+        let numbers = table.optional_numbers(Field::EPISODE_INDEX, context)?;
+        let runs = runs.insert(Vec::<(i64, Range<u64>)>::new());
         for run in numbers.chunk_by(|a, b| a == b) {
             let start = runs.last().map_or(0, |(_, rows)| rows.end);
             let number =
-                run[0].ok_or_else(|| Error::damaged(&table.path, format!("row {start} has no episode_index")))?;
+                run[0].ok_or_else(|| Error::damaged(table.location(), format!("row {start} has no episode_index")))?;
             runs.push((number as i64, start..start + run.len() as u64));
         }
     }
@@ -368,9 +372,9 @@ fn whole_files(named: &[Option<usize>], surveys: &[Result<Survey>]) -> Vec<Resul
 }
 
 /// A type for a column that different files store differently.
-fn wider(a: Option<Dtype>, b: Option<Dtype>) -> Option<Dtype> {
+fn promoted(a: Option<Dtype>, b: Option<Dtype>) -> Option<Dtype> {
     match (a, b) {
-        (Some(a), Some(b)) if a != b && a != Dtype::Text && b != Dtype::Text => Some(crate::source::wider(a, b)),
+        (Some(a), Some(b)) if a != b && a != Dtype::Text && b != Dtype::Text => Some(a.promote(b)),
         _ => a.or(b),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use epifeed_core::{Dtype, Field, FieldKind};
 
@@ -10,15 +9,17 @@ use super::episodes::{Declared, read_json_lines};
 use super::info::Info;
 use super::parquet::Table;
 use super::tables::Tables;
+use crate::formats::first_file;
+use crate::runtime::{Context, Severity};
 use crate::source::Episodes;
-use crate::watch::{Severity, Watch};
+use crate::storage::Location;
 use crate::{Error, Result};
 
 const TASK_INDEX: &str = "task_index";
 
 pub(super) enum Tasks {
     /// The file, and for each `task_index` its label. One with two texts has none.
-    ByRow(PathBuf, BTreeMap<i64, u32>),
+    ByRow(Location, BTreeMap<i64, u32>),
     /// For tables without a `task_index`: each episode is its own label.
     ByEpisode,
 }
@@ -29,21 +30,18 @@ impl Tasks {
         info: &Info,
         declared: &[Declared],
         tables: &Tables,
-        watch: &Watch,
+        context: &Context,
     ) -> Result<Option<(Self, Vec<String>)>> {
-        let path = ["meta/tasks.parquet", "meta/tasks.jsonl"]
-            .map(|name| info.root.join(name))
-            .into_iter()
-            .find(|path| crate::storage::is_file(path));
-        let Some(path) = path.filter(|_| tables.dtype(TASK_INDEX).is_some()) else {
+        let file = first_file(&info.root, &["meta/tasks.parquet", "meta/tasks.jsonl"], context)?;
+        let Some(file) = file.filter(|_| tables.dtype(TASK_INDEX).is_some()) else {
             let texts: Option<Vec<String>> = declared.iter().map(|episode| episode.task.clone()).collect();
             if texts.is_none() {
                 let oddity = Error::data(
-                    &info.root.join("meta"),
+                    info.root.join("meta"),
                     "the list of tasks or the task_index column is missing",
                     "samples have no `task`",
                 );
-                watch.warn(Severity::Fault, "tasks", oddity);
+                context.warn(Severity::Fault, "tasks", oddity);
             }
             return Ok(texts.map(|texts| (Self::ByEpisode, texts)));
         };
@@ -53,10 +51,10 @@ impl Tasks {
             task_index: i64,
             task: String,
         }
-        let mut entries: Vec<(i64, String)> = if path.extension().is_some_and(|extension| extension == "jsonl") {
-            read_json_lines::<Line>(&path)?.into_iter().map(|line| (line.task_index, line.task)).collect()
+        let mut entries: Vec<(i64, String)> = if file.has_extension(&["jsonl"]) {
+            read_json_lines::<Line>(&file, context)?.into_iter().map(|line| (line.task_index, line.task)).collect()
         } else {
-            from_parquet(&Table::open(&path)?, watch)?
+            from_parquet(&Table::open(&file, context)?, context)?
         };
         entries.sort();
         entries.dedup();
@@ -64,21 +62,21 @@ impl Tasks {
             .chunk_by(|a, b| a.0 == b.0)
             .filter_map(|texts| if let [only] = texts { Some(only.clone()) } else { None });
         let (indices, texts): (Vec<i64>, Vec<String>) = certain.unzip();
-        Ok(Some((Self::ByRow(path, indices.into_iter().zip(0..).collect()), texts)))
+        Ok(Some((Self::ByRow(file, indices.into_iter().zip(0..).collect()), texts)))
     }
 
     /// Each row's label, as a `u32`.
-    pub fn labels(&self, tables: &Tables, episodes: &Episodes, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
-        let Self::ByRow(path, labels) = self else {
+    pub fn labels(&self, tables: &Tables, episodes: &Episodes, rows: Range<u64>, context: &Context) -> Result<Vec<u8>> {
+        let Self::ByRow(file, labels) = self else {
             return Ok(rows.flat_map(|row| (episodes.of_row(row) as u32).to_le_bytes()).collect());
         };
         let indices =
-            tables.read_numbers(&Field::new(TASK_INDEX, Dtype::Int64, &[], FieldKind::Array), rows.clone(), watch)?;
+            tables.read_numbers(&Field::new(TASK_INDEX, Dtype::Int64, &[], FieldKind::Array), rows.clone(), context)?;
         let label = |(row, index): (u64, &[u8; 8])| {
             let index = i64::from_le_bytes(*index);
             labels.get(&index).map(|label| label.to_le_bytes()).ok_or_else(|| {
                 let error = Error::data(
-                    path,
+                    file,
                     format!("task_index {index} has no text here, or more than one"),
                     "list each task once",
                 );
@@ -90,7 +88,7 @@ impl Tasks {
 }
 
 /// The text is a pandas index, which has had several names.
-fn from_parquet(table: &Table, watch: &Watch) -> Result<Vec<(i64, String)>> {
+fn from_parquet(table: &Table, context: &Context) -> Result<Vec<(i64, String)>> {
     let texts: Vec<&str> =
         table.columns().filter(|(_, dtype)| *dtype == Some(Dtype::Text)).map(|(name, _)| name).collect();
     let only = if let [only] = texts[..] { only } else { "" };
@@ -98,11 +96,12 @@ fn from_parquet(table: &Table, watch: &Watch) -> Result<Vec<(i64, String)>> {
         .into_iter()
         .find(|name| texts.contains(name))
         .and_then(|name| table.find(name, None));
-    let column = column.ok_or_else(|| Error::data(&table.path, "no column holds the task text", "name it `task`"))?;
-    let texts = table.whole(column).map(|cells| table.binary(&cells, watch)).collect::<Result<Vec<_>>>()?.concat();
+    let column =
+        column.ok_or_else(|| Error::data(table.location(), "no column holds the task text", "name it `task`"))?;
+    let texts = table.whole(column).map(|cells| table.binary(&cells, context)).collect::<Result<Vec<_>>>()?.concat();
     let numbered = table.find(TASK_INDEX, None).is_some();
     let entries =
-        (0..).zip(table.optional_numbers(TASK_INDEX, watch)?).zip(texts).filter_map(|((row, index), text)| {
+        (0..).zip(table.optional_numbers(TASK_INDEX, context)?).zip(texts).filter_map(|((row, index), text)| {
             Some((if numbered { index? as i64 } else { row }, String::from_utf8(text?.into()).ok()?))
         });
     Ok(entries.collect())

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use epifeed_core::Field;
 
@@ -11,8 +10,10 @@ use super::depth::DepthCodes;
 use super::episodes::{Declared, Stretch};
 use super::features::Storage;
 use super::info::{Info, setting};
-use crate::video::{Index, Timeline, Videos};
-use crate::watch::{Severity, Watch};
+use crate::codecs::video::Index;
+use crate::formats::cameras::{Cameras, Timeline};
+use crate::runtime::{Context, Severity};
+use crate::storage::Location;
 use crate::{Error, Result};
 
 /// How far a row's time may lie from its frame's, as in LeRobot.
@@ -31,24 +32,31 @@ pub(super) struct Camera {
 
 impl Camera {
     /// The inner error says that none of its files is there.
-    pub fn new(info: &Info, declared: &[Declared], name: &str, depth: Option<DepthCodes>) -> Result<Result<Self>> {
+    pub fn new(
+        info: &Info,
+        declared: &[Declared],
+        name: &str,
+        depth: Option<DepthCodes>,
+        context: &Context,
+    ) -> Result<Result<Self>> {
         let key = info.video_keys().position(|key| key == name).expect("it is declared as a video");
         let mut claims: HashMap<[i64; 2], Vec<usize>> = HashMap::new();
-        let (mut first, mut present) = (None, false);
+        let mut first = None;
+        let mut present = false;
         for (episode, stretch) in
             declared.iter().enumerate().filter_map(|(episode, entry)| Some((episode, entry.videos[key]?)))
         {
             stretch.slot.file.into_iter().for_each(|file| claims.entry(file).or_default().push(episode));
             if !present {
-                let path = info.video_path(stretch.slot, name)?;
-                present = crate::storage::is_file(&path);
-                first.get_or_insert(path);
+                let video = info.video_path(stretch.slot, name)?;
+                present = video.is_file(context)?;
+                first.get_or_insert(video);
             }
         }
         if !present {
             let cause = format!("{name:?} is declared, but this video and all its others are missing");
             return Ok(Err(Error::data(
-                &first.unwrap_or_else(|| info.path()),
+                first.unwrap_or_else(|| info.location()),
                 cause,
                 "download the videos, or remove the feature",
             )));
@@ -59,7 +67,8 @@ impl Camera {
 
 /// The boundary between frames that is nearest to a time: a frame's start, or the last one's end.
 fn boundary(index: &Index, seconds: f64, fps: f64) -> u32 {
-    let (after, count) = (index.first_frame_from(seconds), index.frame_count());
+    let after = index.first_frame_from(seconds);
+    let count = index.frame_count();
     let start = |frame: u32| if frame < count { index.seconds(frame) } else { index.seconds(count - 1) + 1.0 / fps };
     if after > 0 && seconds - start(after - 1) < start(after) - seconds { after - 1 } else { after }
 }
@@ -74,14 +83,15 @@ impl LeRobot {
         let declared = &self.declared[episode];
         declared.videos[self.camera(field).key].ok_or_else(|| {
             let cause = format!("the file number or a time of its video {:?} is null", self.catalog.fields[field].name);
-            Error::data(&declared.listing, cause, MEND).in_episode(declared.number)
+            Error::data(&*declared.listing, cause, MEND).in_episode(declared.number)
         })
     }
 
     /// The frames that belong to an episode and to no other.
-    fn owned(&self, field: usize, episode: usize, index: &Index, watch: &Watch) -> Result<Range<u32>> {
+    fn owned(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Range<u32>> {
         let Some(file) = self.stretch(field, episode)?.slot.file else { return Ok(0..index.frame_count()) };
-        let (camera, fps) = (self.camera(field), self.info.fps);
+        let camera = self.camera(field);
+        let fps = self.info.fps;
         let claims = camera.claims[&file]
             .iter()
             .filter_map(|&other| Some((other, self.declared[other].videos[camera.key]?.seconds?)));
@@ -106,31 +116,33 @@ impl LeRobot {
         if let Some((other, _)) = claims.iter().find(|(other, seconds)| *other != episode && overlaps(frames(*seconds)))
         {
             let cause = format!("episode {} claims some of its frames, {owned:?}, too", self.episodes.number(*other));
-            return Err(Error::data(&index.path, cause, MEND));
+            return Err(Error::data(index.location(), cause, MEND));
         }
         // Frames too few or too many, or a late start, may have moved episodes. Each was encoded alone and
         // so began with a keyframe, which shows how far the claims hold if keyframes are otherwise rare.
-        let (end, claimed) = (index.seconds(index.frame_count() - 1) + 1.0 / fps, claims[claims.len() - 1].1[1]);
+        let end = index.seconds(index.frame_count() - 1) + 1.0 / fps;
+        let claimed = claims[claims.len() - 1].1[1];
         let is_seam = |frame: u32| frame == index.frame_count() || index.is_keyframe(frame);
         let holds = |&(_, seconds): &(usize, [f64; 2])| is_seam(frames(seconds).start) && is_seam(frames(seconds).end);
-        let (short, long) = (claimed - end > 0.5 / fps, end - claimed > 0.5 / fps);
+        let short = claimed - end > 0.5 / fps;
+        let long = end - claimed > 0.5 / fps;
         let moved = (short || long || index.seconds(0) > 0.5 / fps) && !claims[..=ours].iter().all(holds);
         if moved || (short && index.mean_interval() < LEAST_TELLING_INTERVAL) {
             let cause = format!(
                 "the video runs from {:.3} to {end:.3} s where its episodes claim up to {claimed:.3} s, so their frames cannot be told apart",
                 index.seconds(0)
             );
-            return Err(Error::data(&index.path, cause, MEND));
+            return Err(Error::data(index.location(), cause, MEND));
         }
         if long {
             let cause = format!("the video runs to {end:.3} s, but its episodes claim only up to {claimed:.3} s");
-            let oddity = Error::data(&index.path, cause, "unless later episodes were deleted, look at the frames");
-            watch.record(Severity::Note, oddity);
+            let oddity = Error::data(index.location(), cause, "unless later episodes were deleted, look at the frames");
+            context.record(Severity::Note, oddity);
         }
         Ok(owned)
     }
 
-    fn compare_codec(&self, field: usize, index: &Index, watch: &Watch) {
+    fn compare_codec(&self, field: usize, index: &Index, context: &Context) {
         let name = &self.catalog.fields[field].name;
         let Some(stated) = setting(&self.info.features[name], "codec").as_str() else { return };
         let spellings: &[&str] = match index.codec_name() {
@@ -142,27 +154,33 @@ impl LeRobot {
         };
         if !spellings.iter().any(|spelling| stated.to_lowercase().contains(spelling)) {
             let cause = format!("{name:?} is declared as {stated}, but its video is {}", index.codec_name());
-            watch.warn(Severity::Note, "codec", Error::data(&self.info.path(), cause, "epifeed goes by the video"));
+            context.warn(
+                Severity::Note,
+                "codec",
+                Error::data(self.info.location(), cause, "epifeed goes by the video"),
+            );
         }
     }
 }
 
 impl Timeline for LeRobot {
-    fn videos(&self) -> &Videos {
-        &self.videos
+    fn cameras(&self) -> &Cameras {
+        &self.cameras
     }
 
-    fn video(&self, field: usize, episode: usize) -> Result<PathBuf> {
+    fn video(&self, field: usize, episode: usize) -> Result<Location> {
         self.info.video_path(self.stretch(field, episode)?.slot, &self.catalog.fields[field].name)
     }
 
-    fn frames(&self, field: usize, episode: usize, index: &Index, watch: &Watch) -> Result<Vec<u32>> {
-        self.compare_codec(field, index, watch);
-        self.require_own_rows(episode, watch)?;
-        let (owned, steps) = (self.owned(field, episode, index, watch)?, self.catalog.episodes[episode].steps);
+    fn frames(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Vec<u32>> {
+        self.compare_codec(field, index, context);
+        self.require_own_rows(episode, context)?;
+        let owned = self.owned(field, episode, index, context)?;
+        let steps = self.catalog.episodes[episode].steps;
         let origin = self.stretch(field, episode)?.seconds.map_or(0.0, |[from, _]| from);
-        let (times, table) = (self.scalars("timestamp", episode, watch)?, self.tables.location(episode)?);
-        if self.scalars(Field::FRAME_INDEX, episode, watch)?.is_some_and(|steps| !steps.is_sorted_by(|a, b| a < b)) {
+        let times = self.scalars("timestamp", episode, context)?;
+        let table = self.tables.location(episode)?;
+        if self.scalars(Field::FRAME_INDEX, episode, context)?.is_some_and(|steps| !steps.is_sorted_by(|a, b| a < b)) {
             return Err(Error::data(
                 table,
                 "its rows are not in the order of frame_index",
@@ -170,7 +188,7 @@ impl Timeline for LeRobot {
             ));
         }
         let warn = |topic, file, cause: String, remedy| {
-            watch.warn(Severity::Fault, topic, self.episodes.blame(episode)(Error::data(file, cause, remedy)))
+            context.warn(Severity::Fault, topic, self.episodes.blame(episode)(Error::data(file, cause, remedy)))
         };
 
         if owned.len() as u64 == steps {
@@ -178,7 +196,8 @@ impl Timeline for LeRobot {
                 times.iter().flatten().zip(owned.clone()).map(|(time, frame)| origin + time - index.seconds(frame));
             if let Some((row, gap)) = gaps.enumerate().find(|(_, gap)| gap.is_nan() || gap.abs() * self.info.fps > 0.5)
             {
-                let (name, way) = (&self.catalog.fields[field].name, if gap > 0.0 { "late" } else { "early" });
+                let name = &self.catalog.fields[field].name;
+                let way = if gap > 0.0 { "late" } else { "early" };
                 let cause =
                     format!("the table's clock is {:.3} s {way} against that of {name:?} at row {row}", gap.abs());
                 warn(
@@ -193,19 +212,19 @@ impl Timeline for LeRobot {
 
         let counts = format!("the video has {} frames for its {steps} rows", owned.len());
         let times =
-            times.filter(|_| owned.len() as u64 > steps).ok_or_else(|| Error::data(&index.path, &counts, MEND))?;
+            times.filter(|_| owned.len() as u64 > steps).ok_or_else(|| Error::data(index.location(), &counts, MEND))?;
         let frames = times.iter().enumerate().map(|(row, time)| {
             let frame = boundary(index, origin + time, self.info.fps);
             // Times are stored as float32, whose steps outgrow the tolerance in long episodes.
             let tolerance = TOLERANCE_SECONDS + time.abs() * f64::from(f32::EPSILON);
             let matches = owned.contains(&frame) && (index.seconds(frame) - origin - time).abs() <= tolerance;
             matches.then_some(frame).ok_or_else(|| {
-                Error::data(&index.path, format!("{counts}, and none at row {row}'s time of {time:.4} s"), MEND)
+                Error::data(index.location(), format!("{counts}, and none at row {row}'s time of {time:.4} s"), MEND)
             })
         });
         let frames = frames.collect::<Result<_>>()?;
-        let oddity = Error::data(&index.path, counts, "each row gets the frame at its timestamp");
-        watch.warn(Severity::Note, "extra frames", self.episodes.blame(episode)(oddity));
+        let oddity = Error::data(index.location(), counts, "each row gets the frame at its timestamp");
+        context.warn(Severity::Note, "extra frames", self.episodes.blame(episode)(oddity));
         Ok(frames)
     }
 }

@@ -8,16 +8,16 @@ use epifeed_core::Dtype;
 use serde_json::Value;
 use zarrs::array::{ArrayBytes, ArrayShardedExt, ArrayShardedReadableExt, ArrayShardedReadableExtCache};
 use zarrs::plugin::ExtensionName;
-use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
-use zarrs::storage::{MaybeBytes, MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
+use zarrs::storage::byte_range::ByteRange;
 
 use super::Store;
+use super::adapter::{Adapter, Chunks};
 use super::picture_codec::PictureCodec;
-use crate::grid::{byte_count, copy_overlap};
-use crate::machine::machine_memory;
-use crate::panics::decoding;
-use crate::storage::Extent;
-use crate::watch::Watch;
+use crate::codecs::grid::{byte_count, copy_overlap};
+use crate::runtime::Context;
+use crate::runtime::machine::machine_memory;
+use crate::runtime::panics::decoding;
+use crate::storage::{Extent, Location};
 use crate::{Error, Result};
 
 pub(super) const MAX_CHUNK_BYTES: u64 = crate::storage::MAX_WHOLE_BYTES;
@@ -31,35 +31,42 @@ pub(crate) struct Array {
     /// As stored.
     pub metadata: Value,
     path: String,
-    store: Arc<dyn Store>,
+    chunks: Arc<Chunks>,
+    /// Without storage, which each read brings.
+    inner: zarrs::array::Array<()>,
+}
+
+/// The array as one read sees it.
+struct View {
     inner: zarrs::array::Array<Adapter>,
+    adapter: Arc<Adapter>,
+    shards: ArrayShardedReadableExtCache,
 }
 
 impl Array {
     /// The inner error says why a sound array is of a kind that cannot be read.
-    pub fn open(store: &Arc<dyn Store>, path: &str) -> Result<Result<Self>> {
-        let missing = || Error::damaged(&store.locate(path), "there is no array here");
-        let (key, metadata) = super::array_metadata(store, path)?.ok_or_else(missing)?;
-        decoding(&store.locate(&key), || Self::with_metadata(store, path, &key, metadata))
+    pub fn open(store: &Arc<dyn Store>, path: &str, context: &Context) -> Result<Result<Self>> {
+        let missing = || Error::damaged(store.name(path), "there is no array here");
+        let (key, metadata) = super::array_metadata(&**store, path, context)?.ok_or_else(missing)?;
+        decoding(store.name(&key), || Self::with_metadata(store, path, &key, metadata))
     }
 
     fn with_metadata(store: &Arc<dyn Store>, path: &str, key: &str, metadata: Value) -> Result<Result<Self>> {
-        let location = store.locate(key);
+        let location = store.name(key);
         let unsupported = |cause: String| {
             Ok(Err(Error::data(&location, cause, "store it as numbers, compressed with Blosc, zstd or gzip")))
         };
         // zarrs sees picture chunks already decoded, and so as if they had no compressor.
-        let (codec, mut plain) = (PictureCodec::from_config(&metadata["compressor"]), metadata.clone());
+        let codec = PictureCodec::from_config(&metadata["compressor"]);
+        let mut plain = metadata.clone();
         if codec.is_some() {
             plain["compressor"] = Value::Null;
         }
         super::bounded::substitute(&mut plain);
         let parsed = serde_json::from_value(plain)
             .map_err(|_| Error::damaged(&location, "this is not a zarr array's metadata"))?;
-        let adapter = |picture, most_bytes| {
-            Arc::new(Adapter { store: store.clone(), metadata_key: key.into(), most_bytes, picture })
-        };
-        let inner = match zarrs::array::Array::new_with_metadata(adapter(None, 0), &format!("/{path}"), parsed) {
+
+        let inner = match zarrs::array::Array::new_with_metadata(Arc::new(()), &format!("/{path}"), parsed) {
             Ok(inner) => inner,
             Err(error) => return unsupported(error.to_string()),
         };
@@ -102,13 +109,23 @@ impl Array {
             &Vec::from_iter(outer.iter().map(|side| side.get())),
             Dtype::Float64,
         ));
-        let inner = inner
-            .with_storage(adapter(codec.map(|codec| (codec, chunk_bytes as usize)), stored_bytes.min(MAX_CHUNK_BYTES)));
-        Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), store: store.clone(), inner }))
+        let chunks = Arc::new(Chunks {
+            store: store.clone(),
+            metadata_key: key.into(),
+            most_bytes: stored_bytes.min(MAX_CHUNK_BYTES),
+            picture: codec.map(|codec| (codec, chunk_bytes as usize)),
+        });
+        Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), chunks, inner }))
     }
 
-    pub fn on_disk(&self) -> PathBuf {
-        self.store.on_disk(&self.path)
+    fn view(&self, context: &Context) -> View {
+        let adapter = Adapter::new(&self.chunks, context);
+        let inner = self.inner.with_storage(adapter.clone());
+        View { shards: ArrayShardedReadableExtCache::new(&inner), inner, adapter }
+    }
+
+    pub fn location(&self) -> Location {
+        self.chunks.store.location(&self.path).unwrap_or_default()
     }
 
     /// The rows that share chunks with `row`.
@@ -118,21 +135,22 @@ impl Array {
     }
 
     /// The array has at least one axis, and `rows` lie within it.
-    pub fn read(&self, rows: Range<u64>, watch: &Watch) -> Result<Vec<u8>> {
+    pub fn read(&self, rows: Range<u64>, context: &Context) -> Result<Vec<u8>> {
         let shape = [&[rows.end - rows.start], &self.shape[1..]].concat();
         let bytes = byte_count(&shape, self.dtype);
         if bytes > machine_memory() {
             let cause = format!("reading {shape:?} of it at once would take more than this machine's memory");
             return Err(Error::data(
-                &self.store.locate(&self.path),
+                self.chunks.store.name(&self.path),
                 cause,
                 "check its shape, or store it in smaller chunks",
             ));
         }
-        let (mut out, shards) = (Vec::new(), ArrayShardedReadableExtCache::new(&self.inner));
+        let mut out = Vec::new();
+        let view = self.view(context);
         for indices in self.chunks_of(&rows) {
-            watch.check()?;
-            let chunk = self.decode(&indices, &shards)?;
+            context.check()?;
+            let chunk = self.decode(&indices, &view, context)?;
             if shape == self.chunk && rows.start.is_multiple_of(self.chunk[0]) {
                 return Ok(chunk);
             }
@@ -147,8 +165,8 @@ impl Array {
     }
 
     /// The one value of an array without axes.
-    pub fn read_scalar(&self) -> Result<Vec<u8>> {
-        self.decode(&[], &ArrayShardedReadableExtCache::new(&self.inner))
+    pub fn read_scalar(&self, context: &Context) -> Result<Vec<u8>> {
+        self.decode(&[], &self.view(context), context)
     }
 
     /// The indices of the chunks that hold `rows`.
@@ -171,24 +189,21 @@ impl Array {
         self.inner.chunk_key(&shard).as_str().into()
     }
 
-    fn decode(&self, indices: &[u64], shards: &ArrayShardedReadableExtCache) -> Result<Vec<u8>> {
-        let location = self.store.locate(&self.key(indices));
-        let damaged = |cause: String| {
-            let file = self.store.on_disk(&self.key(indices));
-            // A store in memory has no file that could say more.
-            if file.is_absolute() || crate::storage::is_remote(&file) {
-                crate::files::unreadable(&file, &cause).relocated(&location)
-            } else {
-                Error::damaged(&location, cause)
-            }
+    fn decode(&self, indices: &[u64], view: &View, context: &Context) -> Result<Vec<u8>> {
+        let store = &self.chunks.store;
+        let name = store.name(&self.key(indices));
+        let damaged = |cause: String| match store.location(&self.key(indices)) {
+            Some(file) => file.unreadable(&cause, context).relocated(&name),
+            None => Error::damaged(&name, cause),
         };
         let options = super::encoder::one_thread();
-        let mut bytes = decoding(&location, || {
-            let chunk: std::result::Result<ArrayBytes, _> = if self.inner.is_exclusively_sharded() {
-                self.inner.retrieve_subchunk_opt(shards, indices, &options)
+        let mut bytes = decoding(&name, || {
+            let chunk: std::result::Result<ArrayBytes, _> = if view.inner.is_exclusively_sharded() {
+                view.inner.retrieve_subchunk_opt(&view.shards, indices, &options)
             } else {
-                self.inner.retrieve_chunk_opt(indices, &options)
+                view.inner.retrieve_chunk_opt(indices, &options)
             };
+            view.adapter.check()?;
             let chunk = chunk.map_err(|error| damaged(format!("the chunk cannot be decoded ({error})")))?;
             Ok(chunk.into_fixed().map_err(|error| damaged(error.to_string()))?.into_owned())
         })?;
@@ -206,92 +221,30 @@ impl Array {
         Ok(bytes)
     }
 
-    /// Where in object storage the chunks of these rows lie. A shard's index is read to find out.
-    pub fn extents(&self, rows: Range<u64>) -> Vec<Extent> {
-        let shards = ArrayShardedReadableExtCache::new(&self.inner);
-        let of_chunk = |indices: Vec<u64>| {
-            let range =
-                match self.inner.is_exclusively_sharded().then(|| self.inner.subchunk_byte_range(&shards, &indices)) {
-                    Some(Ok(Some(ByteRange::FromStart(start, Some(length))))) => {
-                        Some(start..start.saturating_add(length))
-                    }
-                    Some(_) => return None,
-                    None => None,
-                };
-            self.store.extent(&self.key(&indices), range)
-        };
-        self.chunks_of(&rows).filter_map(of_chunk).collect()
+    /// Where the chunks of these rows lie. A shard's index is read to find out.
+    pub fn extents(&self, rows: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
+        let view = self.view(context);
+        let mut extents = Vec::new();
+        for indices in self.chunks_of(&rows) {
+            let in_shard =
+                view.inner.is_exclusively_sharded().then(|| view.inner.subchunk_byte_range(&view.shards, &indices));
+            view.adapter.check()?;
+            let range = match in_shard {
+                Some(Ok(Some(ByteRange::FromStart(start, Some(length))))) => Some(start..start.saturating_add(length)),
+                Some(_) => continue,
+                None => None,
+            };
+            extents.extend(self.chunks.store.extent(&self.key(&indices), range, context)?);
+        }
+        Ok(extents)
     }
 
-    pub fn first_absent_chunk(&self, rows: Range<u64>) -> Result<Option<PathBuf>> {
+    pub fn first_absent_chunk(&self, rows: Range<u64>, context: &Context) -> Result<Option<PathBuf>> {
         for key in self.chunks_of(&rows).map(|indices| self.key(&indices)) {
-            if self.store.size(&key)?.is_none() {
-                return Ok(Some(self.store.locate(&key)));
+            if self.chunks.store.size(&key, context)?.is_none() {
+                return Ok(Some(self.chunks.store.name(&key)));
             }
         }
         Ok(None)
-    }
-}
-
-/// Presents a [`Store`] to zarrs.
-struct Adapter {
-    store: Arc<dyn Store>,
-    metadata_key: String,
-    /// Of a stored chunk. A filter may store wider numbers than the array has.
-    most_bytes: u64,
-    /// The codec of picture chunks, and the bytes that one must decode to.
-    picture: Option<(PictureCodec, usize)>,
-}
-
-fn storage_error(error: Error) -> StorageError {
-    StorageError::Other(error.cause().into())
-}
-
-impl Adapter {
-    /// An absent chunk reads as the fill value, which must not happen to all of an array that has gone.
-    fn confirmed<T>(&self, found: Result<Option<T>>) -> std::result::Result<Option<T>, StorageError> {
-        match found {
-            Ok(None) => self.store.require_still(&self.metadata_key).map(|()| None),
-            found => found,
-        }
-        .map_err(storage_error)
-    }
-}
-
-impl ReadableStorageTraits for Adapter {
-    fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
-        Ok(match (self.confirmed(self.store.get_within(key.as_str(), self.most_bytes))?, self.picture) {
-            (Some(stored), Some((codec, bytes))) => {
-                Some(codec.decode(&stored, bytes).map_err(StorageError::Other)?.into())
-            }
-            (stored, _) => stored.map(Into::into),
-        })
-    }
-
-    fn get_partial_many<'a>(
-        &'a self,
-        key: &StoreKey,
-        ranges: ByteRangeIterator<'a>,
-    ) -> std::result::Result<MaybeBytesIterator<'a>, StorageError> {
-        let (Some(size), key) = (self.size_key(key)?, key.clone()) else { return Ok(None) };
-        Ok(Some(Box::new(ranges.map(move |range| {
-            let (start, end) = match range {
-                ByteRange::FromStart(start, length) => {
-                    (Some(start), length.map_or(Some(size), |length| start.checked_add(length)))
-                }
-                ByteRange::Suffix(length) => (size.checked_sub(length), Some(size)),
-            };
-            let range = start.zip(end).filter(|&(start, end)| start <= end && end <= size);
-            let (start, end) = range.ok_or_else(|| StorageError::Other("the shard ends early".into()))?;
-            Ok(self.store.get_range(key.as_str(), start..end).map_err(storage_error)?.into())
-        }))))
-    }
-
-    fn size_key(&self, key: &StoreKey) -> std::result::Result<Option<u64>, StorageError> {
-        self.confirmed(self.store.size(key.as_str()))
-    }
-
-    fn supports_get_partial(&self) -> bool {
-        true
     }
 }

@@ -9,8 +9,9 @@ use zarrs::storage::store::MemoryStore;
 
 use super::array::MAX_CHUNK_BYTES;
 use super::picture_codec::PictureCodec;
-use crate::grid::{byte_count, copy_overlap};
-use crate::panics::catch_panic;
+use crate::codecs::grid::{byte_count, copy_overlap};
+use crate::codecs::npz::numpy_type;
+use crate::runtime::panics::catch_panic;
 use crate::{Error, ErrorKind, Result};
 
 /// About what Diffusion Policy aims for.
@@ -20,7 +21,7 @@ pub struct Encoder {
     pub(crate) path: String,
     pub(crate) shape: Vec<u64>,
     pub(crate) chunk: Vec<u64>,
-    pub(super) metadata: Value,
+    pub(crate) metadata: Value,
     dtype: Dtype,
     picture: Option<PictureCodec>,
     inner: zarrs::array::Array<MemoryStore>,
@@ -40,11 +41,12 @@ impl Encoder {
         }
         let fill = if dtype == Dtype::Bool { json!(false) } else { json!(0) };
         let metadata = json!({
-            "chunks": chunk, "compressor": compressor, "dtype": super::numpy_type(dtype), "fill_value": fill,
+            "chunks": chunk, "compressor": compressor, "dtype": numpy_type(dtype), "fill_value": fill,
             "filters": null, "order": "C", "shape": shape, "zarr_format": 2,
         });
 
-        let (picture, mut plain) = (PictureCodec::from_config(compressor), metadata.clone());
+        let picture = PictureCodec::from_config(compressor);
+        let mut plain = metadata.clone();
         if picture.is_some() {
             PictureCodec::size_of(&chunk, dtype).map_err(|cause| refusal(path, cause))?;
             plain["compressor"] = Value::Null;
@@ -65,7 +67,7 @@ impl Encoder {
     }
 
     /// Compresses the rows of one block, and passes on the key and bytes of each of its chunks.
-    pub(super) fn encode_block(
+    pub(crate) fn encode_block(
         &self,
         block: u64,
         rows: &[u8],
@@ -106,14 +108,16 @@ impl Encoder {
         if let Some(codec) = self.picture {
             return codec.encode(raw, &self.chunk, self.dtype);
         }
-        let (array, shape) = (&self.inner, self.nonzero_chunk());
+        let array = &self.inner;
+        let shape = self.nonzero_chunk();
         let encoded = array.codecs().encode(raw.into(), &shape, array.data_type(), array.fill_value(), &one_thread());
         encoded.map(|bytes| bytes.into_owned()).map_err(|error| error.to_string())
     }
 
     /// A lossy picture need only decode to the right size.
     fn reads_back(&self, encoded: &[u8], raw: &[u8]) -> bool {
-        let (array, shape) = (&self.inner, self.nonzero_chunk());
+        let array = &self.inner;
+        let shape = self.nonzero_chunk();
         match self.picture {
             Some(codec) => codec.decode(encoded, raw.len()).is_ok_and(|back| codec.is_lossy() || back == raw),
             None => array

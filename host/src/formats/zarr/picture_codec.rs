@@ -3,7 +3,8 @@
 use epifeed_core::Dtype;
 use serde_json::Value;
 
-use crate::image::{Image, jpeg_xl, jpeg2000};
+use crate::codecs::image::Image;
+use crate::codecs::jpeg_xl;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum PictureCodec {
@@ -30,7 +31,7 @@ impl PictureCodec {
     /// Refuses a picture that does not come to `bytes`, before decoding it.
     pub fn decode(self, stored: &[u8], bytes: usize) -> Result<Vec<u8>, String> {
         match self {
-            Self::Jpeg2000(_) => jpeg2000::decode(stored, bytes),
+            Self::Jpeg2000(_) => epifeed_jpeg2000::decode(stored, bytes),
             Self::JpegXl => jpeg_xl::decode(stored, bytes),
         }
     }
@@ -50,10 +51,13 @@ impl PictureCodec {
     }
 
     pub fn encode(self, chunk: &[u8], shape: &[u64], dtype: Dtype) -> Result<Vec<u8>, String> {
-        let image = Image { bytes: chunk.into(), dtype, size: Self::size_of(shape, dtype)? };
+        let size = Self::size_of(shape, dtype)?;
         match self {
-            Self::Jpeg2000(psnr) => jpeg2000::encode(&image, psnr),
-            Self::JpegXl => jpeg_xl::encode(&image),
+            Self::Jpeg2000(psnr) => epifeed_jpeg2000::encode(
+                &epifeed_jpeg2000::Picture { bytes: chunk, sample_bytes: dtype.size(), size },
+                psnr,
+            ),
+            Self::JpegXl => jpeg_xl::encode(&Image { bytes: chunk.into(), dtype, size }),
         }
     }
 }

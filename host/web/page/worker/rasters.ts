@@ -32,7 +32,8 @@ export function levelsOf(values: Values, dtype: Dtype, stored: Dtype, keys: Fiel
       return 255 * (ends[0] + value * (ends[1] - ends[0]));
     };
   }
-  let [low, high] = [Infinity, -Infinity];
+  let low = Infinity;
+  let high = -Infinity;
   for (const value of values) {
     if (!Number.isFinite(Number(value))) continue;
     low = Math.min(low, Number(value));
@@ -45,7 +46,8 @@ export function paintPicture(values: Values, shape: number[], isChw: boolean, to
   const [rows = 1, columns = 1, channels = 1] = isChw ? [...shape.slice(1), shape[0]] : shape;
   const [pixelStride, channelStride] = isChw ? [1, rows * columns] : [channels, 1];
   const skip = Math.ceil(Math.max(rows, columns) / LONGEST_SIDE);
-  const [height, width] = [Math.ceil(rows / skip), Math.ceil(columns / skip)];
+  const height = Math.ceil(rows / skip);
+  const width = Math.ceil(columns / skip);
   const rgba = new Uint8ClampedArray(4 * height * width).fill(255);
   for (let y = 0; y < height; y++) {
     for (let x = 0; x < width; x++) {
@@ -61,12 +63,14 @@ export function paintPicture(values: Values, shape: number[], isChw: boolean, to
 
 /** Equal ids get equal colours and neighbouring ids distant ones. All are light, so that masked cells stand out. */
 function colourOf(token: number): number[] {
-  const [turn, light] = [(token * 0.618034) % 1, 160 + 45 * ((token * 0.754878) % 1)];
+  const turn = (token * 0.618034) % 1;
+  const light = 160 + 45 * ((token * 0.754878) % 1);
   return [0, 1, 2].map((colour) => light + 50 * Math.cos(2 * Math.PI * (turn - colour / 3)));
 }
 
 export function paintTokens(values: Values, columns: number, markOf: (cell: number) => Mark): Omit<Raster, "mark"> {
-  const [cells, width] = [Math.min(values.length, MOST_TOKENS), Math.min(Math.max(columns, 1), MOST_TOKENS)];
+  const cells = Math.min(values.length, MOST_TOKENS);
+  const width = Math.min(Math.max(columns, 1), MOST_TOKENS);
   const height = Math.max(Math.ceil(cells / width), 1);
   const rgba = new Uint8ClampedArray(4 * height * width);
   for (let cell = 0; cell < cells; cell++) {

@@ -30,7 +30,8 @@ export function isGrid(dtype: Dtype, shape: number[]): boolean {
 }
 
 function part(values: Values, index: number, parts: number): Values {
-  const [from, to] = [(index * values.length) / parts, ((index + 1) * values.length) / parts];
+  const from = (index * values.length) / parts;
+  const to = ((index + 1) * values.length) / parts;
   return Array.isArray(values) ? values.slice(from, to) : values.subarray(from, to);
 }
 
@@ -43,7 +44,8 @@ function upTo<T>(count: number, most: number, make: (index: number) => T): T[] {
 }
 
 export function isSame(one: Batch, other: Batch, name: string, row: number): boolean {
-  const [a = [], b = []] = [rowOf(one[name], row), rowOf(other[name], row)];
+  const a = rowOf(one[name], row) ?? [];
+  const b = rowOf(other[name], row) ?? [];
   if (a.length !== b.length) return false;
   for (let at = 0; at < a.length; at++) if (!Object.is(a[at], b[at])) return false;
   return true;
@@ -56,7 +58,8 @@ export function viewsOf(batch: Batch, row: number, outputs: Output[], recipe: Re
   return shown.map((output) => {
     const { name } = output;
     const companion = (suffix: string) => (isCompanion(name + suffix) ? batch[name + suffix] : undefined);
-    const [pads, drops] = [rowOf(companion("_is_pad"), row), rowOf(companion("_is_dropped"), row)];
+    const pads = rowOf(companion("_is_pad"), row);
+    const drops = rowOf(companion("_is_dropped"), row);
     const keys = recipe.fields?.[name] ?? {};
     const entry: Entry = {
       output,
@@ -89,7 +92,8 @@ function pictures({ output, keys, values, shape, marks }: Entry, stored: Dtype):
 /** A grid a step, or where a step is a row or one token, a single grid for all steps. */
 function tokens({ output, values, shape, marks, mask, labels }: Entry): View {
   const grids = shape.length > 1 ? marks.length : 1;
-  const [cells, aStep] = [values.length / grids, values.length / marks.length];
+  const cells = values.length / grids;
+  const aStep = values.length / marks.length;
   const width = grids === 1 && (shape.length === 0 || cells === shape[0]) ? Math.min(cells, 32) : (shape.at(-1) ?? 1);
   const rasters = upTo(grids, MOST.rasters, (grid) => {
     const markOf = (cell: number): Mark => {

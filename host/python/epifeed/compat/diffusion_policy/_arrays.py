@@ -22,7 +22,9 @@ class Archive:
     """An open store. It is pickled as the store alone."""
 
     def __init__(self, store: Any, group: str = "", threads: int | None = None, cache_bytes: int | None = None) -> None:
-        self.store, self._group, self._resources = store, group, resources(threads, cache_bytes)
+        self.store = store
+        self._group = group
+        self._resources = resources(threads, cache_bytes)
         self.place = _stores.source(store, group)
         self.reopen()
 
@@ -43,7 +45,8 @@ class Archive:
 
 class Group(Mapping[str, Any]):
     def __init__(self, archive: Archive, path: str = "") -> None:
-        self.archive, self._prefix = archive, f"{path}/" if path else ""
+        self.archive = archive
+        self._prefix = f"{path}/" if path else ""
 
     @property
     def store(self) -> Any:
@@ -69,7 +72,8 @@ class Array:
     """Indexed like a NumPy array. Only the chunks that hold the rows asked for are decoded."""
 
     def __init__(self, archive: Archive, path: str) -> None:
-        self.archive, self.path = archive, path
+        self.archive = archive
+        self.path = path
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -156,7 +160,8 @@ class Array:
             raise UsageError(f"{self.path} would lose quality by being compressed again; change a NumPy copy")
 
     def _replace(self, values: NDArray[Any]) -> None:
-        place, written = self.archive.place, dict[str, bytes]()
+        place = self.archive.place
+        written = dict[str, bytes]()
         assert isinstance(place, _stores.Keys)
         layout = new_layout(self.path, values, self.chunks, self.config)
         write_array(_native.Writer(_stores.Keys(written), True), layout, values)

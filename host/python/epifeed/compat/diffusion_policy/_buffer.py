@@ -151,7 +151,8 @@ class ReplayBuffer:
         return self.save_to_store(absolute(zarr_path), chunks, compressors, if_exists)
 
     def _save(self, data: Mapping[str, Any], store: Any, chunks: Chunks, compressors: Any, if_exists: str) -> None:
-        place, stored = _stores.destination(store), isinstance(self.root, Group)
+        place = _stores.destination(store)
+        stored = isinstance(self.root, Group)
         if if_exists not in ("replace", "raise"):
             raise UsageError(f"if_exists must be 'replace' or 'raise', not {if_exists!r}")
         if isinstance(place, _stores.Keys):
@@ -247,7 +248,8 @@ class ReplayBuffer:
 
 def _layout(path: str, values: Any, chunks: Chunks, compressors: Any) -> _native.Layout | None:
     """None where a stored array stays as it is."""
-    key, stored = path.split("/", 1)[1], type(values) is Array and values.path == path
+    key = path.split("/", 1)[1]
+    stored = type(values) is Array and values.path == path
     chunk = chunks.get(key) if isinstance(chunks, Mapping) else chunks
     keeps_compressor = isinstance(compressors, Mapping) and key not in compressors
     if stored and chunk is None and keeps_compressor:

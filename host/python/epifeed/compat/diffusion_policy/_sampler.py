@@ -61,7 +61,9 @@ class SequenceSampler:
         """The window's rows of each key, in arrays of their own."""
         if not -len(self.indices) <= operator.index(idx) < len(self.indices):
             raise RangeError(f"there is no window {idx} among {len(self.indices)}")
-        window, length, sample = self.indices[idx].tolist(), self.sequence_length, {}
+        window = self.indices[idx].tolist()
+        length = self.sequence_length
+        sample = {}
         whole_window = _native.sequence_rows(window, length, _ALL_ROWS)
         for key in self.keys:
             first_k = self.key_first_k.get(key)
@@ -69,7 +71,8 @@ class SequenceSampler:
             array = self.replay_buffer[key]
             values = array.take(rows, axis=0) if isinstance(array, np.ndarray) else array[rows]
             if len(rows) < length:
-                padded = np.full((length, *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0, values.dtype)
+                filler = _native.unread_value(values.dtype.kind == "f")
+                padded = np.full((length, *values.shape[1:]), filler, values.dtype)
                 padded[: len(rows)] = values
                 values = padded
             sample[key] = values

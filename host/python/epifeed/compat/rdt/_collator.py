@@ -22,6 +22,22 @@ def _stacked(pictures: list[Any]) -> Any:
     return torch.from_numpy(whole.view(np.float32).reshape(len(pictures), *kind[0]))
 
 
+def _padded(sequences: list[Any], pad: int) -> tuple[Any, Any]:
+    """The tensors filled up to the longest, and a mask of their own rows."""
+    first = sequences[0]
+    rows = torch.cat([*(sequence.to(first) for sequence in sequences), first.new_full((1, *first.shape[1:]), pad)])
+    # The core pads the rows' numbers, so that the tensors keep their device and their gradients.
+    numbers = np.arange(len(rows), dtype=np.int64)
+    *parts, filler = np.split(numbers, np.cumsum([len(sequence) for sequence in sequences]))
+    shape = (len(parts), max(map(len, parts)))
+    places, mask = _native.pad_ragged(
+        [part.view(np.uint8) for part in parts], filler.nbytes, filler.tobytes(), shape[1]
+    )
+    return rows[torch.from_numpy(places.view(np.int64).reshape(shape))], torch.from_numpy(
+        mask.view(bool).reshape(shape)
+    )
+
+
 class DataCollatorForVLAConsumerDataset:
     """Stacks items, and pads their token ids or embeddings to the longest."""
 
@@ -36,11 +52,10 @@ class DataCollatorForVLAConsumerDataset:
         batch["data_indices"] = [item["data_idx"] for item in instances]
         batch["ctrl_freqs"] = torch.tensor([item["ctrl_freq"] for item in instances])
 
-        pad = functools.partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
         if "input_ids" in instances[0]:
-            ids = pad([item["input_ids"] for item in instances], padding_value=self.tokenizer.pad_token_id)
+            ids, _ = _padded([item["input_ids"] for item in instances], self.tokenizer.pad_token_id)
             return {**batch, "input_ids": ids, "lang_attn_mask": ids != self.tokenizer.pad_token_id}
         embeddings = [item["lang_embed"] for item in instances]
         widest = functools.reduce(torch.promote_types, (embedding.dtype for embedding in embeddings))
-        mask = pad([torch.ones(len(embedding), dtype=torch.bool) for embedding in embeddings])
-        return {**batch, "lang_embeds": pad([embedding.to(widest) for embedding in embeddings]), "lang_attn_mask": mask}
+        padded, mask = _padded([embedding.to(widest) for embedding in embeddings], 0)
+        return {**batch, "lang_embeds": padded, "lang_attn_mask": mask}

@@ -57,10 +57,13 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         cache_bytes: int | None = 0,
     ) -> None:
         refuse_overrides(self, _NATIVE_METHODS)
-        self.tokenizer, self.image_processor, self.seed = tokenizer, image_processor, whole("seed", seed)
+        self.tokenizer = tokenizer
+        self.image_processor = image_processor
+        self.seed = whole("seed", seed)
         self.num_cameras = whole("num_cameras", num_cameras, least=1)
         self.img_history_size = whole("img_history_size", img_history_size, least=1)
-        self.use_hdf5, self.use_precomp_lang_embed = use_hdf5 or hdf5_dataset is not None, use_precomp_lang_embed
+        self.use_hdf5 = use_hdf5 or hdf5_dataset is not None
+        self.use_precomp_lang_embed = use_precomp_lang_embed
         self.tokenizer_max_length = whole("tokenizer_max_length", config.get("tokenizer_max_length"))
         if self.num_cameras > (most := len(CAMERAS) if self.use_hdf5 else BUFFER_CAMERAS):
             raise UsageError(f"num_cameras is {num_cameras}, but this source has {most}")
@@ -89,7 +92,8 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
 
         self._source: Buffer | Reader | None = None
         if hdf5_dataset is not None:
-            self.hdf5_dataset, self._source = hdf5_dataset, Reader(hdf5_dataset, task_name, self.num_cameras)
+            self.hdf5_dataset = hdf5_dataset
+            self._source = Reader(hdf5_dataset, task_name, self.num_cameras)
         elif not use_hdf5:
             self._source = Buffer(config, names, self.num_cameras)
         if self._source is None:
@@ -167,7 +171,9 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         return self._item(self._name, batch["task"][0], batch, frames)
 
     def _of_stored(self, stored: Stored, epoch: int, key: int) -> dict[str, Any]:
-        history, arrays, cameras = self.img_history_size, dict(stored.vectors), {}
+        history = self.img_history_size
+        arrays = dict(stored.vectors)
+        cameras = {}
         for camera, (frames, valid) in enumerate(stored.cameras):
             if min(len(frames), len(valid)) < history:
                 raise UsageError(
@@ -179,8 +185,10 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
                 )
             for step in range(history):
                 if valid[step - history] and frames.size:
-                    arrays[f"{step} {camera}"], cameras[f"{step} {camera}"] = frames[step - history], camera
-        mean, shapes = self._mean(stored.dataset_name), (arrays["states"].shape, arrays["state_std"].shape)
+                    arrays[f"{step} {camera}"] = frames[step - history]
+                    cameras[f"{step} {camera}"] = camera
+        mean = self._mean(stored.dataset_name)
+        shapes = (arrays["states"].shape, arrays["state_std"].shape)
         if not shapes[0][1:] == shapes[1] == (len(mean),):
             raise DataError(
                 f"{stored.origin}: the state and its std have the shapes {shapes}; "
@@ -212,7 +220,8 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         }
 
     def _item(self, name: str, instruction: str, batch: dict[str, Any], frames: list[Any]) -> dict[str, Any]:
-        item, is_silent = self._labels(name), batch["task_is_dropped"][0]
+        item = self._labels(name)
+        is_silent = batch["task_is_dropped"][0]
         if batch["ctrl_freq_is_dropped"][0]:
             item["ctrl_freq"] = 0
         item.update(

@@ -46,7 +46,9 @@ class Buffer:
             raise UsageError("the config has no buf_path; give the buffer's folder, or set use_hdf5")
         timeout = float(config.get("buf_timeout", _USUAL_TIMEOUT))
         self._settings = (absolute(config["buf_path"]), counts[0], counts[1], timeout)
-        self._names, self._cameras, self._native = names, cameras, _native.ChunkBuffer(*self._settings)
+        self._names = names
+        self._cameras = cameras
+        self._native = _native.ChunkBuffer(*self._settings)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_native": None}
@@ -68,13 +70,16 @@ class Buffer:
 
 class Reader:
     def __init__(self, reader: Any, task_name: str | None, cameras: int) -> None:
-        self._reader, self._task_name, self._cameras = reader, task_name, cameras
+        self._reader = reader
+        self._task_name = task_name
+        self._cameras = cameras
 
     def __len__(self) -> int:
         return len(self._reader)
 
     def take(self, index: int) -> Stored:
-        item, origin = self._reader.get_item(), f"{type(self._reader).__name__}.get_item()"
+        item = self._reader.get_item()
+        origin = f"{type(self._reader).__name__}.get_item()"
         meta = item.get("meta", {})
         if not {"dataset_name", "instruction"} <= meta.keys():
             raise DataError(f"{origin}: the sample's meta needs `dataset_name` and `instruction`")

@@ -37,10 +37,8 @@ class ChunkBufferWriter:
         workers: int = 1,
         timeout: float = 600,
     ) -> None:
-        chunks, slots = (
-            whole("buf_num_chunks", buf_num_chunks, bits=32),
-            whole("buf_chunk_size", buf_chunk_size, bits=32),
-        )
+        chunks = whole("buf_num_chunks", buf_num_chunks, bits=32)
+        slots = whole("buf_chunk_size", buf_chunk_size, bits=32)
         if not whole("worker", worker) < whole("workers", workers) <= chunks:
             raise UsageError(
                 f"worker must be below workers, and that at most buf_num_chunks, not {worker} of {workers}"

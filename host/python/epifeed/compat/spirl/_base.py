@@ -63,9 +63,14 @@ class Dataset(Seeded):
         *,
         seed: int = 0,
     ) -> None:
-        self.data_dir, self.phase, self.dataset_size, self.seed = data_dir, phase, dataset_size, whole("seed", seed)
-        self.spec, self.device = data_conf.dataset_spec, data_conf.device
-        self.shuffle, self.n_worker = shuffle and phase == "train", 8 if shuffle else 1
+        self.data_dir = data_dir
+        self.phase = phase
+        self.dataset_size = dataset_size
+        self.seed = whole("seed", seed)
+        self.spec = data_conf.dataset_spec
+        self.device = data_conf.device
+        self.shuffle = shuffle and phase == "train"
+        self.n_worker = 8 if shuffle else 1
         self.filenames = self._filter_filenames(self._get_filenames())
         if not self.filenames:
             raise EmptyError(f"{data_dir}: no .h5 file is left for the phase {phase!r}; check the folder and the split")

@@ -37,7 +37,9 @@ class GeneratedVideoDataset(VideoDataset):
         """A subclass may draw its own kind of item."""
 
     def _items(self, indices: Sequence[SupportsIndex]) -> list[Any]:
-        items, samples, state = self._passes.items(indices), [], np.random.get_state()
+        items = self._passes.items(indices)
+        samples = []
+        state = np.random.get_state()
         epoch, keys = self._passes.fetch(items)
         try:
             for item, key in zip(items, keys, strict=True):

@@ -19,7 +19,9 @@ class RepeatedLoader:
     """Threads make the batches. Only a user's own Python runs in `n_worker` processes."""
 
     def __init__(self, dataset: Dataset, batch_size: int, n_repeat: int) -> None:
-        self.dataset, self.batch_size, self.n_repeat = dataset, batch_size, n_repeat
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.n_repeat = n_repeat
 
     def __len__(self) -> int:
         return len(self.dataset) // self.batch_size * self.n_repeat
@@ -31,7 +33,9 @@ class RepeatedLoader:
         return self._from_workers()
 
     def _begin_pass(self) -> list[list[int]]:
-        data, size, epoch = self.dataset, self.batch_size, self.dataset._passes.begin_pass()
+        data = self.dataset
+        size = self.batch_size
+        epoch = self.dataset._passes.begin_pass()
         order = _native.shuffled(len(data), data.seed, epoch) if data.shuffle else list(range(len(data)))
         return [order[start : start + size] for start in range(0, len(order) - size + 1, size)]
 
@@ -51,7 +55,8 @@ class RepeatedLoader:
                 yield pending.popleft().result()
 
     def _from_workers(self) -> Iterator[Any]:
-        batches, workers = list[list[int]](), self.dataset.n_worker
+        batches = list[list[int]]()
+        workers = self.dataset.n_worker
         loader = torch.utils.data.DataLoader(
             self.dataset,
             batch_sampler=batches,

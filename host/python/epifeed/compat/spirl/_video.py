@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from ... import _native
 from ..._arguments import PathLike, absolute, resources, to_json, whole
 from ..._errors import DataError, UsageError
 from .._episodes import Episodes, of_arrays, overrides, picks, refuse_overrides
@@ -40,7 +41,8 @@ class VideoDataset(Dataset):
     def __init__(
         self, *args: Any, resolution: int, threads: int | None = None, cache_bytes: int | None = None, **kwargs: Any
     ) -> None:
-        self.img_sz, self._resources = resolution, resources(threads, cache_bytes)
+        self.img_sz = resolution
+        self._resources = resources(threads, cache_bytes)
         super().__init__(*args, **kwargs)
 
     def _read_spec(self) -> None:
@@ -51,7 +53,7 @@ class VideoDataset(Dataset):
     def _open(self) -> None:
         refuse_overrides(self, _NATIVE_METHODS)
         self._read_spec()
-        paths = [absolute(name) for name in self.filenames]
+        paths = _native.Recording.file_names([absolute(name) for name in self.filenames])
         self._episodes = Episodes("hdf5", list(dict.fromkeys(paths)), self._resources)
         catalog = json.loads(self._episodes.recording.catalog())
         self._names: list[str] = catalog["names"]
@@ -66,7 +68,8 @@ class VideoDataset(Dataset):
             raise DataError(f"{self._names[empty]} has no steps; move the file out of the folder")
         self._trajectories = [position for path in paths for position in of_file[path]]
         self.samples_per_file = len(of_file[paths[0]])
-        self._passes, self._opened = Passes(len(self)), (list(self.filenames), self.samples_per_file)
+        self._passes = Passes(len(self))
+        self._opened = (list(self.filenames), self.samples_per_file)
 
         self._keys = [key for key in _KEYS if key in self._episodes.recording.fields()]
         lengths = {field["name"]: field["lengths"] for field in catalog["fields"] if field["name"] in self._keys}
@@ -145,7 +148,8 @@ class VideoDataset(Dataset):
         return {"clips": clips, "fields": {key: fields.get(key, {"pad": 0}) for key in keys}}
 
     def _translate(self, batch: dict[str, Any], keys: Collection[str]) -> AttrDict:
-        data, size = AttrDict({key: batch[key] for key in keys}), len(batch["frame_index"])
+        data = AttrDict({key: batch[key] for key in keys})
+        size = len(batch["frame_index"])
         if "actions" in data:
             data.actions = np.ascontiguousarray(data.actions[:, :-1])
         if "images" not in data:
@@ -201,7 +205,8 @@ class PreloadVideoDataset(VideoDataset):
     """The same items, from trajectories that are read into memory at construction."""
 
     def _open(self) -> None:
-        self._resources, self._preloaded = (self._resources[0], _UNBOUNDED), dict[tuple[str, int], Any]()
+        self._resources = (self._resources[0], _UNBOUNDED)
+        self._preloaded = dict[tuple[str, int], Any]()
         super()._open()
         if self._calls_back:
             wanted = {(key, episode) for key in self._keys for episode in self._trajectories} - self._absent
@@ -237,7 +242,8 @@ class MixedVideoDataset(GlobalSplitVideoDataset):
     """Files from each of `spec.data_dirs`, as many as `spec.percentages` allows."""
 
     def _load_h5_files(self, dir: PathLike) -> list[str]:
-        folders, shares = self.spec.get("data_dirs", []), self.spec.get("percentages", [])
+        folders = self.spec.get("data_dirs", [])
+        shares = self.spec.get("percentages", [])
         if len(folders) != len(shares) or abs(sum(shares) - 1) > ROUNDING or min(shares) < 0:
             raise UsageError(f"percentages must add up to 1, with one for each of data_dirs, not {shares}")
         listings = [shuffled(GlobalSplitDataset._load_h5_files(self, folder)) for folder in folders]

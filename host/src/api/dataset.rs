@@ -1,0 +1,165 @@
+//! Samples by index.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use epifeed_core::{Pick, Recipe, Sampler};
+use ndarray::{ArrayD, ArrayViewD, Axis, CowArray};
+
+use crate::bind::Binding;
+use crate::engine::Batch;
+use crate::feed::{Batcher, Feed, InFlight, Request, Samples};
+use crate::runtime::sync::PerProcess;
+use crate::runtime::{Context, Options};
+use crate::{Error, Result};
+
+/// Enough for a batch of samples that were made one by one. No more are ever kept than were in use at once.
+const SPARE_BUFFERS: usize = 128;
+
+/// Recorded episodes bound to a recipe. It can be shared between threads and used after a fork.
+pub struct Dataset {
+    pub(crate) feed: Arc<Feed>,
+    pub(crate) options: Options,
+    pub(crate) context: Context,
+    batcher: PerProcess<OnceLock<Arc<Batcher>>>,
+}
+
+impl Dataset {
+    /// Recognises the format from the files, checks the recipe against them, and computes or
+    /// loads the statistics that it needs. Nothing is written into the dataset.
+    pub fn open(path: impl AsRef<Path>, recipe: &Recipe, options: &Options) -> Result<Self> {
+        let context = options.context()?;
+        Self::new(Binding::open(path.as_ref(), recipe, &context)?, options, context)
+    }
+
+    pub(crate) fn new(binding: Binding, options: &Options, context: Context) -> Result<Self> {
+        let feed = Feed::new(binding, options, &context)?;
+        Ok(Self { feed, options: options.clone(), context, batcher: PerProcess::default() })
+    }
+
+    /// The same dataset for one of `workers` processes that divide this one's cores and memory.
+    #[doc(hidden)]
+    pub fn for_worker(&self, workers: usize) -> Result<Self> {
+        let options = Options { processes: self.options.processes.saturating_mul(workers), ..self.options.clone() };
+        Ok(Self { feed: self.feed.clone(), context: options.context()?, options, batcher: PerProcess::default() })
+    }
+
+    /// The number of samples in an epoch: at least 1.
+    pub fn samples(&self) -> u64 {
+        self.feed.samples()
+    }
+
+    /// The recipe with literal statistics, and `episodes` in place of filters that read data.
+    pub fn resolved_recipe(&self) -> &Recipe {
+        &self.feed.binding.recipe
+    }
+
+    /// The threads that read and decode.
+    pub fn threads(&self) -> usize {
+        self.context.threads()
+    }
+
+    /// The budget of each loader's cache, and of this dataset's own.
+    pub fn cache_bytes(&self) -> u64 {
+        self.options.cache_budget()
+    }
+
+    pub(crate) fn in_flight(&self, batch_bytes: u64) -> InFlight {
+        InFlight::within(self.options.memory_share(), batch_bytes, self.threads())
+    }
+
+    /// The samples with these indices in stored order, as one batch. `seed` and `epoch` key their draws.
+    /// Under a recipe with weights, the indices are positions in the epoch's shuffled order instead.
+    pub fn get(&self, indices: &[u64], seed: u64, epoch: u64) -> Result<Batch> {
+        if let Some(index) = indices.iter().find(|&&index| index >= self.samples()) {
+            return Err(Error::usage(format!("there is no sample {index} among {}", self.samples())));
+        }
+        let pick = |&index: &u64| match self.feed.binding.mixture.is_weighted() {
+            true => self.feed.core.order(seed, epoch, true, index, 1).map(|picks| picks[0]),
+            false => Ok(Pick { sample: index, occurrence: 0 }),
+        };
+        self.get_picks(&indices.iter().map(pick).collect::<Result<Vec<_>>>()?, seed, epoch)
+    }
+
+    #[doc(hidden)]
+    pub fn get_picks(&self, picks: &[Pick], seed: u64, epoch: u64) -> Result<Batch> {
+        self.feed.batch_bytes(picks.len() as u64)?;
+        self.batcher().batch(Request { seed, epoch, samples: Samples::Picks(picks.into()) }, &self.context)
+    }
+
+    /// For each key, a batch of one sample that it chooses and keys the draws of. Threads share the work.
+    #[doc(hidden)]
+    pub fn get_any(&self, keys: &[u64], seed: u64, epoch: u64) -> Result<Vec<Batch>> {
+        self.feed.batch_bytes(keys.len() as u64)?;
+        let request = |&occurrence: &u64| {
+            let sample = self.feed.datasets()[0].sampler.any_sample(&[seed, epoch, occurrence]);
+            Request { seed, epoch, samples: Samples::Picks(vec![Pick { sample, occurrence }]) }
+        };
+        self.batcher().batches(keys.iter().map(request).collect(), &self.context)
+    }
+
+    #[doc(hidden)]
+    pub fn preload(&self) -> Result<()> {
+        self.batcher().preload(&self.context)
+    }
+
+    fn batcher(&self) -> &Arc<Batcher> {
+        let new = || Batcher::new(&self.feed, self.cache_bytes(), self.in_flight(0), SPARE_BUFFERS);
+        self.batcher.get().get_or_init(new)
+    }
+
+    /// Applies a field's `divide` and normalisation to values with any leading axes, such as a robot's live state.
+    /// The levels of an 8-bit picture run from 0 to 1 here. A mixture needs the `dataset` whose statistics apply.
+    pub fn normalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
+        self.map_values(field, values, dataset, false)
+    }
+
+    /// As [`Self::normalize`], for values that were bytes. Those of a picture run from 0 to 255.
+    #[doc(hidden)]
+    pub fn normalize_bytes(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
+        let mut values = values.as_standard_layout().into_owned();
+        self.sampler(dataset)?.scale_levels(field, values.as_slice_mut().expect("the layout is standard"));
+        self.normalize(field, values.view(), dataset)
+    }
+
+    /// Undoes both, such as for a policy's output. Padding from `width` is dropped.
+    pub fn unnormalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
+        self.map_values(field, values, dataset, true)
+    }
+
+    fn sampler(&self, dataset: Option<usize>) -> Result<&Sampler> {
+        let datasets = self.feed.datasets();
+        let chosen = dataset.or((datasets.len() == 1).then_some(0)).and_then(|dataset| datasets.get(dataset));
+        chosen.map(|dataset| &*dataset.sampler).ok_or_else(|| {
+            Error::usage("each dataset has its own statistics")
+                .with_remedy(format!("give `dataset`, from 0 to {}", datasets.len() - 1))
+        })
+    }
+
+    fn map_values(
+        &self,
+        field: &str,
+        values: ArrayViewD<f64>,
+        dataset: Option<usize>,
+        is_inverse: bool,
+    ) -> Result<ArrayD<f64>> {
+        let sampler = self.sampler(dataset)?;
+        let Some(step) = sampler.normalized_shape(field) else {
+            return Err(Error::usage(format!("the recipe normalises no field {field:?}")));
+        };
+        let step: Vec<usize> = step.iter().map(|&side| side as usize).collect();
+        let mut values = CowArray::from(values);
+        if let Some(slots) = values.shape().last().and_then(|&len| sampler.slots(field, len, is_inverse)) {
+            values = values.select(Axis(values.ndim() - 1), &slots).into();
+        }
+        if !values.shape().ends_with(&step) {
+            return Err(Error::usage(format!(
+                "values of {field:?} must end in the shape {step:?}, not {:?}",
+                values.shape()
+            )));
+        }
+        let mut flat: Vec<f64> = values.iter().copied().collect();
+        sampler.map_values(field, &mut flat, is_inverse);
+        ArrayD::from_shape_vec(values.raw_dim(), flat).map_err(Error::usage)
+    }
+}

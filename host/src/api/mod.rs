@@ -1,0 +1,11 @@
+//! What a program holds: a dataset for samples by index, and a loader for batches in a seeded order.
+
+mod dataset;
+mod loader;
+mod schedule;
+mod state;
+
+pub use self::dataset::Dataset;
+pub use self::loader::{Loader, Pass, Position};
+pub use self::schedule::Schedule;
+pub use self::state::State;

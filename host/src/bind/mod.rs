@@ -1,0 +1,13 @@
+//! From a recipe and its datasets to what the core opens: statistics, filters that read data, and token ids.
+
+mod dataset;
+mod embed;
+mod recipe_file;
+mod resolve;
+mod tokenize;
+
+pub(crate) use self::dataset::{Binding, BoundDataset};
+pub(crate) use self::embed::Embedder;
+pub use self::recipe_file::read_recipe;
+pub(crate) use self::recipe_file::{named_files, parse_recipe};
+pub(crate) use self::resolve::warn_of_left_out_fields;

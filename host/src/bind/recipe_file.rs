@@ -1,0 +1,54 @@
+//! Recipes in files.
+
+use std::path::Path;
+
+use epifeed_core::Recipe;
+use epifeed_core::recipe::StatsSource;
+
+use crate::runtime::Options;
+use crate::storage::{Location, decode_text};
+use crate::{Error, Result};
+
+const MAX_RECIPE_BYTES: u64 = 64 << 20;
+
+/// Reads a recipe in TOML or JSON. Files that it names are looked for beside it.
+pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
+    let file = Location::parse(path)?;
+    let bytes = file.read_file_or_pipe(MAX_RECIPE_BYTES, &Options::default().context()?)?;
+    parse_recipe(&decode_text(&file, &bytes)?, &file.parent()).map_err(|error| error.in_file(&file))
+}
+
+/// Files that the text names are looked for in `folder`.
+pub(crate) fn parse_recipe(text: &str, folder: &Location) -> Result<Recipe> {
+    let mut recipe = if text.trim_start().starts_with('{') {
+        Recipe::from_json(text)?
+    } else {
+        Recipe::from_value(toml::from_str(text).map_err(|error: toml::de::Error| {
+            // The whole message quotes the line, however long.
+            let line = error
+                .span()
+                .map_or(1, |span| text.as_bytes()[..span.start.min(text.len())].split(|&byte| byte == b'\n').count());
+            let whole = Some(error.to_string()).filter(|whole| whole.len() < 1000);
+            Error::usage(format!(
+                "not valid TOML: {}",
+                whole.unwrap_or(format!("line {line}: {}", error.message())).trim()
+            ))
+        })?)?
+    };
+    for file in named_files(&mut recipe) {
+        *file = folder.resolve_given(Path::new(file)).to_string_lossy().into_owned();
+    }
+    Ok(recipe)
+}
+
+pub(crate) fn named_files(recipe: &mut Recipe) -> Vec<&mut String> {
+    fn stats_file(source: &mut Option<StatsSource>) -> Option<&mut String> {
+        if let Some(StatsSource::File(file)) = source { Some(file) } else { None }
+    }
+    let of_fields = recipe.fields.iter_mut().flat_map(|fields| fields.values_mut()).flat_map(|field| {
+        let tokenizer = field.tokenize.as_mut().and_then(|rule| rule.file.as_mut());
+        [stats_file(&mut field.stats), tokenizer, field.embed.as_mut().map(|rule| &mut rule.empty)]
+    });
+    let of_members = recipe.datasets.iter_mut().flatten().flat_map(|member| named_files(&mut member.recipe));
+    of_fields.chain([stats_file(&mut recipe.stats)]).flatten().chain(of_members).collect()
+}

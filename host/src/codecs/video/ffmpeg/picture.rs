@@ -1,0 +1,193 @@
+//! Describing a decoded picture to the core.
+
+use epifeed_core::pixel::{Encoding, Frame, FrameFormat, Matrix, Orientation, Plane};
+use ffmpeg_next::ffi::{self, AVColorRange, AVColorSpace};
+
+use super::{Codec, bytes};
+use crate::{Error, ErrorKind, Result};
+
+pub struct Picture(pub(super) ffmpeg_next::frame::Video);
+
+impl Picture {
+    /// The number of the packet that it came from.
+    pub fn packet(&self) -> Option<u32> {
+        self.0.pts()?.try_into().ok()
+    }
+
+    /// The decoder painted over missing parts, or lacked a reference.
+    pub fn is_damaged(&self) -> bool {
+        self.0.is_corrupt() || self.0.has_decode_errors()
+    }
+
+    /// Lends the planes to `visit`, copying them only if the pixel format is not plainly planar.
+    pub fn with_frame<T>(
+        &self,
+        codec: &Codec,
+        orientation: Orientation,
+        visit: impl FnOnce(&Frame) -> Result<T>,
+    ) -> Result<T> {
+        // SAFETY: the frame is allocated.
+        let raw = unsafe { &*self.0.as_ptr() };
+        let layout = descriptor(raw.format).ok_or_else(|| unsupported("an unknown pixel format"))?;
+        let encoding = encoding(raw, layout, codec)?;
+        let (count, bits, shift) = match encoding {
+            Encoding::Yuv { bits, chroma_shift, .. } => (3, bits, chroma_shift),
+            Encoding::Rgb { bits } => (3, bits, [0, 0]),
+            _ => (1, layout.comp[0].depth as u32, [0, 0]),
+        };
+        let height = self.0.height();
+        let width = self.0.width();
+        let sample_bytes = bits.div_ceil(8) as usize;
+        let size = |index: usize| {
+            let shift = if index == 0 { [0, 0] } else { shift };
+            (height.div_ceil(1 << shift[0]) as usize, width.div_ceil(1 << shift[1]) as usize)
+        };
+        let plain = !has_flag(layout, ffi::AV_PIX_FMT_FLAG_PAL | ffi::AV_PIX_FMT_FLAG_BE)
+            && layout.comp[..count].iter().all(|part| {
+                (part.step as usize, part.offset, part.shift) == (sample_bytes, 0, 0)
+                    && raw.linesize[part.plane as usize] > 0
+            });
+
+        let unpacked: Vec<Vec<u8>> =
+            (0..count).filter(|_| !plain).map(|index| unpack(raw, layout, index, size(index), sample_bytes)).collect();
+        let planes = (0..count).map(|index| {
+            let (rows, columns) = size(index);
+            let plane = layout.comp[index].plane as usize;
+            if let Some(bytes) = unpacked.get(index) {
+                return Plane { bytes, stride: columns * sample_bytes };
+            }
+            let stride = raw.linesize[plane] as usize;
+            Plane {
+                // SAFETY: a decoded plane has these rows at this stride, and `self` keeps it alive.
+                bytes: unsafe { bytes(raw.data[plane], rows.saturating_sub(1) * stride + columns * sample_bytes) },
+                stride,
+            }
+        });
+        visit(&Frame { format: FrameFormat { height, width, encoding, orientation }, planes: planes.collect() })
+    }
+}
+
+/// Nothing, for a number that is none of FFmpeg's pixel formats.
+///
+/// The library that is loaded may know more formats than the headers did, so the number never becomes an enum.
+fn descriptor(format: i32) -> Option<&'static ffi::AVPixFmtDescriptor> {
+    // SAFETY: C passes the enum as an int. FFmpeg checks its range, and returns null or an entry of a static table.
+    unsafe extern "C" {
+        safe fn av_pix_fmt_desc_get(format: std::ffi::c_int) -> Option<&'static ffi::AVPixFmtDescriptor>;
+    }
+    av_pix_fmt_desc_get(format)
+}
+
+fn has_flag(layout: &ffi::AVPixFmtDescriptor, flags: i32) -> bool {
+    layout.flags & flags as u64 != 0
+}
+
+/// The stream's own tags come first, then the container's. Untagged YUV is BT.601 in limited range.
+fn encoding(raw: &ffi::AVFrame, layout: &ffi::AVPixFmtDescriptor, codec: &Codec) -> Result<Encoding> {
+    if has_flag(layout, ffi::AV_PIX_FMT_FLAG_PAL) {
+        return Ok(Encoding::Rgb { bits: 8 });
+    }
+    let colours = if layout.nb_components >= 3 { 3 } else { 1 };
+    let bits = layout.comp[0].depth as u32;
+    let exotic = ffi::AV_PIX_FMT_FLAG_HWACCEL
+        | ffi::AV_PIX_FMT_FLAG_BITSTREAM
+        | ffi::AV_PIX_FMT_FLAG_BAYER
+        | ffi::AV_PIX_FMT_FLAG_FLOAT;
+    // SAFETY: a descriptor's name is a static C string.
+    let name = unsafe { std::ffi::CStr::from_ptr(layout.name) };
+    // FFmpeg before 6.1 has no flag for XYZ.
+    if has_flag(layout, exotic)
+        || name.to_bytes().starts_with(b"xyz")
+        || !(8..=16).contains(&bits)
+        || layout.comp[..colours].iter().any(|part| part.depth as u32 != bits)
+    {
+        return Err(unsupported(&format!("the pixel format {name:?}")));
+    }
+    let range =
+        [raw.color_range, codec.range].into_iter().find(|&range| range != AVColorRange::AVCOL_RANGE_UNSPECIFIED);
+    if colours == 1 {
+        return Ok(Encoding::Gray { bits, full_range: range != Some(AVColorRange::AVCOL_RANGE_MPEG) });
+    }
+    if has_flag(layout, ffi::AV_PIX_FMT_FLAG_RGB) {
+        return Ok(Encoding::Rgb { bits });
+    }
+    let matrix = match [raw.colorspace, codec.matrix]
+        .into_iter()
+        .find(|&matrix| matrix != AVColorSpace::AVCOL_SPC_UNSPECIFIED)
+    {
+        Some(AVColorSpace::AVCOL_SPC_BT709) => Matrix::Bt709,
+        Some(AVColorSpace::AVCOL_SPC_BT2020_NCL) => Matrix::Bt2020,
+        Some(AVColorSpace::AVCOL_SPC_SMPTE240M) => Matrix::Smpte240,
+        Some(AVColorSpace::AVCOL_SPC_FCC) => Matrix::Fcc,
+        // Some encoders leave the tag at zero, which would mean RGB, on plain YUV.
+        None
+        | Some(
+            AVColorSpace::AVCOL_SPC_BT470BG
+            | AVColorSpace::AVCOL_SPC_SMPTE170M
+            | AVColorSpace::AVCOL_SPC_RGB
+            | AVColorSpace::AVCOL_SPC_RESERVED,
+        ) => Matrix::Bt601,
+        Some(other) => return Err(unsupported(&format!("the colour matrix {other:?}"))),
+    };
+    let chroma_shift = [layout.log2_chroma_h, layout.log2_chroma_w].map(u32::from);
+    Ok(Encoding::Yuv { bits, full_range: range == Some(AVColorRange::AVCOL_RANGE_JPEG), matrix, chroma_shift })
+}
+
+/// Copies one component of a packed, big-endian or palette picture into a plane of its own.
+fn unpack(
+    raw: &ffi::AVFrame,
+    layout: &ffi::AVPixFmtDescriptor,
+    index: usize,
+    (rows, columns): (usize, usize),
+    sample_bytes: usize,
+) -> Vec<u8> {
+    let palette = has_flag(layout, ffi::AV_PIX_FMT_FLAG_PAL);
+    let mut plane = Vec::with_capacity(rows * columns * sample_bytes);
+    let mut line = vec![0u16; columns];
+    for y in 0..rows {
+        let component = if palette { 0 } else { index as i32 };
+        // SAFETY: the component exists and has this row and this many columns, for which `line` has room.
+        unsafe {
+            let data = raw.data.as_ptr().cast_mut().cast();
+            let strides = raw.linesize.as_ptr();
+            ffi::av_read_image_line2(
+                line.as_mut_ptr().cast(),
+                data,
+                strides,
+                layout,
+                0,
+                y as i32,
+                component,
+                columns as i32,
+                0,
+                2,
+            );
+        }
+        if palette {
+            // SAFETY: the second plane of a palette picture is 256 words of alpha, red, green and blue.
+            let colours = unsafe { bytes(raw.data[1], 1024) }.as_chunks::<4>().0;
+            plane.extend(
+                line.iter().map(|&entry| u32::from_ne_bytes(colours[usize::from(entry)]).to_be_bytes()[1 + index]),
+            );
+        } else {
+            plane.extend(line.iter().flat_map(|sample| sample.to_le_bytes().into_iter().take(sample_bytes)));
+        }
+    }
+    plane
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::new(ErrorKind::Data, format!("the video uses {what}"))
+        .with_remedy("encode it again as yuv420p in BT.601 or BT.709")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_is_no_pixel_format_has_no_descriptor() {
+        assert!([-1, 100_000, i32::MAX].into_iter().all(|format| descriptor(format).is_none()));
+        assert_eq!(descriptor(ffi::AVPixelFormat::AV_PIX_FMT_YUV420P as i32).unwrap().log2_chroma_w, 1);
+    }
+}

@@ -1,0 +1,141 @@
+//! A feed with a cache and buffers of its own, as one dataset or loader has in one process.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use epifeed_core::{Pick, Plan, Read, Tensor};
+
+use super::cache::Cache;
+use super::opened::Feed;
+use super::read_ahead::read_ahead;
+use super::request::Request;
+use super::scheduler::{InFlight, Scheduler};
+use crate::Result;
+use crate::engine::{Batch, Buffer, BufferPool};
+use crate::runtime::meter::{self, Stage};
+use crate::runtime::panics::catch_panic;
+use crate::runtime::{Context, TaskQueue};
+
+pub(crate) struct Batcher {
+    pub(super) feed: Arc<Feed>,
+    pub(super) cache: Arc<Cache>,
+    pub(super) buffers: Arc<BufferPool>,
+    pub(super) in_flight: InFlight,
+    /// Each thread that is inside [`Self::batch`] holds a clone.
+    caller: Arc<()>,
+}
+
+impl Batcher {
+    pub fn new(feed: &Arc<Feed>, cache_bytes: u64, in_flight: InFlight, spare_buffers: usize) -> Arc<Self> {
+        Self::with_cache(feed, feed.new_cache(cache_bytes), in_flight, spare_buffers)
+    }
+
+    /// For a few batches only: decodes nothing that they do not need, even if there is room.
+    pub fn for_few_batches(feed: &Arc<Feed>, cache_bytes: u64, in_flight: InFlight) -> Arc<Self> {
+        Self::with_cache(feed, Cache::new(cache_bytes, u64::MAX, 1), in_flight, in_flight.batches)
+    }
+
+    fn with_cache(feed: &Arc<Feed>, cache: Cache, in_flight: InFlight, spare_buffers: usize) -> Arc<Self> {
+        let buffers = BufferPool::new(spare_buffers);
+        Arc::new(Self { feed: feed.clone(), cache: Arc::new(cache), buffers, in_flight, caller: Arc::default() })
+    }
+
+    /// Makes a batch that no prefetcher has foreseen. The calling thread works too.
+    pub fn batch(self: &Arc<Self>, request: Request, context: &Context) -> Result<Batch> {
+        // Callers that come at once divide the threads.
+        let caller = self.caller.clone();
+        let context = &context.with_parallelism(context.parallelism() / (Arc::strong_count(&caller) - 1));
+        // Handing over a small batch of rows in memory would take longer than making it.
+        if self.slice_count(request.size(), 1, context) == 1 {
+            let plan = self.feed.plan(&request)?;
+            if self.keys(&plan).is_empty() && self.feed.tables.unread_parts(&plan.reads).is_empty() {
+                let assemble = || self.assemble(&plan, None, &mut |_, length| self.buffers.take(length), context);
+                return catch_panic(|| self.finish(assemble()?, context));
+            }
+        }
+        Ok(self.batches(vec![request], context)?.remove(0))
+    }
+
+    /// As [`Self::batch`], for several that share the threads.
+    pub fn batches(self: &Arc<Self>, requests: Vec<Request>, context: &Context) -> Result<Vec<Batch>> {
+        if self.feed.read_ahead_location().is_some() {
+            let plans = requests.iter().map(|request| self.feed.plan(request)).collect::<Result<Vec<_>>>()?;
+            read_ahead(self, &Vec::from_iter(plans.into_iter().flat_map(|plan| plan.reads)), context)?;
+        }
+        let count = requests.len();
+        let queue = TaskQueue::with_working_owner(context.parallelism());
+        let in_flight = InFlight { batches: count, ..self.in_flight };
+        let scheduler = Scheduler::start(self, Box::new(requests.into_iter()), None, in_flight, queue, context);
+        (0..count).map(|_| scheduler.next(context)?).collect()
+    }
+
+    /// Reads all that any sample of the first dataset could need, so that a cache with room for it never misses.
+    pub fn preload(&self, context: &Context) -> Result<()> {
+        let dataset = &self.feed.datasets()[0];
+        let load = |&episode: &u32, context: &Context| {
+            let reads = (0..).zip(dataset.sampler.inputs()).map(|(input, stored)| {
+                let rows = dataset.source.rows_of(stored.field, episode as usize);
+                Read { input, episode, start: 0, count: (rows.end - rows.start) as u32 }
+            });
+            let plan = Plan { reads: reads.collect(), token: Vec::new() };
+            self.feed
+                .tables
+                .unread_parts(&plan.reads)
+                .into_iter()
+                .try_for_each(|part| self.feed.tables.load(part, context))?;
+            let mut keys = &self.keys(&plan)[..];
+            while !keys.is_empty() {
+                context.check()?;
+                let block = self.split_block(&mut keys, context)?;
+                self.load_block(&block, context)?;
+            }
+            Ok(())
+        };
+        context.stream("Preloading", dataset.sampler.episodes(), load, Ok)
+    }
+
+    /// The last step of every batch.
+    pub(super) fn finish(&self, mut tensors: Vec<Tensor<Buffer>>, context: &Context) -> Result<Batch> {
+        for embedder in &self.feed.binding.embedders {
+            meter::timed(Stage::Assembling, || embedder.apply(&mut tensors, &self.buffers, context))?;
+        }
+        Ok(Batch(tensors))
+    }
+
+    /// Cuts one of `batches` in flight into slices, and gives each one's plan and its number of samples.
+    pub(super) fn plan_slices(
+        &self,
+        request: &Request,
+        batches: usize,
+        context: &Context,
+    ) -> Result<Vec<(Plan, usize)>> {
+        let core = &*self.feed.core;
+        // While some slices are assembled, as many more should be loading.
+        let share = (self.in_flight.row_bytes / (2 * context.parallelism() as u64)).max(1);
+        let picks = request.picks(core)?;
+        let mut unplanned = VecDeque::from_iter(even_parts(&picks, self.slice_count(picks.len(), batches, context)));
+        let mut slices = Vec::new();
+        while let Some(picks) = unplanned.pop_front() {
+            let plan = core.plan(request.seed, request.epoch, picks)?;
+            match self.feed.bytes_beyond_tables(&plan).div_ceil(share).min(picks.len() as u64) {
+                0 | 1 => slices.push((plan, picks.len())),
+                count => even_parts(picks, count as usize).rev().for_each(|part| unplanned.push_front(part)),
+            }
+        }
+        Ok(slices)
+    }
+
+    /// The fewest slices of a batch: one a thread, if the work is worth it.
+    fn slice_count(&self, samples: usize, batches: usize, context: &Context) -> usize {
+        /// Less work than this takes no longer than handing it to another thread.
+        const LEAST_SLICE_WORK_BYTES: u64 = 1 << 20;
+        // Where other batches keep the threads busy, slices only shorten the wait, and so must be larger to pay.
+        let least_work = LEAST_SLICE_WORK_BYTES * batches.clamp(1, 4) as u64;
+        let worthwhile = self.feed.sample_work_bytes.saturating_mul(samples as u64) / least_work;
+        worthwhile.min(context.parallelism().min(samples) as u64).max(1) as usize
+    }
+}
+
+fn even_parts(picks: &[Pick], count: usize) -> impl DoubleEndedIterator<Item = &[Pick]> {
+    (0..count).map(move |part| &picks[part * picks.len() / count..(part + 1) * picks.len() / count])
+}

@@ -1,0 +1,276 @@
+//! The tasks that make a batch. Each slice of its samples loads what it lacks, and then writes its part of the tensors.
+//!
+//! A task that finds its block being decoded does not wait. It leaves a retry behind, and frees its thread.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use epifeed_core::{Dtype, Plan, Tensor};
+
+use super::batcher::Batcher;
+use super::cache::{Key, Lease};
+use crate::engine::{Batch, Buffer};
+use crate::runtime::panics::catch_panic;
+use crate::runtime::sync::lock;
+use crate::runtime::{Context, Priority, Spawner};
+use crate::{Error, Result};
+
+/// What the tasks of all batches work with.
+pub(super) struct Workspace {
+    pub batcher: Arc<Batcher>,
+    pub spawner: Spawner,
+    pub context: Context,
+}
+
+/// The scheduler, as its tasks see it.
+pub(super) trait Listener: Send + Sync {
+    fn workspace(&self) -> &Workspace;
+    fn rows_released(self: Arc<Self>, row_bytes: u64);
+    fn batch_ended(&self, number: u64, batch: Result<Batch>);
+}
+
+/// Orders the steps of a batch, so that of several damaged blocks it names the same one on any threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Table(u32),
+    Block(Key),
+    Assembly(usize),
+}
+
+/// A batch whose slices are being made.
+pub(super) struct PendingBatch {
+    number: u64,
+    listener: Arc<dyn Listener>,
+    /// Of each slice.
+    samples: Vec<usize>,
+    /// Taken only when the first slice is assembled, so that it is the memory that the consumer has just let go of,
+    /// and may still be in the processor's cache.
+    memory: Mutex<Option<Vec<Parts>>>,
+    state: Mutex<Progress>,
+}
+
+/// A slice's part of each tensor whose size is known beforehand.
+type Parts = Vec<(Arc<str>, Buffer)>;
+
+struct Progress {
+    /// Each slice's tensors, once it has made them.
+    slices: Vec<Vec<Tensor<Buffer>>>,
+    unfinished: usize,
+    /// That of the earliest step.
+    failure: Option<(Step, Error)>,
+}
+
+/// A slice that has been planned, and holds nothing yet.
+pub(super) struct PlannedSlice {
+    batch: Arc<PendingBatch>,
+    position: usize,
+    plan: Plan,
+    keys: Vec<Key>,
+    pub row_bytes: u64,
+}
+
+/// A slice whose rows stay in the cache until it has been assembled.
+pub(super) struct Slice {
+    batch: Arc<PendingBatch>,
+    position: usize,
+    plan: Plan,
+    row_bytes: u64,
+    lease: Mutex<Option<Lease>>,
+    unfinished_loads: AtomicUsize,
+    has_failed: AtomicBool,
+}
+
+enum Load {
+    Table(u32),
+    /// Sorted, and of one episode of one input.
+    Rows(Vec<Key>),
+}
+
+#[derive(PartialEq)]
+enum Loading {
+    Done,
+    /// Another task is at it, and a retry has been left behind.
+    Deferred,
+}
+
+impl PendingBatch {
+    /// A batch of one slice for each plan, of that many samples.
+    pub fn slices(number: u64, plans: Vec<(Plan, usize)>, listener: Arc<dyn Listener>) -> Vec<PlannedSlice> {
+        let batcher = listener.workspace().batcher.clone();
+        let samples = plans.iter().map(|(_, samples)| *samples).collect();
+
+        let slices = plans.iter().map(|_| Vec::new()).collect();
+        let state = Mutex::new(Progress { slices, unfinished: plans.len(), failure: None });
+        let batch = Arc::new(Self { number, listener, samples, memory: Mutex::default(), state });
+        let slices = plans.into_iter().enumerate().map(|(position, (plan, _))| {
+            let keys = batcher.keys(&plan);
+            let row_bytes = batcher.row_bytes(&plan, &keys);
+            PlannedSlice { batch: batch.clone(), position, plan, keys, row_bytes }
+        });
+        slices.collect()
+    }
+
+    fn take_parts(&self, position: usize) -> Parts {
+        std::mem::take(&mut lock(&self.memory).get_or_insert_with(|| self.divide_memory())[position])
+    }
+
+    fn divide_memory(&self) -> Vec<Parts> {
+        let batcher = &self.listener.workspace().batcher;
+        let mut divided = Vec::from_iter(self.samples.iter().map(|_| Parts::new()));
+        for output in batcher.feed.binding.mixture.outputs().into_iter().filter(|output| output.dtype != Dtype::Text) {
+            let sample_bytes = output.bytes() as usize;
+            let mut rest = batcher.buffers.take(self.samples.iter().sum::<usize>() * sample_bytes);
+            for (parts, samples) in divided.iter_mut().zip(&self.samples) {
+                parts.push((output.name.clone(), rest.split_to(samples * sample_bytes)));
+            }
+        }
+        divided
+    }
+
+    /// Whether a step could still change how the batch ends. After an outage it would only wait for the same retries.
+    fn needs(&self, step: Step) -> bool {
+        lock(&self.state).failure.as_ref().is_none_or(|(failed, error)| step < *failed && !error.is_outage())
+    }
+
+    fn fail(&self, step: Step, error: Error) {
+        let failure = &mut lock(&self.state).failure;
+        if failure.as_ref().is_none_or(|(failed, _)| step < *failed) {
+            *failure = Some((step, error));
+        }
+    }
+
+    fn add_slice(&self, position: usize, tensors: Vec<Tensor<Buffer>>) {
+        let mut state = lock(&self.state);
+        state.slices[position] = tensors;
+        state.unfinished -= 1;
+        if state.unfinished > 0 {
+            return;
+        }
+        let slices = std::mem::take(&mut state.slices);
+        let failure = state.failure.take();
+        drop(state);
+        let batch = failure.map_or_else(|| catch_panic(|| self.join(slices)), |(_, error)| Err(error));
+        self.listener.batch_ended(self.number, batch);
+    }
+
+    fn join(&self, slices: Vec<Vec<Tensor<Buffer>>>) -> Result<Batch> {
+        let Workspace { batcher, context, .. } = self.listener.workspace();
+        let mut slices = Vec::from_iter(slices.into_iter().map(Vec::into_iter));
+        let (first, others) = slices.split_first_mut().expect("a batch has a slice");
+        let tensors = first.map(|mut tensor| {
+            let parts = Vec::from_iter(others.iter_mut().filter_map(Iterator::next));
+            tensor.shape[0] += parts.iter().map(|part| part.shape[0]).sum::<u64>();
+            let bytes =
+                batcher.buffers.join([tensor.bytes].into_iter().chain(parts.into_iter().map(|part| part.bytes)));
+            Tensor { bytes, ..tensor }
+        });
+        batcher.finish(tensors.collect(), context)
+    }
+}
+
+impl PlannedSlice {
+    /// From now on, whoever decodes one of its blocks keeps its rows too.
+    pub fn lease(self) -> Slice {
+        let Self { batch, position, plan, keys, row_bytes } = self;
+        let lease = batch.listener.workspace().batcher.cache.lease(keys, Some(batch.number));
+        let lease = Mutex::new(Some(lease));
+        Slice { batch, position, plan, row_bytes, lease, unfinished_loads: 0.into(), has_failed: false.into() }
+    }
+}
+
+impl Slice {
+    fn workspace(&self) -> &Workspace {
+        self.batch.listener.workspace()
+    }
+
+    /// Planning comes before all of these, at 0.
+    fn priority(&self) -> Priority {
+        (self.batch.number + 1, self.position as u64)
+    }
+
+    pub fn start(self) {
+        let batcher = &self.workspace().batcher;
+        let missing = lock(&self.lease).as_ref().map(Lease::missing).unwrap_or_default();
+        let episode = |key: &Key| (key.input, batcher.input(key.input).source.episodes().of_row(key.row));
+        let tables = batcher.feed.tables.unread_parts(&self.plan.reads).into_iter().map(Load::Table);
+        let rows = missing.chunk_by(|a, b| episode(a) == episode(b)).map(|keys| Load::Rows(keys.into()));
+        let loads = Vec::from_iter(tables.chain(rows));
+
+        let slice = Arc::new(self);
+        if loads.is_empty() {
+            let assembling = slice.clone();
+            return slice.workspace().spawner.spawn(slice.priority(), move || assembling.assemble());
+        }
+        slice.unfinished_loads.store(loads.len(), Ordering::Relaxed);
+        loads.into_iter().for_each(|load| slice.spawn(load));
+    }
+
+    /// The load is counted among the unfinished already.
+    fn spawn(self: &Arc<Self>, load: Load) {
+        let slice = self.clone();
+        self.workspace().spawner.spawn(self.priority(), move || slice.run(&load));
+    }
+
+    fn run(self: &Arc<Self>, load: &Load) {
+        let loading = match load {
+            Load::Table(part) => self.attempt(Step::Table(*part), || self.load_table(*part)),
+            Load::Rows(keys) => self.attempt(Step::Block(keys[0]), || self.load_first_block(keys)),
+        };
+        if loading != Some(Loading::Deferred) && self.unfinished_loads.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.assemble();
+        }
+    }
+
+    /// Nothing, if the step failed or its batch has.
+    fn attempt<T>(&self, step: Step, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        let attempt = || catch_panic(|| self.workspace().context.check().and_then(|()| work()));
+        let outcome = self.batch.needs(step).then(attempt);
+        let value = outcome.and_then(|outcome| outcome.map_err(|error| self.batch.fail(step, error)).ok());
+        self.has_failed.fetch_or(value.is_none(), Ordering::Relaxed);
+        value
+    }
+
+    fn load_table(self: &Arc<Self>, part: u32) -> Result<Loading> {
+        let Workspace { batcher, context, .. } = self.workspace();
+        let slice = self.clone();
+        let Some(_claim) = batcher.feed.tables.claims().claim(part, move || slice.spawn(Load::Table(part))) else {
+            return Ok(Loading::Deferred);
+        };
+        batcher.feed.tables.load(part, context).map(|()| Loading::Done)
+    }
+
+    /// Leaves the other blocks of `keys` to another task.
+    fn load_first_block(self: &Arc<Self>, mut keys: &[Key]) -> Result<Loading> {
+        let Workspace { batcher, context, .. } = self.workspace();
+        let block = batcher.split_block(&mut keys, context)?;
+        if !keys.is_empty() {
+            self.unfinished_loads.fetch_add(1, Ordering::Relaxed);
+            self.spawn(Load::Rows(keys.into()));
+        }
+        let slice = self.clone();
+        let again = Load::Rows(block.needed.clone());
+        let first = Key { input: block.input, row: block.rows.start };
+        let Some(_claim) = batcher.cache.claims.claim(first, move || slice.spawn(again)) else {
+            return Ok(Loading::Deferred);
+        };
+        batcher.load_block(&block, context).map(|()| Loading::Done)
+    }
+
+    fn assemble(&self) {
+        let Workspace { batcher, context, .. } = self.workspace();
+        let lease = lock(&self.lease).take().expect("a slice is assembled once");
+        let work = || {
+            let mut parts = self.batch.take_parts(self.position);
+            let mut allocate = |name: &str, length| match parts.iter().position(|(own, _)| **own == *name) {
+                Some(position) => parts.swap_remove(position).1,
+                None => batcher.buffers.take(length),
+            };
+            batcher.assemble(&self.plan, Some(&lease), &mut allocate, context)
+        };
+        let is_loaded = !self.has_failed.load(Ordering::Relaxed);
+        let tensors = is_loaded.then(|| self.attempt(Step::Assembly(self.position), work)).flatten();
+        drop(lease);
+        self.batch.listener.clone().rows_released(self.row_bytes);
+        self.batch.add_slice(self.position, tensors.unwrap_or_default());
+    }
+}

@@ -1,0 +1,106 @@
+//! Fields whose pictures are the frames of videos, for the formats that have them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::codecs::video::{DecoderPool, Index, VideoReader};
+use crate::runtime::{Context, Recent};
+use crate::source::{Deliver, Item, Source};
+use crate::storage::{Extent, Location};
+
+/// A format's rule for which frame of which file each step gets.
+pub(super) trait Timeline: Source {
+    fn cameras(&self) -> &Cameras;
+
+    fn video(&self, field: usize, episode: usize) -> Result<Location>;
+
+    /// One frame number for each step of the episode.
+    fn frames(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Vec<u32>>;
+}
+
+/// What has been learnt of one dataset's videos.
+pub(super) struct Cameras {
+    reader: VideoReader,
+    /// By field and episode.
+    frames: Recent<(usize, usize), Vec<u32>>,
+}
+
+impl Cameras {
+    pub fn new(decoders: &DecoderPool) -> Self {
+        Self { reader: VideoReader::new(decoders), frames: Recent::of_bytes(128) }
+    }
+}
+
+/// An episode's video, and the frame that each of its steps gets.
+struct EpisodeVideo {
+    index: Arc<Index>,
+    frames: Arc<Vec<u32>>,
+    episode: usize,
+    first_row: u64,
+}
+
+impl EpisodeVideo {
+    fn at(timeline: &impl Timeline, field: usize, row: u64, context: &Context) -> Result<Self> {
+        let cameras = timeline.cameras();
+        let episodes = timeline.episodes();
+        let episode = episodes.of_row(row);
+        let load = || {
+            let index = cameras.reader.index(&timeline.video(field, episode)?, context)?;
+            let map = || timeline.frames(field, episode, &index, context);
+            let frames =
+                cameras.frames.get(&(field, episode), context, map, |frames| 100 + size_of_val(&frames[..]))?;
+            Ok(Self { index, frames, episode, first_row: episodes.rows(episode).start })
+        };
+        load().map_err(episodes.blame(episode))
+    }
+
+    fn frame(&self, row: u64) -> u32 {
+        self.frames[(row - self.first_row) as usize]
+    }
+}
+
+/// The run of rows around `row` whose frames share a keyframe.
+pub(super) fn block(timeline: &impl Timeline, field: usize, row: u64, context: &Context) -> Result<Range<u64>> {
+    let video = EpisodeVideo::at(timeline, field, row, context)?;
+    let (before, after) = video.frames.split_at((row - video.first_row) as usize);
+    let interval = video.index.interval(after[0]);
+    let inside = |frame: &&u32| interval.contains(frame);
+    let start = row - before.iter().rev().take_while(inside).count() as u64;
+    Ok(start..row + after.iter().take_while(inside).count() as u64)
+}
+
+/// Where a [`block`]'s packets lie.
+pub(super) fn extents(
+    timeline: &impl Timeline,
+    field: usize,
+    block: Range<u64>,
+    context: &Context,
+) -> Result<Vec<Extent>> {
+    let video = EpisodeVideo::at(timeline, field, block.start, context)?;
+    Ok(Vec::from_iter(video.index.extent(video.frame(block.start))))
+}
+
+/// Decodes the frames of `rows`, which share a [`block`].
+pub(super) fn read(
+    timeline: &impl Timeline,
+    field: usize,
+    rows: &[u64],
+    deliver: &mut Deliver,
+    context: &Context,
+) -> Result<()> {
+    let Some(&first) = rows.first() else { return Ok(()) };
+    let video = EpisodeVideo::at(timeline, field, first, context)?;
+    let mut wanted: Vec<(u32, u64)> = rows.iter().map(|&row| (video.frame(row), row)).collect();
+    wanted.sort_unstable();
+    // Several rows may get one frame.
+    let mut groups = wanted.chunk_by(|a, b| a.0 == b.0);
+    let frames = Vec::from_iter(groups.clone().map(|group| group[0].0));
+    let read = timeline.cameras().reader.read(
+        &video.index,
+        &frames,
+        |frame| groups.next().into_iter().flatten().try_for_each(|&(_, row)| deliver(row, Item::Frame(frame))),
+        context,
+    );
+    read.map_err(timeline.episodes().blame(video.episode))
+}

@@ -1,0 +1,276 @@
+//! Where a file or folder is, and the way there.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::local;
+use crate::runtime::Context;
+use crate::runtime::machine::max_open_files;
+use crate::{Error, Result};
+
+/// The fewest requests that one piece of work keeps under way.
+const LEAST_REQUESTS: usize = 32;
+
+/// The connections of one dataset or mixture. Each has the settings that held when it was first needed.
+#[derive(Default)]
+pub(crate) struct Storage {
+    /// By bucket or host.
+    connections: HashMap<String, Arc<Connection>>,
+}
+
+/// A place on disk or on a server. The default is nowhere, for data that is only in memory.
+#[derive(Clone, Default)]
+pub struct Location {
+    pub(super) connection: Option<Arc<Connection>>,
+    /// On a server, from its top and without a leading slash.
+    pub(super) path: PathBuf,
+}
+
+impl Storage {
+    /// Takes a path or a URL as a user gave it. A later change of directory does not move the result.
+    pub fn locate(&mut self, given: &Path) -> Result<Location> {
+        if !is_url(given) {
+            return Ok(Location::local(local::absolute(given)?));
+        }
+        let (origin, path) = split_url(given)?;
+        let connection = match self.connections.get(&origin) {
+            Some(connection) => connection.clone(),
+            None => Arc::new(Connection::new(&origin)?),
+        };
+        connection.key(&path)?;
+        self.connections.insert(origin, connection.clone());
+        Ok(Location { connection: Some(connection), path })
+    }
+}
+
+pub(super) fn is_url(given: &Path) -> bool {
+    let text = given.as_os_str().as_bytes();
+    let scheme = text.iter().position(|&byte| byte == b':').filter(|&end| text[end..].starts_with(b"://"));
+    scheme.is_some_and(|end| end > 1 && text[..end].iter().all(u8::is_ascii_alphanumeric))
+}
+
+/// Whether what a user gave means nothing without a folder to start from.
+fn is_relative(given: &Path) -> bool {
+    given.is_relative() && !given.starts_with("~") && !is_url(given)
+}
+
+/// Checks a URL, and returns its scheme and host, and its path without dots or a trailing slash.
+fn split_url(url: &Path) -> Result<(String, PathBuf)> {
+    let (scheme, rest) =
+        url.to_str().and_then(|url| url.split_once("://")).ok_or_else(|| Error::usage("a URL must be UTF-8"))?;
+    let scheme = scheme.to_lowercase();
+    let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+    if !["s3", "https", "http"].contains(&&*scheme) {
+        return Err(Error::usage(format!("{scheme}:// cannot be read")).with_remedy("use a path, s3:// or https://"));
+    }
+    // The URL is left out of the message, as this is where secrets go.
+    if host.contains('@') || (scheme != "s3" && rest.contains(['?', '#', '@']) && !is_revision(rest)) {
+        let refusal = Error::usage("a dataset's URL may hold no login, query or fragment");
+        return Err(refusal.with_remedy("put the login in ~/.netrc or the AWS_* variables, and write @ as %40"));
+    }
+    if host.is_empty() || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte)) {
+        return Err(Error::usage("the URL names no bucket or host").with_remedy("write it as s3://bucket/folder"));
+    }
+    let mut path = PathBuf::new();
+    for part in key.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part == ".." { _ = path.pop() } else { path.push(part) }
+    }
+    Ok((format!("{scheme}://{host}"), path))
+}
+
+/// An `@` in the path, unless a password with a slash in it has put it there.
+fn is_revision(rest: &str) -> bool {
+    let port = rest.split('/').next().and_then(|host| host.rsplit_once(':'));
+    !rest.contains(['?', '#']) && port.is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+}
+
+impl Location {
+    /// As [`Storage::locate`], on a connection of its own.
+    pub fn parse(given: impl AsRef<Path>) -> Result<Self> {
+        Storage::default().locate(given.as_ref())
+    }
+
+    pub(crate) fn local(path: impl Into<PathBuf>) -> Self {
+        Self { connection: None, path: path.into() }
+    }
+
+    /// Another path on the same disk or server.
+    pub(super) fn at(&self, path: impl Into<PathBuf>) -> Self {
+        Self { connection: self.connection.clone(), path: path.into() }
+    }
+
+    /// `name` is taken as it is written, though in a web address it would hold escapes.
+    pub(crate) fn join(&self, name: &str) -> Self {
+        self.at(if self.can_list() { self.path.join(name) } else { self.path.join(name.replace('%', "%25")) })
+    }
+
+    /// What a user means by `given` when starting from this folder, as they would type it in full.
+    pub(crate) fn resolve_given(&self, given: &Path) -> PathBuf {
+        if is_relative(given) { PathBuf::from(self).join(given) } else { given.into() }
+    }
+
+    /// The top of a disk or server is its own parent.
+    pub(crate) fn parent(&self) -> Self {
+        self.at(self.path.parent().unwrap_or(&self.path))
+    }
+
+    /// The folders between `root` and this file, the nearest first.
+    pub(crate) fn folders_below(&self, root: &Self) -> impl Iterator<Item = Self> {
+        self.path.ancestors().skip(1).take_while(|folder| *folder != root.path).map(|folder| self.at(folder))
+    }
+
+    pub(crate) fn file_name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
+    }
+
+    pub(crate) fn file_stem(&self) -> Option<&str> {
+        self.path.file_stem()?.to_str()
+    }
+
+    pub(crate) fn extension(&self) -> Option<&OsStr> {
+        self.path.extension()
+    }
+
+    /// In upper or lower case.
+    pub(crate) fn has_extension(&self, extensions: &[&str]) -> bool {
+        self.extension().is_some_and(|found| extensions.iter().any(|extension| found.eq_ignore_ascii_case(extension)))
+    }
+
+    /// Its path from `root`, or the whole of it if it lies elsewhere.
+    pub(crate) fn name_from(&self, root: &Self) -> String {
+        let below = self.path.strip_prefix(&root.path).ok().filter(|_| self.origin() == root.origin());
+        below.map_or_else(|| self.to_string(), |below| below.to_string_lossy().into())
+    }
+
+    /// Web servers have no one way to list a folder.
+    pub(crate) fn can_list(&self) -> bool {
+        self.connection.as_ref().is_none_or(|connection| connection.can_list())
+    }
+
+    /// Its path on this machine without links, if it is there.
+    pub(crate) fn real_path(&self) -> Option<PathBuf> {
+        self.connection.is_none().then(|| self.path.canonicalize().ok()).flatten()
+    }
+
+    /// Whether reads are worth announcing to [`download`](super::download). On disk the system reads ahead.
+    pub(crate) fn wants_read_ahead(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    /// For work that reads here: with as many more threads as it takes to hide the waits.
+    pub(crate) fn for_reads(&self, context: &Context) -> Context {
+        // Each request holds a socket, and a loader downloads several batches at once.
+        let requests = || context.threads().max(LEAST_REQUESTS).min(max_open_files() / 8);
+        let requests = if self.connection.is_some() { requests() } else { 1 };
+        context.with_parallelism(context.parallelism().max(requests))
+    }
+
+    /// As [`Self::for_reads`], for work that only looks files up. On disk that costs less than handing it to a thread.
+    pub(crate) fn for_lookups(&self, context: &Context) -> Context {
+        self.for_reads(&context.with_parallelism(1))
+    }
+
+    /// What to tell someone whose loader waits for reads here.
+    pub(crate) fn advice_on_slow_reads(&self) -> &'static str {
+        match self.connection {
+            Some(_) => "the network is the limit; raise `threads` above the cores, or copy the dataset to a local disk",
+            None => "the disk is the limit; raise `threads` above the cores, or use a faster one",
+        }
+    }
+
+    fn origin(&self) -> &str {
+        self.connection.as_ref().map_or("", |connection| connection.origin())
+    }
+
+    fn sort_key(&self) -> (&str, &OsStr) {
+        (self.origin(), self.path.as_os_str())
+    }
+}
+
+/// How errors name it: a path, or a URL.
+impl From<&Location> for PathBuf {
+    fn from(location: &Location) -> Self {
+        match &location.connection {
+            Some(connection) => connection.url(&location.path),
+            None => location.path.clone(),
+        }
+    }
+}
+
+impl From<Location> for PathBuf {
+    fn from(location: Location) -> Self {
+        Self::from(&location)
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        PathBuf::from(self).display().fmt(f)
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        PathBuf::from(self).fmt(f)
+    }
+}
+
+impl PartialEq for Location {
+    fn eq(&self, other: &Self) -> bool {
+        self.sort_key() == other.sort_key()
+    }
+}
+
+impl Eq for Location {}
+
+impl PartialOrd for Location {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Location {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.sort_key().cmp(&other.sort_key())
+    }
+}
+
+impl Hash for Location {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.sort_key().hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_web_address_is_tidied_and_names_are_escaped_into_it() {
+        let root = Location::parse("HTTP://127.0.0.1:9/a/./b/../set/").unwrap();
+        let file = root.join("50%/x.MP4");
+        assert_eq!(file.to_string(), "http://127.0.0.1:9/a/set/50%25/x.MP4");
+        assert_eq!(file.name_from(&root), "50%25/x.MP4");
+        assert_eq!(file.name_from(&Location::default()), file.to_string());
+        assert_eq!(Vec::from_iter(file.folders_below(&root)), [root.join("50%")]);
+        assert_eq!(root.parent().parent().parent().to_string(), "http://127.0.0.1:9");
+        assert!(file.has_extension(&["mp4"]));
+    }
+
+    #[test]
+    fn only_locations_of_one_storage_share_a_connection() {
+        let mut storage = Storage::default();
+        let mut connection = |url: &str| storage.locate(Path::new(url)).unwrap().connection.unwrap();
+        let first = connection("http://127.0.0.1:9/a");
+        assert!(Arc::ptr_eq(&first, &connection("http://127.0.0.1:9/b")));
+        assert!(!Arc::ptr_eq(&first, &connection("http://127.0.0.1:10/a")));
+        assert!(!Arc::ptr_eq(&first, &Location::parse("http://127.0.0.1:9/a").unwrap().connection.unwrap()));
+    }
+}

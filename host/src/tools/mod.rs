@@ -1,0 +1,6 @@
+//! Jobs over a whole dataset.
+
+pub(crate) mod check;
+pub(crate) mod cluster;
+pub(crate) mod convert;
+pub(crate) mod preview;
