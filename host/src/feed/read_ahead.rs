@@ -23,7 +23,7 @@ const MAX_LEAD_BATCHES: u64 = 12;
 /// A file that cannot be indexed is left for the real read to find.
 pub(super) fn read_ahead(batcher: &Batcher, reads: &[Read], context: &Context) -> Result<u64> {
     let Some(location) = batcher.feed.read_ahead_location() else { return Ok(0) };
-    let context = location.for_reads(&context.with_parallelism(1));
+    let context = location.for_lookups(context);
     let tables = &batcher.feed.tables;
     let wants_read_ahead = |read: &&Read| batcher.input(read.input).location.wants_read_ahead();
     let reads = Vec::from_iter(reads.iter().filter(wants_read_ahead).copied());

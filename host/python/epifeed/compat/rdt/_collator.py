@@ -29,13 +29,10 @@ def _padded(sequences: list[Any], pad: int) -> tuple[Any, Any]:
     # The core pads the rows' numbers, so that the tensors keep their device and their gradients.
     numbers = np.arange(len(rows), dtype=np.int64)
     *parts, filler = np.split(numbers, np.cumsum([len(sequence) for sequence in sequences]))
-    shape = (len(parts), max(map(len, parts)))
-    places, mask = _native.pad_ragged(
-        [part.view(np.uint8) for part in parts], filler.nbytes, filler.tobytes(), shape[1]
-    )
-    return rows[torch.from_numpy(places.view(np.int64).reshape(shape))], torch.from_numpy(
-        mask.view(bool).reshape(shape)
-    )
+    longest = max(map(len, parts))
+    padded, mask = _native.pad_ragged([part.view(np.uint8) for part in parts], filler.nbytes, filler.tobytes(), longest)
+    places = torch.from_numpy(padded.view(np.int64)).reshape(len(parts), longest)
+    return rows[places], torch.from_numpy(mask.view(bool)).reshape(places.shape)
 
 
 class DataCollatorForVLAConsumerDataset:
