@@ -46,6 +46,9 @@ pub struct Field {
     /// The rows that it has in each episode, if some lack their last or all. Empty: one a step.
     #[serde(default)]
     pub lengths: Vec<u64>,
+    /// It has a row more than there are steps: what was observed after the last one. Only a window reaches it.
+    #[serde(default)]
+    pub has_final_row: bool,
     /// It has one value an episode, which every row repeats.
     #[serde(default)]
     pub per_episode: bool,
@@ -80,6 +83,7 @@ impl Field {
             kind,
             names: Vec::new(),
             lengths: Vec::new(),
+            has_final_row: false,
             per_episode: false,
             wordings: Vec::new(),
         }
@@ -91,6 +95,17 @@ impl Field {
         let least_side = if dtype == Dtype::Uint8 { 1 } else { 16 };
         let picture = matches!(*shape, [height, width, 1 | 3 | 4] if height.min(width) >= least_side);
         Self::new(name, dtype, shape, if picture { FieldKind::Picture } else { FieldKind::Array })
+    }
+
+    /// The shape that its numbers have as a picture, where a recipe takes them for one. Depth often has no channel axis.
+    #[doc(hidden)]
+    pub fn shape_as_picture(&self) -> Option<[u64; 3]> {
+        match *self.shape {
+            _ if self.kind != FieldKind::Array || self.dtype == Dtype::Text => None,
+            [height, width] => Some([height, width, 1]),
+            [height, width, channels @ (1 | 3 | 4)] => Some([height, width, channels]),
+            _ => None,
+        }
     }
 
     /// Elements a step, saturating so that an absurd shape fails the size checks.

@@ -77,17 +77,72 @@ impl Dtype {
         }
     }
 
-    /// Converts elements of this type to another, by way of `f64`.
+    /// Converts elements of this type to the nearest values of another.
     #[doc(hidden)]
     pub fn cast(self, bytes: Vec<u8>, to: Dtype) -> Vec<u8> {
         if self == to {
             return bytes;
+        }
+        if self.is_integer() && to.is_integer() {
+            let (least, most) = to.integer_range();
+            let elements = self.integers(&bytes).map(|value| value.clamp(least, most).to_le_bytes());
+            return elements.flat_map(|element| element.into_iter().take(to.size())).collect();
         }
         let mut values = Vec::new();
         self.decode(&bytes, &mut values);
         let mut out = vec![0; values.len() * to.size()];
         to.encode(&values, &mut out);
         out
+    }
+
+    /// As [`Self::cast`] to a [promoted](Self::promote) type or to `Int64`. Nothing, if a value would change.
+    #[doc(hidden)]
+    pub fn try_cast(self, bytes: Vec<u8>, to: Dtype) -> Option<Vec<u8>> {
+        let fits = |value: i128| {
+            if to.is_integer() {
+                let (least, most) = to.integer_range();
+                (least..=most).contains(&value)
+            } else {
+                value as f64 as i128 == value
+            }
+        };
+        let is_exact = if self.is_float() && to.is_integer() {
+            let mut values = Vec::new();
+            self.decode(&bytes, &mut values);
+            values.into_iter().all(|value| value as i128 as f64 == value && fits(value as i128))
+        } else {
+            self == to || !self.is_wide_integer() || self.integers(&bytes).all(fits)
+        };
+        is_exact.then(|| self.cast(bytes, to))
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        !self.is_float() && !matches!(self, Self::Bool | Self::Text)
+    }
+
+    /// Whether it has whole numbers that `f64` cannot hold.
+    pub(crate) fn is_wide_integer(self) -> bool {
+        matches!(self, Self::Int64 | Self::Uint64)
+    }
+
+    fn is_signed_integer(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64)
+    }
+
+    /// The least and the greatest value of an integer type.
+    fn integer_range(self) -> (i128, i128) {
+        let count = 1i128 << (8 * self.size());
+        if self.is_signed_integer() { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
+    }
+
+    /// The exact values of the elements in `bytes`, which are of an integer type.
+    pub(crate) fn integers(self, bytes: &[u8]) -> impl Iterator<Item = i128> {
+        bytes.chunks_exact(self.size()).map(move |element| {
+            let is_negative = self.is_signed_integer() && element[element.len() - 1] >= 0x80;
+            let mut wide = [if is_negative { 0xff } else { 0 }; 16];
+            wide[..element.len()].copy_from_slice(element);
+            i128::from_le_bytes(wide)
+        })
     }
 
     /// The value that a column of this type is compared with for `x`: a float32 one has only its nearest float32.
@@ -236,5 +291,18 @@ mod tests {
         assert_eq!(Dtype::Int8.cast(vec![0xff, 2], Dtype::Int16), [0xff, 0xff, 2, 0]);
         let beyond_f64 = (i64::MAX - 1).to_le_bytes();
         assert_eq!(Dtype::Int64.cast(beyond_f64.to_vec(), Dtype::Int64), beyond_f64);
+        assert_eq!(Dtype::Uint64.cast(beyond_f64.to_vec(), Dtype::Int64), beyond_f64);
+    }
+
+    #[test]
+    fn a_checked_cast_refuses_only_values_that_would_change() {
+        let cast = |value: u64, to| Dtype::Uint64.try_cast(value.to_le_bytes().into(), to);
+        assert_eq!(cast(1 << 60, Dtype::Float64).unwrap(), 2f64.powi(60).to_le_bytes());
+        assert_eq!(cast((1 << 60) + 1, Dtype::Float64), None);
+        assert_eq!(cast((1 << 63) - 1, Dtype::Int64).unwrap(), i64::MAX.to_le_bytes());
+        assert_eq!(cast(1 << 63, Dtype::Int64), None);
+        let whole = |value: f64| Dtype::Float64.try_cast(value.to_le_bytes().into(), Dtype::Int64);
+        assert_eq!(whole(-4.0).unwrap(), (-4i64).to_le_bytes());
+        assert_eq!([0.5, f64::NAN, 1e19].map(whole), [None, None, None]);
     }
 }

@@ -110,7 +110,8 @@ impl Error {
     }
 
     /// Marks a failure of the storage itself, which says nothing about the data.
-    pub(crate) fn into_outage(mut self) -> Self {
+    #[doc(hidden)]
+    pub fn into_outage(mut self) -> Self {
         self.0.is_outage = true;
         self
     }

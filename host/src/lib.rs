@@ -61,11 +61,12 @@ pub mod internal {
     pub use epifeed_core::{Pick, Shuffle, pad_ragged};
 
     pub use crate::api::Position;
+    pub use crate::bind::load_recipe;
     pub use crate::cli::{Terminal, run as run_command};
     pub use crate::codecs::torch::Embedding;
     pub use crate::compat::{ChunkBuffer, Group, Recording, Stacker, Taken};
     pub use crate::formats::replay_buffer::{Sink, Staged, Writer};
-    pub use crate::formats::zarr::{Encoder, Store, compressor, open_store};
+    pub use crate::formats::zarr::{Encoder, Store, compressor};
     pub use crate::runtime::Context;
     pub use crate::runtime::sync::PerProcess;
     pub use crate::storage::Location;

@@ -240,12 +240,13 @@ def test_torchruns_ranks_divide_the_cores_and_memory(folder, under_torchrun):
     assert_halved(folder, of(under_torchrun, "share"))
 
 
-def test_slurms_tasks_count_where_each_sees_one_device(monkeypatch):
+def test_slurms_tasks_count_where_each_sees_one_device(buffer, monkeypatch):
+    alone = epifeed.Loader(buffer).cache_bytes
     monkeypatch.setattr(_ranks, "process_group", lambda: (0, 16))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert _ranks.local_ranks() == 1
+    assert epifeed.Loader(buffer).cache_bytes == alone
     monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "8(x2)")
-    assert _ranks.local_ranks() == 8
+    assert epifeed.Loader(buffer).cache_bytes == pytest.approx(alone / 8, abs=1)
 
 
 def test_a_loader_refuses_to_be_repeated_by_dataloader_workers(buffer):

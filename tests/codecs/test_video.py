@@ -14,6 +14,7 @@ from support.writers.videos import (
     numbered_frames,
     numbers_shown,
     played,
+    state_turns,
     write_numbered,
     write_raw,
     write_timed,
@@ -26,6 +27,7 @@ X265 = "-c:v libx265 -crf 16 -x265-params log-level=none:pools=none:keyint=12:mi
 NO_B_FRAMES = f"{H264} -bf 0"
 OPEN_H264 = f"{H264} -x264-params open-gop=1"
 OPEN_HEVC = f"{X265}:open-gop=1 -pix_fmt yuv420p"
+LOSSLESS_HEVC = "-c:v libx265 -x265-params log-level=none:pools=none:lossless=1"
 MPEG4 = "-c:v mpeg4 -q:v 2 -g 12 -bf 2"
 AV1 = "-c:v libsvtav1 -preset 10 -crf 15 -g 16 -svtav1-params lp=1 -pix_fmt yuv420p"
 VP9 = "-c:v libvpx-vp9 -crf 12 -b:v 0 -g 20 -cpu-used 4 -auto-alt-ref 1 -lag-in-frames 16 -pix_fmt yuv420p"
@@ -167,6 +169,51 @@ def test_pictures_come_upright(tmp_path, turns, flip):
     assert read_field(tagged, "video", resize=[8, 12]).shape == (2, 8, 12, 3)
 
 
+TURNABLE = pytest.mark.parametrize("options", [H264, f"{X265}:open-gop=0 -pix_fmt yuv420p"], ids=["h264", "hevc"])
+
+
+@TURNABLE
+@pytest.mark.parametrize("flip", ["", "hflip", "vflip"])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_turn_in_the_stream_is_applied_as_ffmpeg_applies_it(tmp_path, options, degrees, flip):
+    plain = write_numbered(tmp_path / "plain.mp4", [1234, 1235], options)
+    turned = state_turns(plain, tmp_path / "turned.mp4", dict.fromkeys(range(2), (degrees, flip)))
+    assert np.abs(read_field(turned, "video") - played(turned).astype(int)).mean() < 3
+
+
+@TURNABLE
+@pytest.mark.parametrize("suffix", ["mp4", "ts"])
+@pytest.mark.parametrize("packets", [[0], [0, 12, 24]], ids=["first", "keyframes"])
+def test_a_turn_that_few_packets_state_holds_wherever_reading_begins(tmp_path, options, packets, suffix):
+    plain = write_numbered(tmp_path / "plain.mp4", range(30), options)
+    turned = state_turns(plain, tmp_path / "turned.mp4", dict.fromkeys(packets, (180, "")))
+    ffmpeg("-i", turned, "-c copy", tmp_path / f"copy.{suffix}")
+    assert_array_equal(read_scattered(tmp_path / f"copy.{suffix}")["video"], read_field(plain, "video")[:, ::-1, ::-1])
+
+
+@TURNABLE
+def test_a_stream_may_change_its_turn(tmp_path, options):
+    plain = write_numbered(tmp_path / "plain.mp4", range(30), options)
+    turned = state_turns(plain, tmp_path / "turned.mp4", {12: (180, ""), 24: (0, "")})
+    want = read_field(plain, "video")
+    want[12:24] = want[12:24, ::-1, ::-1]
+    assert_array_equal(read_field(turned, "video"), want)
+    assert_array_equal(read_scattered(turned)["video"], want)
+
+
+def test_the_containers_turn_overrules_the_streams(tmp_path):
+    plain = write_numbered(tmp_path / "plain.mp4", range(3))
+    turned = state_turns(plain, tmp_path / "turned.mp4", {0: (90, "")})
+    ffmpeg("-display_rotation 180 -i", turned, "-c copy", tmp_path / "both.mp4")
+    assert_array_equal(read_field(tmp_path / "both.mp4", "video"), read_field(plain, "video")[:, ::-1, ::-1])
+
+
+def test_a_slanted_stream_is_refused(tmp_path):
+    plain = write_numbered(tmp_path / "plain.mp4", range(3))
+    with pytest.raises(epifeed.Error, match=r"slanted\.mp4.*quarter turns"):
+        read_all(state_turns(plain, tmp_path / "slanted.mp4", {0: (45, "")}))
+
+
 def to_rgb(planes, red, blue, full_range, bits):
     """The textbook conversion, from the shares of red and blue in luma."""
     unit = 2 ** (bits - 8)
@@ -224,6 +271,26 @@ def test_chroma_lines_up_at_any_size(tmp_path, size, pixel_format):
 def test_rgb_codecs_give_the_stored_bytes(tmp_path, name, options):
     frames = pattern((5, 17, 23, 3), np.uint8)
     assert_array_equal(read_scattered(write_video(tmp_path / name, frames, options))["video"], frames, strict=True)
+
+
+@pytest.mark.parametrize(
+    "pixel_format",
+    ["rgb565le", "bgr565le", "rgb555le", "rgb444le", "bgr444be", "rgb8", "bgr8", "rgb4_byte", "monob", "monow"],
+)
+def test_components_of_fewer_than_8_bits_span_the_full_range(tmp_path, pixel_format):
+    path = write_numbered(tmp_path / "v.nut", range(3), f"-c:v rawvideo -pix_fmt {pixel_format}")
+    # FFmpeg's white is 252 for three bits, and 240 for four.
+    atol = {"rgb444le": 15, "bgr444be": 15, "rgb8": 3, "bgr8": 3}.get(pixel_format, 0)
+    assert_allclose(read_field(path, "video"), played(path).astype(int), atol=atol)
+
+
+@pytest.mark.parametrize("levels", ["tv", "pc"])
+@pytest.mark.parametrize("options", [LOSSLESS, LOSSLESS_HEVC], ids=["ffv1", "hevc"])
+def test_grey_keeps_its_levels_whatever_range_it_states(tmp_path, options, levels):
+    frames = pattern((3, 64, 64), np.uint8)
+    path = write_raw(tmp_path / "v.mkv", frames.tobytes(), "gray", 64, 64, options, tags=f"-color_range {levels}")
+    assert_array_equal(played(path)[..., 0], frames)
+    assert_array_equal(read_field(path, "video"), played(path))
 
 
 def test_grey_fills_three_channels(tmp_path):

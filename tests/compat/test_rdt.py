@@ -246,3 +246,19 @@ def test_stats_names_the_field_that_it_misses():
     assert "--field" in command("stats", "aloha", "--recipe", "a.toml", "--rdt", "x", status=2).stderr
     printed = command("stats", "aloha", "--recipe", "a.toml", "--rdt", "x", "--field", "action").stdout
     assert len(json.loads(printed)["x"]["state_mean"]) == 14
+
+
+def test_instructions_are_needed_only_where_an_episode_is_used():
+    write_h5(Path("aloha/aborted/episode_3.hdf5"), episode(2))
+    write_h5(Path("aloha/aborted/episode_4.hdf5"), episode(2))
+    assert all(len(item["input_ids"]) > 1 for item in dataset().__getitems__([0] * 20))
+    write_h5(Path("aloha/later/episode_5.hdf5"), episode(1))
+    with pytest.raises(ValueError, match=f"aloha/later: {INSTRUCTIONS}"):
+        dataset()
+
+
+def test_without_any_instructions_the_folder_of_a_used_episode_is_named():
+    write_h5(Path("aloha/aborted/episode_3.hdf5"), episode(2))
+    Path("aloha", INSTRUCTIONS).unlink()
+    with pytest.raises(ValueError, match=f"aloha: {INSTRUCTIONS}"):
+        dataset()

@@ -44,10 +44,13 @@ class Case:
         self.change = change
 
     def open(self, **options):
-        """Opens the sound dataset, and then spoils it."""
+        """A file vanishes after the opening. Damage comes before it, or it would count as a change of the data."""
         self.mend()
+        if self.change is not None:
+            self.spoil()
         loader = epifeed.Loader(self.path, self.recipe, **{"seed": 5, "max_substitutions": 1000, **options})
-        self.spoil()
+        if self.change is None:
+            self.spoil()
         return loader
 
     def mend(self):
@@ -210,7 +213,7 @@ def test_a_substitute_gets_other_draws_than_the_same_sample_in_its_own_place(chu
 
 def test_a_resumed_or_pickled_loader_makes_the_same_substitutions(chunk):
     loader = chunk.open(batch_size=4)
-    resumed = chunk.open(batch_size=7)
+    resumed = epifeed.Loader(chunk.path, chunk.recipe, seed=5, max_substitutions=1000, batch_size=7)
     batches = iter(loader)
     list(itertools.islice(batches, 3))
     resumed.load_state_dict(loader.state_dict())
@@ -286,12 +289,10 @@ def test_a_file_that_the_system_will_not_open_is_an_error(chunk):
     assert loader.substitutions == []
 
 
-def test_a_read_that_the_disk_fails_is_an_error(chunk):
-    loader = chunk.open()
-    chunk.file.unlink()
-    # It opens like a file, and reading its start gives EIO.
-    chunk.file.symlink_to("/proc/self/mem")
-    with pytest.raises(OSError, match="Input/output error"):
+def test_a_file_that_changes_during_the_run_is_an_error(chunk):
+    loader = epifeed.Loader(chunk.path, chunk.recipe, max_substitutions=1000)
+    chunk.spoil()
+    with pytest.raises(OSError, match="has changed since"):
         list(loader)
     assert loader.substitutions == []
 

@@ -45,6 +45,7 @@ STORAGES = {
     "automatic chunks": {"chunks": True, "compression": "gzip"},
     "latest": {"file": LATEST},
     "latest chunks": {"file": LATEST, "chunks": 4},
+    "latest gzip": {"file": LATEST, "chunks": 4, "compression": "gzip"},
     "1.14 gzip": {"file": V114, "chunks": 4, "compression": "gzip"},
     "user block": {"file": {"userblock_size": 512}},
     "user block gzip": {"file": {"userblock_size": 1024}, "chunks": 4, "compression": "gzip"},
@@ -70,26 +71,12 @@ def test_every_way_of_storing_gives_h5pys_values(tmp_path, storage):
     assert_holds(read_scattered(path), demos)
 
 
-@pytest.mark.parametrize("chunks", [4, True], ids=["several chunks", "one chunk"])
-def test_hdf5_2s_layout_of_filtered_chunks_is_refused_by_name(tmp_path, chunks):
-    path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 14)], file=LATEST, chunks=chunks, compression="gzip")
-    with pytest.raises(ValueError, match=r"a\.hdf5.*actions.*HDF5 2\.0.*h5repack"):
-        read_field(path, "actions")
-
-
 @pytest.mark.parametrize("storage", ["contiguous", "shuffle and gzip", "fletcher32"])
 def test_every_type_of_number_keeps_its_values_in_either_byte_order(tmp_path, storage):
     codes = ["?", "i1", "u1", *(order + kind + size for order in "<>" for kind in "iuf" for size in "248")]
     arrays = {code: pattern((9, 3), code) for code in codes}
     got = read_all(write_h5(tmp_path / "a.h5", arrays, **STORAGES[storage]))
     assert_holds(got, [{code: values.astype(values.dtype.name) for code, values in arrays.items()}])
-
-
-def test_the_newer_index_of_two_unlimited_axes_is_refused_with_its_remedy(tmp_path):
-    with h5py.File(tmp_path / "a.h5", "w", **V114) as root:
-        root.create_dataset("action", data=pattern((30, 3)), maxshape=(None, None), chunks=(2, 2))
-    with pytest.raises(ValueError, match=r"a\.h5.*action.*one unlimited axis"):
-        read_field(tmp_path / "a.h5", "action")
 
 
 @pytest.mark.parametrize(
@@ -250,27 +237,11 @@ def test_a_field_that_an_episode_lacks_is_refused_or_marked_as_padding(tmp_path,
     assert_array_equal(got[f"{name}_is_pad"][:, 0], got["episode_index"] == 1)
 
 
-def test_a_soft_link_stops_nothing(tmp_path):
-    path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 3)])
-    with h5py.File(path, "a") as root:
-        root["data/demo_0/obs/state"] = h5py.SoftLink("/data/demo_0/obs/joints")
-    assert_array_equal(read_field(path, "actions"), demo(0, 3)["actions"])
-
-
 def test_a_linked_episode_is_not_skipped_in_silence(tmp_path):
     path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 3)])
     with h5py.File(path, "a") as root:
         root["data/demo_1"] = h5py.ExternalLink(str(write_robomimic(tmp_path / "b.hdf5", [demo(1, 2)])), "data/demo_0")
     with pytest.raises(ValueError, match=r"a\.hdf5.*demo_1"):
-        read_all(path)
-
-
-@pytest.mark.parametrize("file", [None, V114], ids=["default", "1.14"])
-def test_an_episode_that_is_a_soft_link_is_refused(tmp_path, file):
-    path = write_robomimic(tmp_path / "a.hdf5", [demo(0, 3)], file=file)
-    with h5py.File(path, "a", **(file or {})) as root:
-        root["data/demo_1"] = h5py.SoftLink("/data/demo_0")
-    with pytest.raises(ValueError, match=r"a\.hdf5.*(/data/|demo_1).*link"):
         read_all(path)
 
 

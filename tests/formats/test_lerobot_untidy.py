@@ -316,7 +316,7 @@ def test_an_episode_whose_rows_lie_apart_is_refused(v3):
     assert_reads_rightly(v3, 2, 3)
 
 
-@pytest.mark.parametrize("row", [None, [1.0, None, 3.0, 4.0], [1.0, 2.0, 3.0], []])
+@pytest.mark.parametrize("row", [None, [1.0, 2.0, 3.0], []])
 def test_a_null_or_ragged_row_is_refused(v2, row):
     def spoil(table):
         rows = table["action"].to_pylist()

@@ -135,6 +135,18 @@ def test_hdf5_groups_that_hold_themselves(tmp_path):
     with h5py.File(path, "a") as root:
         for name in "abcdefgh":
             root[name] = root
+    assert len(epifeed.Dataset(path)) == len(ACTION["action"])
+
+
+def test_hdf5_links_that_multiply_their_groups(tmp_path):
+    path = write_h5(tmp_path / "a.h5", ACTION)
+    with h5py.File(path, "a") as root:
+        group = root
+        for _ in range(6):
+            inner = group.create_group("a")
+            for name in "bcdefgh":
+                group[name] = inner
+            group = inner
     assert_unreadable(path, path, "4096")
 
 

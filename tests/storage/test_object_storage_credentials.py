@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import re
+import shlex
 import traceback
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -252,6 +253,128 @@ def test_a_profile_that_needs_another_service_is_refused_with_a_remedy(public):
     write_setting("AWS_CONFIG_FILE", "[default]\nsso_session = lab\n")
     with pytest.raises(ValueError, match="export-credentials"):
         epifeed.Dataset(public)
+
+
+def issued(token="Token"):
+    return {"AccessKeyId": OTHER_KEY_ID, "SecretAccessKey": OTHER_SECRET, token: TOKEN, "Expiration": EXPIRY}
+
+
+@pytest.mark.usefixtures("keyless")
+@pytest.mark.parametrize("names", [["AWS_DEFAULT_PROFILE"], ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]])
+def test_either_variable_names_the_profile(private, monkeypatch, names):
+    write_setting("AWS_SHARED_CREDENTIALS_FILE", f"[default]\n{WRONG_KEYS}[lab]\n{KEYS}")
+    for name, profile in zip(names, ["lab", "default"], strict=False):
+        monkeypatch.setenv(name, profile)
+    assert_reads(private)
+
+
+@pytest.mark.usefixtures("keyless")
+def test_a_process_gives_keys_and_runs_once(s3, public, tmp_path):
+    s3.unsign = True
+    (tmp_path / "my keys").write_text(json.dumps({"Version": 1, **issued("SessionToken")}))
+    script = f"cd {tmp_path} && echo >> runs && cat 'my keys'"
+    write_setting("AWS_CONFIG_FILE", f"[default]\ncredential_process = sh -c\n  {shlex.quote(script)}\n")
+    assert_reads(public)
+    assert signers(s3) == {(OTHER_KEY_ID, "us-east-1", TOKEN)}
+    assert (tmp_path / "runs").read_text() == "\n"
+
+
+@pytest.mark.usefixtures("keyless")
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_process_that_gives_no_keys_is_named_and_not_quoted(public, status):
+    script = f"echo {OTHER_SECRET}; echo {TOKEN} >&2; exit {status}"
+    write_setting("AWS_CONFIG_FILE", f"[default]\ncredential_process = sh -c {shlex.quote(script)}\n")
+    said = failure(public)
+    assert "credential_process" in said
+    assert shown(said) == []
+
+
+@pytest.mark.usefixtures("keyless")
+def test_a_role_is_assumed_with_the_keys_of_its_source_profile(s3, public, monkeypatch):
+    s3.unsign = True
+    answer = "".join(f"<{name}>{value}</{name}>" for name, value in issued("SessionToken").items())
+    for name in ["Credentials", "AssumeRoleResult", "AssumeRoleResponse"]:
+        answer = f"<{name}>{answer}</{name}>"
+    role = "arn:aws:iam::000000000000:role/dummy"
+    write_setting("AWS_CONFIG_FILE", f"[default]\nrole_arn = {role}\nsource_profile = me\nexternal_id = lab\n")
+    write_setting("AWS_SHARED_CREDENTIALS_FILE", f"[me]\naws_access_key_id={KEY_ID}\naws_secret_access_key={SECRET}")
+    with Server() as sts:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", sts.url)
+        sts.fault = lambda request: (200, {}, answer.encode())
+        assert_reads(public)
+    form = parse_qs(sts.requests[0].body.decode())
+    assert [form[name] for name in ["Action", "RoleArn", "ExternalId"]] == [["AssumeRole"], [role], ["lab"]]
+    assert signers(sts) == {(KEY_ID, "us-east-1", None)}
+    assert signers(s3) == {(OTHER_KEY_ID, "us-east-1", TOKEN)}
+
+
+@pytest.mark.usefixtures("keyless")
+def test_a_loop_of_source_profiles_is_refused(public):
+    write_setting("AWS_CONFIG_FILE", "[default]\nrole_arn = dummy\nsource_profile = default\n")
+    with pytest.raises(ValueError, match="loop"):
+        epifeed.Dataset(public)
+
+
+@pytest.mark.usefixtures("keyless")
+@pytest.mark.parametrize("token", [PASSWORD, None])
+def test_an_agent_needs_no_file_with_a_token_and_renews_keys_that_expire_early(s3, public, monkeypatch, token):
+    s3.unsign = True
+    with Server() as agent:
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{agent.url}/keys")
+        if token:
+            monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", token)
+        agent.fault = lambda request: (200, {}, json.dumps(issued()).encode())
+        expired = 400, {}, b"<Error><Code>ExpiredToken</Code></Error>"
+        s3.fault = lambda request: expired if len(agent.requests) < 2 else None
+        assert_reads(public)
+    assert [request.headers["Authorization"] for request in agent.requests] == [token, token]
+
+
+@pytest.mark.parametrize("code", ["ExpiredToken", "InvalidAccessKeyId", "RequestTimeTooSkewed"])
+def test_the_code_of_a_refusal_is_named(s3, private, code):
+    body = f"<Error><Code>{code}</Code><Token>{TOKEN}</Token></Error>".encode()
+    s3.fault = lambda request: (400 if code == "ExpiredToken" else 403, {}, body)
+    said = failure(private)
+    assert code in said
+    assert shown(said) == []
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [(301, {"x-amz-bucket-region": "eu-west-1"}, b""), (400, {}, b"<Error><Region>eu-west-1</Region></Error>")],
+    ids=["301", "400"],
+)
+def test_the_region_that_the_server_names_is_kept(s3, private, answer):
+    s3.fault = lambda request: None if "/eu-west-1/" in request.headers["Authorization"] else answer
+    assert_reads(private)
+    assert sum(request.status == answer[0] for request in s3.requests) <= 2
+
+
+def test_the_services_section_comes_before_the_profiles_endpoint(s3, private, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    with Server() as general:
+        profile = f"[default] # Mine\nendpoint_url = {general.url}\nservices = lab\ns3 =\n  region = nowhere\n"
+        write_setting("AWS_CONFIG_FILE", f"{profile}[services lab]\ns3 =\n  ; Ours\n  endpoint_url = {s3.url}\n")
+        assert_reads(private)
+    assert general.requests == []
+    assert signers(s3) == {(KEY_ID, "us-east-1", None)}
+
+
+def test_the_profile_gives_the_authorities_and_the_attempts(private, authority, monkeypatch):
+    write_setting("AWS_CONFIG_FILE", f"[default]\nca_bundle = {authority[0]}\nmax_attempts = 2\n")
+    with Server(authority[1]) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        server.fault = lambda request: 503
+        with pytest.raises(OSError, match="503"):
+            epifeed.Dataset(private)
+    assert len(server.requests) == 2
+
+
+def test_quotes_in_netrc_are_no_part_of_a_value(shelf, web):
+    write_setting("NETRC", f'machine {LOOPBACK} login "a b" # Mine\npassword "c \\"d\\""\n')
+    assert_reads(web.publish(shelf / "v2.zarr"))
+    login = base64.b64encode(b'a b:c "d"').decode()
+    assert {request.headers["Authorization"] for request in web.requests} == {f"Basic {login}"}
 
 
 @pytest.mark.parametrize("named", [True, False], ids=["NETRC", "home"])

@@ -194,12 +194,6 @@ def test_a_host_without_entity_tags_is_read_and_a_change_of_size_is_noticed(web,
         data[300]
 
 
-def test_a_host_that_ignores_ranges_is_an_error_that_says_so(web, tmp_path):
-    web.ranges = False
-    with pytest.raises(OSError, match=r"[Rr]ange"):
-        read_all(web.publish(write_long(tmp_path, "video")))
-
-
 def test_a_certificate_of_an_unknown_authority_is_refused(shelf, web, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
@@ -241,6 +235,21 @@ def test_damage_in_an_object_is_still_damage_and_can_be_substituted(shelf, remot
     with warnings.catch_warnings(action="ignore"):
         far, near = (fingerprints(epifeed.Loader(one, max_substitutions=26)) for one in [url, path])
     assert far == near
+
+
+def test_a_damaged_chunk_that_is_restored_is_fetched_again(remote, tmp_path):
+    path = write_long(tmp_path, "chunks")
+    want = fingerprints(epifeed.Loader(path, shuffle=False))
+    chunk = path / "data/image/2.0.0.0"
+    good = chunk.read_bytes()
+    chunk.write_bytes(good[:20])
+    batches = iter(epifeed.Loader(remote.publish(path), batch_size=20, shuffle=False))
+    got = fingerprints([next(batches), next(batches)])
+    with pytest.raises(ValueError, match=r"2\.0\.0\.0"):
+        next(batches)
+    chunk.write_bytes(good)
+    remote.publish(path)
+    assert got + fingerprints(batches) == want
 
 
 @pytest.mark.usefixtures("impatient")

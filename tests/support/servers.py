@@ -183,11 +183,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         request.size = 0 if self.command == "HEAD" else len(body)
         self.send_response_only(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         if fault in ("drop in the body", "stall in the body"):
             self.wfile.write(body[: request.size // 2])
             self.hang_up(fault == "stall in the body")
+        elif headers.get("Transfer-Encoding") == "chunked" and self.command != "HEAD":
+            self.wfile.write((b"%x\r\n%s\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n")
         else:
             self.wfile.write(body[: request.size])
 
@@ -218,6 +221,7 @@ class Server:
     """Records its `requests`. `fault` maps each to None for the right answer, or else to what happens in its place:
 
     a status; a status, headers and a body; "drop", "drop in the body", "stall" or "stall in the body".
+    A header whose value is None is left out.
     """
 
     def __init__(self, tls=None):
@@ -262,6 +266,7 @@ class FileServer(Server):
         super().__init__(tls)
         self.root = root
         self.ranges = True
+        self.longest_range = None
         self.tags = True
 
     def publish(self, path):
@@ -286,6 +291,7 @@ class FileServer(Server):
         span = range(len(body))[
             slice(int(first), int(last) + 1 if last else None) if first else slice(-int(last), None)
         ]
+        span = span[: self.longest_range]
         if not span:
             return 416, {"Content-Range": f"bytes */{len(body)}"}, b""
         headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{len(body)}"

@@ -147,15 +147,18 @@ def read_on_ray(cluster, folder, cases, damaged):
         found["page"] = rows(found_by_page["samples"].map_batches(lambda batch: batch).limit(100))
         found["damaged"] = failure(epifeed.ray.read("damaged.zarr", shuffle=False))
 
-        path, values = pathlib.Path("changing.zarr"), pattern((9, 2))
+        path, values = pathlib.Path("changing.zarr"), pattern((600, 2))
         def write(lengths, values):
             shutil.rmtree(path, ignore_errors=True)
             write_buffer(path, lengths, {"action": values})
-        write([4, 5], values)
+        write([200, 400], values)
         samples = epifeed.ray.read(path, {"fields": {"action": {"normalize": "min-max"}}}, shuffle=False)
-        write([4, 5], values / 2)
-        found["halved"] = numpy.stack([row["action"] for row in samples.take_all()])
-        write([5, 4], values)
+        # The first row is none of those by which a worker compares its copy.
+        write([200, 400], numpy.concatenate([1000 * values[:1] + 1000, values[1:]]))
+        found["outlier"] = numpy.stack([row["action"] for row in samples.take_all()])
+        write([200, 400], values / 2)
+        found["other values"] = failure(samples)
+        write([400, 200], values)
         found["other episodes"] = failure(samples)
         pickle.dump(found, open("found", "wb"))
     """
@@ -180,12 +183,13 @@ def test_the_pages_dataset_keeps_its_order_through_later_steps(read_on_ray, fold
 
 
 def test_workers_use_the_drivers_statistics(read_on_ray):
-    values = pattern((9, 2))
-    want = (values / 2 - values.min(axis=0)) / np.ptp(values, axis=0) * 2 - 1
-    np.testing.assert_allclose(read_on_ray["halved"], want, atol=1e-6)
+    values = pattern((600, 2))
+    want = (values - values.min(axis=0)) / np.ptp(values, axis=0) * 2 - 1
+    np.testing.assert_allclose(read_on_ray["outlier"][1:], want[1:], atol=1e-6)
 
 
-def test_a_worker_refuses_a_dataset_with_other_episodes(read_on_ray):
+def test_a_worker_refuses_a_dataset_with_other_episodes_or_values(read_on_ray):
+    assert "values have changed" in read_on_ray["other values"]
     assert "episodes" in read_on_ray["other episodes"]
 
 

@@ -155,10 +155,19 @@ impl Dimension {
                 require!((0..width as i64).contains(&position), "there is no dimension {given} among {width}");
                 Ok(position as usize)
             }
-            Self::Name(name) => names.iter().take(width).position(|stored| stored == name).ok_or_else(|| {
-                let known = names.iter().map(String::as_str).filter(|name| !name.is_empty());
-                Error::Recipe(format!("no dimension is named {name:?}; {}", suggest(name, known)))
-            }),
+            Self::Name(name) => {
+                let named = names.iter().take(width).enumerate().filter(|(_, stored)| *stored == name);
+                match Vec::from_iter(named.map(|(position, _)| position))[..] {
+                    [position] => Ok(position),
+                    [] => {
+                        let known = names.iter().map(String::as_str).filter(|name| !name.is_empty());
+                        Err(Error::Recipe(format!("no dimension is named {name:?}; {}", suggest(name, known))))
+                    }
+                    ref positions => Err(Error::Recipe(format!(
+                        "the dimensions {positions:?} are all named {name:?}; give a position in place of the name"
+                    ))),
+                }
+            }
         }
     }
 }

@@ -31,6 +31,8 @@ const VERSION: u32 = 1;
 #[non_exhaustive]
 pub struct Recipe {
     pub version: Option<u32>,
+    /// How files divide into episodes, where their format leaves that open. Only the host reads it.
+    pub episode_layout: Option<String>,
     /// Stored episode numbers. Their order and repeats do not matter.
     pub episodes: Option<Vec<i64>>,
     pub filter: Filter,
@@ -222,6 +224,12 @@ impl FieldRecipe {
     pub fn sources(&self, name: &str) -> Vec<String> {
         let own = || Vec::from_iter(self.constant.is_none().then(|| name.to_owned()));
         self.from.as_ref().map_or_else(own, |names| names.0.clone())
+    }
+
+    /// Whether it has a key that only pictures take.
+    #[doc(hidden)]
+    pub fn asks_for_picture(&self) -> bool {
+        self.resize.is_some() || self.crop.is_some() || self.layout.is_some()
     }
 
     pub(crate) fn drops_to_mean(&self) -> bool {

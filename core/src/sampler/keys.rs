@@ -19,9 +19,14 @@ pub(super) fn refuse_unused_keys(recipe: &FieldRecipe, stored: &JoinedFields) ->
     let is_stepwise = recipe.constant.is_none() && recipe.summary.is_none();
     let shows_background = recipe.drop.is_some() || recipe.pad == Pad::Background || recipe.fit == Some(Fit::Square);
     let has_window = recipe.offsets.is_some() || recipe.seconds.is_some();
-    let [pictures, colours, vectors, numbers, texts] =
-        ["pictures, of shape [height, width, 1, 3 or 4]", "8-bit colour pictures", "vectors", "numbers", "task text"]
-            .map(|kind| format!("{kind}, and {:?} is {} of shape {:?}", first.name, first.dtype, first.shape));
+    let [pictures, colours, vectors, numbers, texts] = [
+        "pictures, of shape [height, width] or [height, width, 1, 3 or 4]",
+        "8-bit colour pictures",
+        "vectors",
+        "numbers",
+        "task text",
+    ]
+    .map(|kind| format!("{kind}, and {:?} is {} of shape {:?}", first.name, first.dtype, first.shape));
     let stepwise = "fields without `constant` or `summary`";
     let rules: &[(&str, bool, bool, &str)] = &[
         ("resize", resizes, picture, &pictures),

@@ -25,10 +25,23 @@ pub(super) struct Arithmetic {
 #[derive(Default)]
 pub(super) struct Scratch {
     pub values: Vec<f64>,
-    pub reference: Vec<f64>,
+    reference: Vec<f64>,
+    /// The same two without rounding, where they hold 64-bit integers.
+    exact_values: Vec<Option<i128>>,
+    exact_reference: Vec<Option<i128>>,
     /// The episode's summary, or its spread for the noise.
     of_episode: Vec<f64>,
     pub noise: Option<Draws>,
+}
+
+impl Scratch {
+    /// Takes the anchor's row of the fields that `relative` subtracts.
+    pub fn set_reference(&mut self, sources: &[Source], rows: &[&[u8]]) {
+        decode_row(sources, rows, 0, &mut self.reference);
+        if sources.iter().any(|source| source.dtype.is_wide_integer()) {
+            decode_integers(sources, rows, 0, &mut self.exact_reference);
+        }
+    }
 }
 
 impl Arithmetic {
@@ -104,7 +117,7 @@ impl Arithmetic {
         normalizer: Option<&Normalizer>,
         scratch: &mut Scratch,
     ) {
-        let Scratch { values, reference, of_episode, noise } = scratch;
+        let Scratch { values, reference, exact_values, exact_reference, of_episode, noise } = scratch;
         match &self.constant {
             _ if self.summary.is_some() => return values.clone_from(of_episode),
             Some(constant) => values.clone_from(constant),
@@ -112,6 +125,15 @@ impl Arithmetic {
         }
         for &(dimension, column) in &self.subtraction {
             values[dimension] -= reference[column];
+        }
+        // Times in nanoseconds have more digits than `f64`, though their differences have not.
+        if !exact_reference.is_empty() {
+            decode_integers(sources, rows, index, exact_values);
+            for &(dimension, column) in &self.subtraction {
+                if let Some((value, reference)) = exact_values[dimension].zip(exact_reference[column]) {
+                    values[dimension] = (value - reference) as f64;
+                }
+            }
         }
         self.divide(values);
         if let Some(((share, spread), draws)) = self.noise.as_ref().zip(noise.as_mut()) {
@@ -129,9 +151,21 @@ impl Arithmetic {
 }
 
 /// Replaces `values` with row `index` of each source, side by side.
-pub(super) fn decode_row(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<f64>) {
+fn decode_row(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<f64>) {
     values.clear();
     for (source, rows) in sources.iter().zip(rows) {
         source.dtype.decode(&rows[index * source.row_bytes..][..source.row_bytes], values);
+    }
+}
+
+/// As [`decode_row`], with nothing for a value that is no integer.
+fn decode_integers(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<Option<i128>>) {
+    values.clear();
+    for (source, rows) in sources.iter().zip(rows) {
+        if source.dtype.is_integer() {
+            values.extend(source.dtype.integers(&rows[index * source.row_bytes..][..source.row_bytes]).map(Some));
+        } else {
+            values.resize(values.len() + source.row_bytes / source.dtype.size(), None);
+        }
     }
 }

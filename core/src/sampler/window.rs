@@ -26,6 +26,8 @@ pub(super) struct Window {
     every: usize,
     /// The rows of each episode, where the stored fields lack some.
     lengths: Vec<u64>,
+    /// A window may go one row past an episode's last step. A clip may not.
+    reaches_final_row: bool,
 }
 
 impl Window {
@@ -52,6 +54,7 @@ impl Window {
             lengths.resize(field.lengths.len(), u64::MAX);
             lengths.iter_mut().zip(&field.lengths).for_each(|(least, &rows)| *least = rows.min(*least));
         }
+        let has_final_row = !stored.is_empty() && stored.iter().all(|field| field.has_final_row);
         let clips = timing.clip_sampler.and_then(|clip_sampler| clip_sampler.axis);
         Ok(Self {
             runs: runs(steps.as_deref().unwrap_or(&[0]), if by_row { 1 } else { u32::MAX }),
@@ -60,6 +63,7 @@ impl Window {
             has_time_axis: steps.is_some(),
             every: if steps.is_some() { 1 } else { clips.unwrap_or(1) as usize },
             lengths,
+            reaches_final_row: has_final_row && timing.clip_sampler.is_none(),
         })
     }
 
@@ -93,6 +97,7 @@ impl Window {
         // A field without a window is read even for a clip that has no steps.
         let end = if self.has_time_axis { anchor.end } else { anchor.step + 1 };
         let end = self.rows(anchor.episode).filter(|_| self.has_time_axis).map_or(end, |rows| rows.min(end));
+        let end = end + u64::from(self.reaches_final_row && end == anchor.episode_steps);
         // A field that ends before the episode's first step has only its own edge to repeat.
         let first = anchor.first.min(end.saturating_sub(1));
         let clipped = run.clip(anchor.step - first, end - first, self.repeats_edge);

@@ -1,7 +1,7 @@
 //! One field's part of a batch.
 
 use super::mask::TokenMasking;
-use super::numbers::{Scratch, decode_row};
+use super::numbers::Scratch;
 use super::pipeline::{Convert, Pipeline};
 use super::rows::{Rows, Source};
 use super::text::Text;
@@ -38,7 +38,7 @@ impl Pipeline {
         for anchor in self.window.anchors(&planned.anchors) {
             if let Convert::Arithmetic(arithmetic) = &self.convert {
                 if !self.references.is_empty() {
-                    decode_row(&self.references, rows.take(&self.references, 1)?, 0, &mut scratch.reference);
+                    scratch.set_reference(&self.references, rows.take(&self.references, 1)?);
                 }
                 if !self.episode_sources.is_empty() {
                     let count = self.window.whole(anchor);

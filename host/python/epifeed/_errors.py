@@ -53,6 +53,14 @@ class DataWarning(UserWarning):
     """Something in the data is odd, but the samples are right; or a sample was substituted, as was allowed."""
 
 
+def changed_data(name: str) -> DataError:
+    """For a dataset that is opened again, such as from a pickle, and would not give the samples that it gave."""
+    return DataError(
+        f"{name}: the episodes or their values have changed since the dataset was made; "
+        "make the dataset anew, and train on a copy that nothing writes to"
+    )
+
+
 def warn(text: str) -> None:
     """Warns from the nearest caller outside this package."""
     level = 1

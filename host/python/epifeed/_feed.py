@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from multiprocessing import context
 from typing import Any
 
 import numpy as np
@@ -11,38 +12,87 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import PathLike, RecipeLike, absolute, recipe_json, resources, whole
+from ._errors import UsageError, changed_data
 from ._ranks import local_ranks
 
 
 class Opened:
-    """A native dataset. It is pickled as its path and resolved recipe, so statistics are not computed again."""
+    """A native dataset. It is pickled as its path and resolved recipe, so statistics are not computed again.
+
+    The pickle has fingerprints too, and a copy that would give other samples is refused.
+    """
 
     def __init__(
         self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None
     ) -> None:
         self.path = absolute(path)
         self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks())
-        self._open(recipe_json(recipe))
-
-    def _open(self, recipe: str) -> None:
-        self._whole = self._share = _native.Dataset(self.path, recipe, *self._settings)
-        self._sharer: tuple[int, int] = (os.getpid(), 1)
+        self._recipe = recipe_json(recipe)
+        self._fingerprints: list[str] | None = None
+        self._pinned_at: int | None = None
+        self._share: tuple[tuple[int, int], _native.Dataset] | None = None
+        self._whole: _native.Dataset | None = _native.Dataset(self.path, self._recipe, *self._settings)
 
     @property
     def native(self) -> _native.Dataset:
         """In a DataLoader worker, it takes only that worker's share of the cores and memory."""
+        if self._whole is None:
+            self._whole = self._reopen()
         workers = loader_workers()
-        if workers and self._sharer != (os.getpid(), workers):
-            self._share = self._whole.for_worker(workers)
-            self._sharer = (os.getpid(), workers)
-        return self._share
+        if not workers:
+            return self._whole
+        sharer = (os.getpid(), workers)
+        if self._share is None or self._share[0] != sharer:
+            self._share = sharer, self._whole.for_worker(workers)
+        return self._share[1]
+
+    @property
+    def fingerprints(self) -> list[str]:
+        if self._fingerprints is None:
+            self._fingerprints = self.native.fingerprints()
+        return self._fingerprints
+
+    def _reopen(self) -> _native.Dataset:
+        try:
+            whole = _native.Dataset(self.path, self._recipe, *self._settings)
+        except UsageError as error:
+            raise UsageError(
+                f"{self.path}: the dataset no longer opens as it did when it was pickled ({error}); "
+                "if the data has changed, make the dataset anew"
+            ) from error
+        whole.pin_at(self._pinned_at)
+        if self._fingerprints is not None:
+            self.require_same(self._fingerprints, whole.fingerprints())
+        return whole
+
+    def require_same(self, expected: list[str], found: list[str]) -> None:
+        """Compares fingerprints, and names the first dataset that differs."""
+        for position, (then, now) in enumerate(zip(expected, found, strict=True)):
+            if then != now:
+                members = json.loads(self._recipe).get("datasets")
+                raise changed_data(f"{self.path}: {members[position]['path']}" if members else self.path)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.path, self._settings, self._whole.resolved_recipe()
+        recipe = self.native.resolved_recipe()
+        return self.path, self._settings, recipe, self.fingerprints, is_spawning(), time_for_worker(self.native)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.path, self._settings, recipe = state
-        self._open(recipe)
+        self.path, self._settings, self._recipe, *rest = state
+        # The pickles of version 0.1.0 end with the recipe.
+        self._fingerprints, is_for_new_process, self._pinned_at = rest or (None, False, None)
+        self._share = None
+        # A worker that fails while it is unpickled only dies. At its first item, the error reaches the training loop.
+        self._whole = None if is_for_new_process else self._reopen()
+
+
+def is_spawning() -> bool:
+    """Whether what is being pickled goes to a new process of this run."""
+    return context.get_spawning_popen() is not None
+
+
+def time_for_worker(dataset: _native.Dataset | _native.Group) -> int | None:
+    """A worker must find the files that were opened. Any other pickle may be loaded beside a copy of them."""
+    return dataset.pinned_at() if is_spawning() else None
 
 
 def loader_workers() -> int:

@@ -9,7 +9,7 @@ from . import _native
 from ._arguments import PathLike, RecipeLike, to_json, whole
 from ._errors import UsageError, warn
 from ._feed import Feed, Opened, loader_workers
-from ._ranks import place_in_world, require_same_world
+from ._ranks import place_in_world, require_same_place
 
 
 class Loader(Feed):
@@ -28,7 +28,7 @@ class Loader(Feed):
             short, and several ranks fill theirs from the start of the order.
         threads: For reading and decoding. None is this process's share of the cores.
         cache_bytes: The budget for decoded pictures. None is a quarter of this process's share of the memory.
-        rank, world_size: None takes them from torch.distributed or torchrun, or else 0 and 1.
+        rank, world_size: None takes them from torch.distributed or from RANK and WORLD_SIZE, or else 0 and 1.
         engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
         output: "numpy" or "torch".
         transform: Called on each batch, in the iterating thread. Its result is what the loop gets.
@@ -39,6 +39,8 @@ class Loader(Feed):
 
     # Lightning reads this from whatever has a `sampler`.
     batch_sampler = None
+    # For pickles that lack it.
+    _found_its_rank = False
 
     def __init__(
         self,
@@ -72,6 +74,7 @@ class Loader(Feed):
             warn("pin_memory does nothing, as there is no CUDA device")
         self._output = output
         self._transform = transform
+        self._found_its_rank = rank is None
         rank, self._world_size = place_in_world(rank, world_size)
         self._found_its_world = world_size is None
         self._schedule = (
@@ -98,12 +101,13 @@ class Loader(Feed):
                 "of its own, or give the DataLoader an epifeed.Dataset"
             )
         if self._found_its_world:
-            require_same_world(self._world_size)
-        # Unlike a generator, `map` goes on after an exception, so a failed batch is tried again and not skipped.
-        batches: Iterator[Any] = self._native.begin_pass()
+            require_same_place(self._schedule[4] if self._found_its_rank else None, self._world_size)
+        transforms: list[Callable[[Any], Any]] = []
         if self._output == "torch":
-            batches = map(_torch_converter(self._pins), batches)
-        return batches if self._transform is None else map(self._transform, batches)
+            transforms.append(_torch_converter(self._pins))
+        if self._transform is not None:
+            transforms.append(self._transform)
+        return self._native.begin_pass(transforms)
 
     @property
     def sampler(self) -> "Loader":

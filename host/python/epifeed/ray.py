@@ -71,6 +71,7 @@ def read(
             **options,
         },
         state=state,
+        fingerprints=loader._opened.fingerprints,
         samples=len(loader),
         sample_bytes=first.nbytes,
     )
@@ -86,6 +87,7 @@ class _Epoch:
 
     options: dict[str, Any]
     state: dict[str, Any]
+    fingerprints: list[str]
     samples: int
     sample_bytes: int
 
@@ -100,8 +102,9 @@ class _Epoch:
 
     def blocks(self, starts: range) -> Iterator[Any]:
         loader = Loader(batch_size=starts.step, **self.options)
-        # This also refuses a worker's copy of the dataset if its episodes are not the driver's.
+        # Both refuse a worker's copy of the dataset that is not the driver's: by its episodes, and by its values.
         loader.load_state_dict({**self.state, "position": starts.start})
+        loader._opened.require_same(self.fingerprints, loader._opened.fingerprints)
         yield from map(_table, itertools.islice(loader, len(starts)))
 
 

@@ -1,10 +1,11 @@
 //! Calling the host without the GIL, and bringing back its errors, warnings and Ctrl-C.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
 use epifeed::internal::{PerProcess, Terminal};
 use epifeed::{Error, ErrorKind, Observer, Options};
@@ -28,7 +29,7 @@ thread_local! {
 /// Holds the host's warnings until a Python thread can raise them.
 #[derive(Default)]
 pub struct PythonObserver {
-    warnings: PerProcess<Mutex<Vec<String>>>,
+    warnings: PerProcess<Mutex<VecDeque<String>>>,
     has_warnings: AtomicBool,
     /// Draws the progress of long work.
     terminal: Option<Terminal>,
@@ -36,7 +37,7 @@ pub struct PythonObserver {
 
 impl Observer for PythonObserver {
     fn warning(&self, text: &str) {
-        self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner).push(text.into());
+        self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner).push_back(text.into());
         self.has_warnings.store(true, Ordering::Release);
     }
 
@@ -79,13 +80,23 @@ impl PythonObserver {
         if let Some(raised) = CALL.replace(outer).and_then(|call| call.raised) {
             return Err(raised);
         }
-        if self.has_warnings.swap(false, Ordering::Acquire) {
-            let warnings = mem::take(&mut *self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner));
-            for text in warnings {
-                py.import("epifeed._errors")?.call_method1("warn", (text,))?;
-            }
-        }
+        self.raise_warnings(py)?;
         result.map_err(|error| to_python(py, &error))
+    }
+
+    /// If a filter turns one into an error, those behind it wait for the next call.
+    fn raise_warnings(&self, py: Python<'_>) -> PyResult<()> {
+        if !self.has_warnings.swap(false, Ordering::Acquire) {
+            return Ok(());
+        }
+        let next = || self.warnings.get().lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+        let warn =
+            |text: String| -> PyResult<()> { py.import("epifeed._errors")?.call_method1("warn", (text,)).map(drop) };
+        let outcome = std::iter::from_fn(next).try_for_each(warn);
+        if outcome.is_err() {
+            self.has_warnings.store(true, Ordering::Release);
+        }
+        outcome
     }
 }
 

@@ -23,14 +23,19 @@ impl Group {
     #[new]
     fn new(py: Python<'_>, place: Place, threads: Option<usize>, cache_bytes: Option<u64>) -> PyResult<Self> {
         let (observer, options) = PythonObserver::with_options(threads, cache_bytes);
-        Ok(Self {
-            inner: observer.call(py, || internal::Group::open(place.into_store(&options.context()?)?, &options))?,
-            observer,
-        })
+        Ok(Self { inner: observer.call(py, || place.into_group(&options))?, observer })
     }
 
     fn paths(&self) -> Vec<&String> {
         self.inner.paths().collect()
+    }
+
+    fn pinned_at(&self) -> Option<i128> {
+        self.inner.pinned_at()
+    }
+
+    fn pin_at(&self, time: i128) {
+        self.inner.pin_at(time);
     }
 
     fn attributes(&self, py: Python<'_>) -> PyResult<String> {

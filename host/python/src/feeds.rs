@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use epifeed::internal::{Location, Pick, Position};
+use epifeed::internal::{Location, Pick, Position, load_recipe};
 use epifeed::{Error, ErrorKind, Recipe, Schedule};
 use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArray2, PyReadonlyArrayDyn};
+use pyo3::exceptions::{PyRuntimeError, PyStopIteration};
 use pyo3::prelude::*;
+use pyo3::pyclass::{PyTraverseError, PyVisit};
 use pyo3::types::PyDict;
 
 use crate::arrays::to_dict;
@@ -15,7 +17,8 @@ use crate::calls::{PythonObserver, to_python};
 /// Reads a recipe file, and returns it as JSON.
 #[pyfunction]
 pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
-    epifeed::read_recipe(path).map(|recipe| recipe.to_json()).map_err(|error| to_python(py, &error))
+    let (observer, options) = PythonObserver::with_options(None, None);
+    observer.call(py, || Ok(load_recipe(&path, &options.context()?)?.to_json()))
 }
 
 #[pyfunction]
@@ -43,7 +46,10 @@ impl Dataset {
         local_ranks: Option<usize>,
     ) -> PyResult<Self> {
         let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
-        options.processes = local_ranks.unwrap_or(options.processes);
+        // `local_ranks` is only a guess, so a launcher's word goes first.
+        if options.processes == 1 {
+            options.processes = local_ranks.unwrap_or(1);
+        }
         let inner = observer.call(py, || {
             options.engine = engine.parse()?;
             epifeed::Dataset::open(path, &Recipe::from_json(recipe)?, &options)
@@ -66,6 +72,19 @@ impl Dataset {
 
     fn resolved_recipe(&self) -> String {
         self.inner.resolved_recipe().to_json()
+    }
+
+    fn pinned_at(&self) -> Option<i128> {
+        self.inner.pinned_at()
+    }
+
+    fn pin_at(&self, time: Option<i128>) {
+        time.into_iter().for_each(|time| self.inner.pin_at(time));
+    }
+
+    /// One for each dataset of a mixture.
+    fn fingerprints(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.observer.call(py, || self.inner.fingerprints())
     }
 
     fn get<'py>(&self, py: Python<'py>, indices: Vec<u64>, seed: u64, epoch: u64) -> PyResult<Bound<'py, PyDict>> {
@@ -158,8 +177,8 @@ impl Loader {
         self.inner.set_epoch(epoch);
     }
 
-    fn begin_pass(this: Py<Self>) -> Pass {
-        Pass { loader: this, position: None, is_over: false }
+    fn begin_pass(this: Py<Self>, transforms: Vec<Py<PyAny>>) -> Pass {
+        Pass { loader: this, transforms, position: None, is_over: false }
     }
 
     fn state(&self) -> String {
@@ -182,6 +201,8 @@ impl Loader {
 #[pyclass]
 pub struct Pass {
     loader: Py<Loader>,
+    /// Called on each batch in turn, before it counts as handed out.
+    transforms: Vec<Py<PyAny>>,
     /// Taken at the first batch, since Lightning sets the epoch after it has made the iterator.
     position: Option<Position>,
     is_over: bool,
@@ -193,15 +214,52 @@ impl Pass {
         this
     }
 
-    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         if self.is_over {
             return Ok(None);
         }
         let Loader { inner, observer } = self.loader.get();
-        let mut position = *self.position.get_or_insert_with(|| inner.begin_pass());
-        let batch = observer.call(py, || inner.advance(&mut position))?;
-        self.position = Some(position);
-        self.is_over = batch.is_none();
-        batch.map(|batch| to_dict(py, batch)).transpose()
+        let position = *self.position.get_or_insert_with(|| inner.begin_pass());
+        let (batch, step) = observer.call(py, || inner.make(position))?;
+        let is_over = batch.is_none();
+        let batch = batch.map(|batch| self.transformed(to_dict(py, batch)?.into_any())).transpose()?;
+        // A signal that has come by now would otherwise be raised with the batch on its way to the caller.
+        py.check_signals()?;
+        self.position = Some(inner.commit(step));
+        self.is_over = is_over;
+        Ok(batch)
     }
+
+    /// A transform is often a method of the object that holds this iterator.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        for transform in &self.transforms {
+            visit.call(transform)?;
+        }
+        Ok(())
+    }
+
+    fn __clear__(&mut self) {
+        self.is_over = true;
+        self.transforms.clear();
+    }
+}
+
+impl Pass {
+    fn transformed<'py>(&self, mut batch: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let py = batch.py();
+        for transform in &self.transforms {
+            batch = transform.bind(py).call1((batch,)).map_err(|error| without_stop_iteration(py, error))?;
+        }
+        Ok(batch)
+    }
+}
+
+/// The loop would take a transform's `StopIteration` for the end of the epoch.
+fn without_stop_iteration(py: Python<'_>, error: PyErr) -> PyErr {
+    if !error.is_instance_of::<PyStopIteration>(py) {
+        return error;
+    }
+    let replacement = PyRuntimeError::new_err("the loader's transform raised StopIteration");
+    replacement.set_cause(py, Some(error));
+    replacement
 }

@@ -64,6 +64,10 @@ impl Recording {
         serde_json::json!(self.inner.catalog()).to_string()
     }
 
+    fn episodes_digest(&self) -> String {
+        self.inner.episodes_digest()
+    }
+
     /// The position of the first episode that has no steps.
     fn first_empty(&self) -> Option<usize> {
         self.inner.catalog().episodes.iter().position(|episode| episode.steps == 0)

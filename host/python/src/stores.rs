@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use epifeed::internal::{Context, Location, Sink, Staged, Store, open_store};
-use epifeed::{Error, ErrorKind, Result};
+use epifeed::internal::{Context, Group, Location, Sink, Staged, Store};
+use epifeed::{Error, ErrorKind, Options, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -15,10 +15,10 @@ pub enum Place {
 }
 
 impl Place {
-    pub fn into_store(self, context: &Context) -> Result<Arc<dyn Store>> {
+    pub fn into_group(self, options: &Options) -> Result<Group> {
         match self {
-            Self::Path(path) => open_store(&Location::parse(path)?, context),
-            Self::Keys(keys) => Ok(Arc::new(Keys::new(keys))),
+            Self::Path(path) => Group::open_at(&Location::parse(path)?, options),
+            Self::Keys(keys) => Group::open(Arc::new(Keys::new(keys)), options),
         }
     }
 
@@ -46,7 +46,7 @@ impl Keys {
             work(self.object.bind(py)).map_err(|error| {
                 let stopped = error.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py);
                 let kind = if stopped { ErrorKind::Interrupted } else { ErrorKind::Io(std::io::ErrorKind::Other) };
-                Error::new(kind, format!("the store failed at {key:?}: {error}"))
+                Error::new(kind, format!("the store failed at {key:?}: {error}")).into_outage()
             })
         })
     }

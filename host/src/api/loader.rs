@@ -1,6 +1,6 @@
 //! Batches in a seeded order, for one rank, with a state that can be saved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::sync::{Arc, Mutex};
 
@@ -27,6 +27,14 @@ impl Position {
     fn next_epoch(self) -> Self {
         Self { epoch: self.epoch.wrapping_add(1), offset: 0 }
     }
+}
+
+/// What handing out a batch changes in its loader. If this is dropped instead, the batch was never counted.
+#[must_use]
+pub struct Step {
+    from: Position,
+    to: Position,
+    substitutions: Vec<Substitution>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -57,6 +65,8 @@ pub struct Loader {
     cursor: Mutex<Cursor>,
     /// By epoch and position.
     substitutions: Mutex<BTreeMap<(u64, u64), Substitution>>,
+    /// The epoch and position of each substitution that was warned of, though its batch may have to be made again.
+    announced: Mutex<BTreeSet<(u64, u64)>>,
     running: PerProcess<Mutex<Running>>,
 }
 
@@ -91,6 +101,7 @@ impl Loader {
             state: State::new(&feed.binding, &schedule),
             cursor: Mutex::default(),
             substitutions: Mutex::default(),
+            announced: Mutex::default(),
             running: PerProcess::default(),
         };
         if loader.batches() == 0 && schedule.drop_last {
@@ -128,24 +139,31 @@ impl Loader {
         cursor.position
     }
 
-    /// The batch at a pass's position, which moves on only if the batch was made.
+    /// The batch at a pass's position, or nothing at the epoch's end. The state moves only with [`Self::commit`].
     #[doc(hidden)]
-    pub fn advance(&self, position: &mut Position) -> Result<Option<Batch>> {
-        let from = *position;
-        let (batch, to) = match self.schedule.shard().span(self.feed.samples(), from.offset) {
-            Some(span) => (Some(self.batch_at(from, span)?), Position { offset: span.next, ..from }),
-            None => (None, from.next_epoch()),
+    pub fn make(&self, from: Position) -> Result<(Option<Batch>, Step)> {
+        let Some(span) = self.schedule.shard().span(self.feed.samples(), from.offset) else {
+            return Ok((None, Step { from, to: from.next_epoch(), substitutions: Vec::new() }));
         };
+        let (batch, substitutions) = self.batch_at(from, span)?;
+        Ok((Some(batch), Step { from, to: Position { offset: span.next, ..from }, substitutions }))
+    }
+
+    /// Counts a batch as handed out, and returns the pass's next position.
+    #[doc(hidden)]
+    pub fn commit(&self, Step { from, to, substitutions }: Step) -> Position {
+        for substitution in substitutions {
+            lock(&self.substitutions).insert((substitution.epoch, substitution.position), substitution);
+        }
         // A pass that a later one has overtaken no longer moves the loader.
         let mut cursor = lock(&self.cursor);
         if cursor.position == from {
-            *cursor = Cursor { position: to, begun: batch.is_some() };
+            *cursor = Cursor { position: to, begun: to.epoch == from.epoch };
         }
-        *position = to;
-        Ok(batch)
+        to
     }
 
-    fn batch_at(&self, position: Position, span: Span) -> Result<Batch> {
+    fn batch_at(&self, position: Position, span: Span) -> Result<(Batch, Vec<Substitution>)> {
         let Running { batcher, prefetcher } = &mut *lock(self.running.get());
         let batcher = batcher.get_or_insert_with(|| {
             // The training loop holds a batch or two beyond those in flight.
@@ -182,15 +200,21 @@ impl Loader {
     }
 
     /// Substitutions count as their batch is handed out, so reading ahead does not move the point of stopping.
-    fn or_substituted(&self, batch: Result<Batch>, epoch: u64, span: Span, batcher: &Arc<Batcher>) -> Result<Batch> {
+    fn or_substituted(
+        &self,
+        batch: Result<Batch>,
+        epoch: u64,
+        span: Span,
+        batcher: &Arc<Batcher>,
+    ) -> Result<(Batch, Vec<Substitution>)> {
         let budget = self.schedule.max_substitutions;
         let error = match batch {
             Err(error) if budget > 0 && error.is_bad_data() => error,
-            batch => return batch,
+            batch => return Ok((batch?, Vec::new())),
         };
         let request = self.schedule.request(epoch, span);
         let (batch, mut new) = batcher.batch_with_substitutes(&request, span.start, &self.context)?;
-        let mut all = lock(&self.substitutions);
+        let all = lock(&self.substitutions);
         new.retain(|substitution| !all.contains_key(&(substitution.epoch, substitution.position)));
         if (all.len() + new.len()) as u64 > budget {
             let remedy = format!(
@@ -198,14 +222,16 @@ impl Loader {
             );
             return Err(error.with_remedy(remedy));
         }
-        for substitution in new {
-            let Substitution { epoch, position, sample, substitute, error } = &substitution;
-            self.context.warn_every_time(&format!(
-                "sample {substitute} stands in for sample {sample} at position {position} of epoch {epoch}: {error}"
-            ));
-            all.insert((*epoch, *position), substitution);
+        drop(all);
+        for Substitution { epoch, position, sample, substitute, error } in &new {
+            let is_news = lock(&self.announced).insert((*epoch, *position));
+            if is_news {
+                self.context.warn_every_time(&format!(
+                    "sample {substitute} stands in for sample {sample} at position {position} of epoch {epoch}: {error}"
+                ));
+            }
         }
-        Ok(batch)
+        Ok((batch, new))
     }
 
     /// Every sample that has been replaced in the batches handed out so far.
@@ -241,10 +267,12 @@ impl Iterator for Pass<'_> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = self.loader.advance(self.position.as_mut()?).transpose();
-        if !matches!(batch, Some(Ok(_))) {
-            self.position = None;
-        }
-        batch
+        let (batch, step) = match self.loader.make(self.position.take()?) {
+            Ok(made) => made,
+            Err(error) => return Some(Err(error)),
+        };
+        let next = self.loader.commit(step);
+        self.position = batch.is_some().then_some(next);
+        batch.map(Ok)
     }
 }

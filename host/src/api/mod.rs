@@ -1,11 +1,13 @@
 //! What a program holds: a dataset for samples by index, and a loader for batches in a seeded order.
 
 mod dataset;
+mod fingerprint;
 mod loader;
 mod schedule;
 mod state;
 
 pub use self::dataset::Dataset;
+pub(crate) use self::fingerprint::episodes_digest;
 pub use self::loader::{Loader, Pass, Position};
 pub use self::schedule::Schedule;
 pub use self::state::State;

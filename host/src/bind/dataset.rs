@@ -9,6 +9,7 @@ use epifeed_core::{Catalog, Mixture, Recipe, Sampler};
 use super::embed::Embedder;
 use super::resolve::resolve;
 use crate::codecs::video::DecoderPool;
+use crate::formats::Choices;
 use crate::runtime::Context;
 use crate::source::Source;
 use crate::storage::{Location, Storage};
@@ -22,6 +23,8 @@ pub(crate) struct BoundDataset {
     /// With literal statistics, and `episodes` in place of filters that read data.
     pub recipe: Recipe,
     pub sampler: Arc<Sampler>,
+    /// In a mixture, how warnings name it.
+    pub label: Option<Arc<str>>,
 }
 
 /// A whole recipe with its datasets.
@@ -43,7 +46,8 @@ impl BoundDataset {
         decoders: &DecoderPool,
         context: &Context,
     ) -> Result<Self> {
-        let bound = Self::new(formats::open(location, decoders, context)?, recipe, storage, context);
+        let source = formats::open(location, &Choices::of(recipe), decoders, context)?;
+        let bound = Self::new(source, recipe, storage, context);
         bound.map_err(|error| if error.kind() == ErrorKind::Data { error.in_file(location) } else { error })
     }
 
@@ -53,7 +57,7 @@ impl BoundDataset {
         for input in sampler.inputs() {
             source.require_files(input.field, sampler.episodes(), context)?;
         }
-        Ok(Self { source, catalog, recipe, sampler })
+        Ok(Self { source, catalog, recipe, sampler, label: None })
     }
 }
 
@@ -82,8 +86,9 @@ impl Binding {
         let mut resolved = recipe.clone();
         let mut datasets = Vec::new();
         for (entry, location) in resolved.datasets.iter_mut().flatten().zip(&locations) {
-            let bound = BoundDataset::open(location, &entry.recipe, storage, &decoders, context)
-                .map_err(blame(datasets.len()))?;
+            let label = Arc::from(format!("datasets[{}] ({})", datasets.len(), entry.path));
+            let bound = BoundDataset::open(location, &entry.recipe, storage, &decoders, &context.about(Some(&label)));
+            let bound = BoundDataset { label: Some(label), ..bound.map_err(blame(datasets.len()))? };
             entry.recipe = bound.recipe.clone();
             datasets.push(bound);
         }

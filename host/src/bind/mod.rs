@@ -8,6 +8,6 @@ mod tokenize;
 
 pub(crate) use self::dataset::{Binding, BoundDataset};
 pub(crate) use self::embed::Embedder;
-pub use self::recipe_file::read_recipe;
+pub use self::recipe_file::{load_recipe, read_recipe};
 pub(crate) use self::recipe_file::{named_files, parse_recipe};
-pub(crate) use self::resolve::warn_of_left_out_fields;
+pub(crate) use self::resolve::{left_out_fields, warn_of_left_out_fields};

@@ -5,7 +5,7 @@ use std::path::Path;
 use epifeed_core::Recipe;
 use epifeed_core::recipe::StatsSource;
 
-use crate::runtime::Options;
+use crate::runtime::{Context, Options, Severity};
 use crate::storage::{Location, decode_text};
 use crate::{Error, Result};
 
@@ -13,9 +13,20 @@ const MAX_RECIPE_BYTES: u64 = 64 << 20;
 
 /// Reads a recipe in TOML or JSON. Files that it names are looked for beside it.
 pub fn read_recipe(path: impl AsRef<Path>) -> Result<Recipe> {
+    load_recipe(path.as_ref(), &Options::default().context()?)
+}
+
+/// As [`read_recipe`], with someone to warn.
+pub fn load_recipe(path: &Path, context: &Context) -> Result<Recipe> {
     let file = Location::parse(path)?;
-    let bytes = file.read_file_or_pipe(MAX_RECIPE_BYTES, &Options::default().context()?)?;
-    parse_recipe(&decode_text(&file, &bytes)?, &file.parent()).map_err(|error| error.in_file(&file))
+    let text = decode_text(&file, &file.read_file_or_pipe(MAX_RECIPE_BYTES, context)?)?;
+    let recipe = parse_recipe(&text, &file.parent()).map_err(|error| error.in_file(&file))?;
+    // A file that an editor has not saved yet, or that a failed command wrote, is valid TOML.
+    if text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
+        let oddity = Error::usage("the recipe is empty, so samples have one step of every field").in_file(&file);
+        context.warn(Severity::Note, "empty recipe", oddity.with_remedy("if that is meant, write `version = 1` in it"));
+    }
+    Ok(recipe)
 }
 
 /// Files that the text names are looked for in `folder`.

@@ -113,13 +113,16 @@ fn valid_steps(
 
 /// Names the stored fields that have no place in a sample of one step of everything.
 pub(crate) fn warn_of_left_out_fields(catalog: &Catalog, context: &Context) {
-    let short = catalog.fields.iter().filter(|field| !field.lengths.is_empty());
-    let short = short.map(|field| {
-        (field.name.clone(), "it lacks some rows, so it needs a recipe that says what stands in for them".into())
-    });
-    for (name, reason) in catalog.unavailable.clone().into_iter().chain(short) {
+    for (name, reason) in left_out_fields(catalog) {
         context.warn(Severity::Note, &name, Error::new(ErrorKind::Data, format!("leaving out {name:?}: {reason}")));
     }
+}
+
+/// Each one's name, and the reason.
+pub(crate) fn left_out_fields(catalog: &Catalog) -> impl Iterator<Item = (String, String)> {
+    const SHORT: &str = "it lacks some rows, so it needs a recipe that says what stands in for them";
+    let short = catalog.fields.iter().filter(|field| !field.lengths.is_empty());
+    catalog.unavailable.clone().into_iter().chain(short.map(|field| (field.name.clone(), SHORT.into())))
 }
 
 /// Reduces the rows that each of the episodes has of a field of numbers or labels.
@@ -134,8 +137,10 @@ fn of_episodes<T: Send>(
     let reduced =
         context.map(&format!("Reading {}", source.catalog().fields[field].name), &segments, |segment, context| {
             let bytes = source.read_rows(field, segment.rows.clone(), context)?;
-            let own =
-                segment.episodes.iter().map(|&episode| segment.slice(&bytes, source.rows_of(field, episode as usize)));
+            let own = segment
+                .episodes
+                .iter()
+                .map(|&episode| segment.slice(&bytes, source.step_rows_of(field, episode as usize)));
             own.map(&reduce).collect::<Result<Vec<_>>>()
         })?;
     Ok(reduced.into_iter().flatten().collect())

@@ -24,7 +24,7 @@ impl Check {
     /// Returns whether the dataset is sound.
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<bool> {
         let Report { findings, episodes, sound_episodes } =
-            check(&self.input.location()?, None, &self.input.context(terminal)?)?;
+            check(&self.input.location()?, &self.input.choices(), None, &self.input.context(terminal)?)?;
         let (faults, notes) = findings.split_at(findings.partition_point(|(severity, _)| *severity == Severity::Fault));
         if self.json {
             let list = |findings: &[(Severity, crate::Error)]| -> Value {

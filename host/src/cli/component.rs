@@ -14,6 +14,7 @@ pub(super) struct Component {
 
 impl Component {
     pub fn run(&self) -> Result<()> {
+        storage::require_writable(&self.out)?;
         storage::write_atomically(&self.out, engine::component_bytes()?)
     }
 }

@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use super::{Input, Ray, Terminal};
 use crate::Result;
+use crate::runtime::Options;
+use crate::runtime::signals::with_clean_stop;
 use crate::tools::cluster::Cluster;
 use crate::tools::convert::{Conversion, Settings};
 
@@ -57,8 +59,18 @@ fn resolution(text: &str) -> std::result::Result<(Option<String>, [u32; 2]), &'s
 
 impl Convert {
     pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
+        let options = self.input.options(terminal);
+        // A wait for a cluster cannot be interrupted, so there a signal must still end the process at once.
+        if self.ray.address.is_some() {
+            return self.convert(&options, terminal, ray);
+        }
+        with_clean_stop(options, |options| self.convert(options, terminal, ray))
+    }
+
+    fn convert(&self, options: &Options, terminal: &Terminal, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
         let listed = |names: &Vec<String>| names.iter().filter(|name| !name.is_empty()).cloned().collect();
         let settings = Settings {
+            episode_layout: self.input.episode_layout.clone(),
             keys: self.keys.as_ref().map(listed),
             cameras: self.cameras.as_ref().map(listed),
             size: self.resolution.iter().rfind(|(camera, _)| camera.is_none()).map(|(_, size)| *size),
@@ -70,8 +82,8 @@ impl Convert {
             verify: !self.no_verify,
             as_original: false,
         };
-        let mut conversion = Conversion::new(&self.input.dataset, settings, &self.input.options(terminal))?;
-        conversion.runner = self.ray.runner(ray, &self.input.dataset, conversion.source())?;
+        let mut conversion = Conversion::new(&self.input.dataset, settings, options)?;
+        conversion.runner = self.ray.runner(ray, &self.input.dataset, self.input.choices(), conversion.source())?;
         conversion.write_to_path(&self.destination, self.overwrite)?;
         let episodes = conversion.episodes();
         let steps = conversion.steps();

@@ -21,7 +21,7 @@ pub(super) struct Inspect {
 impl Inspect {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
         let context = self.input.context(terminal)?;
-        let source = self.input.open(&context)?;
+        let source = self.input.open(&self.input.choices(), &context)?;
         let mut catalog = source.catalog().clone();
         let first = source.episodes().occupied().first().map(|&episode| episode as usize);
         let is_camera =
@@ -44,10 +44,11 @@ impl Inspect {
         if self.json {
             let fields = catalog.fields.iter().map(|field| {
                 let picture = field.kind == FieldKind::Picture;
-                (
-                    field.name.clone(),
-                    json!({"dtype": field.dtype, "shape": field.shape, "picture": picture, "names": field.names, "lacks_rows": !field.lengths.is_empty()}),
-                )
+                let described = json!({
+                    "dtype": field.dtype, "shape": field.shape, "picture": picture, "names": field.names,
+                    "lacks_rows": !field.lengths.is_empty(), "has_final_row": field.has_final_row,
+                });
+                (field.name.clone(), described)
             });
             let episodes = catalog.episodes.iter().enumerate().map(|(position, episode)| {
                 let mut locations: Vec<_> =
@@ -58,8 +59,9 @@ impl Inspect {
             });
             let report = json!({
                 "format": source.format(),
+                "episode_layouts": source.episode_layouts(),
                 "episodes": episode_count,
-            "variants": catalog.variants(),
+                "variants": catalog.variants(),
                 "steps": catalog.steps(),
                 "fps": catalog.fps,
                 "fields": fields.collect::<Map<_, _>>(),
@@ -84,6 +86,7 @@ impl Inspect {
                 ),
             ],
         ];
+        summary.splice(1..1, source.episode_layouts().iter().map(|layout| ["episode layout".into(), layout.clone()]));
         summary.extend((catalog.variants() > 1).then(|| ["variants".into(), catalog.variants().to_string()]));
         summary.extend(catalog.fps.map(|fps| ["fps".into(), ((fps * 1000.0).round() / 1000.0).to_string()]));
         summary.extend(
@@ -96,6 +99,7 @@ impl Inspect {
                 (field.kind == FieldKind::Picture, "picture"),
                 (field.per_episode, "one an episode"),
                 (!field.lengths.is_empty(), "lacks some rows"),
+                (field.has_final_row, "has a final row"),
             ];
             let notes: Vec<&str> = notes.iter().filter_map(|&(holds, note)| holds.then_some(note)).collect();
             [field.name.clone(), field.dtype.to_string(), format!("{:?}", field.shape), notes.join(", ")]

@@ -22,8 +22,9 @@ use epifeed_core::Recipe;
 
 pub use self::terminal::Terminal;
 use crate::api::Dataset;
-use crate::bind::read_recipe;
+use crate::bind::load_recipe;
 use crate::codecs::video::DecoderPool;
+use crate::formats::Choices;
 use crate::runtime::tasks::TaskRunner;
 use crate::runtime::{Context, Engine, Options};
 use crate::source::Source;
@@ -65,6 +66,10 @@ struct Input {
     /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos,
     /// as a path or an s3:// or https:// URL. For a mixture, the folder that its paths start from
     dataset: PathBuf,
+    /// How HDF5 files divide into episodes, in the words that `inspect` shows; wins over the recipe's [default: told
+    /// from their structure]
+    #[arg(long, value_name = "LAYOUT")]
+    episode_layout: Option<String>,
     /// Threads for reading and decoding [default: one a core]
     #[arg(long, value_name = "T")]
     threads: Option<usize>,
@@ -107,18 +112,49 @@ impl Input {
         Location::parse(&self.dataset)
     }
 
+    /// For a command that takes no recipe.
+    fn choices(&self) -> Choices {
+        Choices { episode_layout: self.episode_layout.clone(), episodes: None }
+    }
+
     /// For a command that goes through the dataset once, without a recipe's samples.
-    fn open(&self, context: &Context) -> Result<Arc<dyn Source>> {
-        formats::open(&self.location()?, &DecoderPool::for_one_pass(), context)
+    fn open(&self, choices: &Choices, context: &Context) -> Result<Arc<dyn Source>> {
+        formats::open(&self.location()?, choices, &DecoderPool::for_one_pass(), context)
+    }
+
+    /// The recipe in `file`, or the default, with this command's layout.
+    fn recipe(&self, file: Option<&PathBuf>, terminal: &Arc<Terminal>) -> Result<Recipe> {
+        let context = self.context(terminal)?;
+        let mut recipe =
+            file.map_or_else(|| Ok(Recipe::default()), |file| load_recipe(file, &context)).map_err(Error::usage)?;
+        if self.episode_layout.is_some() {
+            if recipe.datasets.is_some() {
+                let refusal = Error::usage("--episode-layout is for one dataset, and the recipe is a mixture");
+                return Err(refusal.with_remedy("set `episode_layout` in the recipe's `datasets`"));
+            }
+            recipe.episode_layout.clone_from(&self.episode_layout);
+        }
+        Ok(recipe)
+    }
+
+    /// As [`Self::recipe`], for the commands that are about one dataset.
+    fn lone_recipe(&self, file: Option<&PathBuf>, terminal: &Arc<Terminal>) -> Result<Recipe> {
+        let recipe = self.recipe(file, terminal)?;
+        if recipe.datasets.is_some() {
+            let refusal = Error::usage("this command takes one dataset, and the recipe is a mixture");
+            return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
+        }
+        Ok(recipe)
     }
 }
 
 impl Ray {
-    /// Nothing, without the flag. `source` was opened from `path`.
+    /// Nothing, without the flag. `source` was opened from `path` with `choices`.
     fn runner(
         &self,
         ray: Option<&Arc<dyn Cluster>>,
         path: &Path,
+        choices: Choices,
         source: &dyn Source,
     ) -> Result<Option<Box<dyn TaskRunner>>> {
         let Some(address) = &self.address else { return Ok(None) };
@@ -126,29 +162,15 @@ impl Ray {
             Error::usage("--ray needs the command that comes with the Python package")
                 .with_remedy("install the wheel, as docs/install.md describes, and 'ray[data]'")
         })?;
-        Ok(Some(Box::new(ClusterRunner::new(cluster, address, path, source)?)))
+        Ok(Some(Box::new(ClusterRunner::new(cluster, address, path, choices, source)?)))
     }
 }
 
 impl Sampling {
     fn open(&self, cache_bytes: Option<u64>, terminal: &Arc<Terminal>) -> Result<Dataset> {
         let options = Options { engine: self.engine, cache_bytes, ..self.input.options(terminal) };
-        Dataset::open(&self.input.dataset, &recipe_or_default(self.recipe.as_ref())?, &options)
+        Dataset::open(&self.input.dataset, &self.input.recipe(self.recipe.as_ref(), terminal)?, &options)
     }
-}
-
-fn recipe_or_default(path: Option<&PathBuf>) -> Result<Recipe> {
-    path.map_or_else(|| Ok(Recipe::default()), read_recipe).map_err(Error::usage)
-}
-
-/// For the commands that are about one dataset.
-fn lone_recipe(path: Option<&PathBuf>) -> Result<Recipe> {
-    let recipe = recipe_or_default(path)?;
-    if recipe.datasets.is_some() {
-        let refusal = Error::usage("this command takes one dataset, and the recipe is a mixture");
-        return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
-    }
-    Ok(recipe)
 }
 
 /// Runs the command with these arguments, the program's name first, and returns its exit status.

@@ -1,11 +1,12 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use super::{Input, Terminal, lone_recipe};
+use super::{Input, Terminal};
 use crate::Result;
 use crate::api::Dataset;
-use crate::runtime::platform;
+use crate::runtime::signals::with_clean_stop;
+use crate::runtime::{Options, platform};
 use crate::tools::preview::{Export, Live, Server};
 
 const USUAL_PORT: u16 = 8150;
@@ -43,27 +44,38 @@ pub(super) struct Preview {
 
 impl Preview {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
-        let path = &self.input.dataset;
-        let mut recipe = lone_recipe(self.recipe.as_ref())?;
-        recipe.episodes = self.episodes.clone().or(recipe.episodes);
-        let dataset =
-            Dataset::open(path, &recipe, &self.input.options(terminal)).map_err(|error| match error.episode() {
-                Some(_) if self.recipe.is_none() => error.with_remedy(
-                    "to see the other episodes, give a --recipe with the `episodes` that `epifeed check` lists",
-                ),
-                _ => error,
-            })?;
-        if let Some(destination) = &self.export {
-            let export = Export::new(&dataset)?;
-            let limit = (self.max_mb * 1e6) as u64;
-            let estimate = export.estimate()?;
-            terminal.message(&format!("the export will take about {:.1} MB", estimate as f64 / 1e6));
-            Export::require_within(estimate, limit)?;
-            let written = export.write(&self.input.location()?, destination, limit)?;
-            return terminal.print(&format!("wrote {:.1} MB to {}", written as f64 / 1e6, destination.display()));
+        let options = self.input.options(terminal);
+        match &self.export {
+            Some(destination) => with_clean_stop(options, |options| self.write_export(destination, options, terminal)),
+            None => self.serve(&options, terminal),
         }
+    }
 
-        let live = Live::new(dataset, path, self.recipe.as_deref())?;
+    fn open(&self, options: &Options, terminal: &Arc<Terminal>) -> Result<Dataset> {
+        let mut recipe = self.input.lone_recipe(self.recipe.as_ref(), terminal)?;
+        recipe.episodes = self.episodes.clone().or(recipe.episodes);
+        Dataset::open(&self.input.dataset, &recipe, options).map_err(|error| match error.episode() {
+            Some(_) if self.recipe.is_none() => error.with_remedy(
+                "to see the other episodes, give a --recipe with the `episodes` that `epifeed check` lists",
+            ),
+            _ => error,
+        })
+    }
+
+    fn write_export(&self, destination: &Path, options: &Options, terminal: &Arc<Terminal>) -> Result<()> {
+        let stage = Export::claim(destination)?;
+        let dataset = self.open(options, terminal)?;
+        let export = Export::new(&dataset)?;
+        let limit = (self.max_mb * 1e6) as u64;
+        let estimate = export.estimate()?;
+        terminal.message(&format!("the export will take about {:.1} MB", estimate as f64 / 1e6));
+        Export::require_within(estimate, limit)?;
+        let written = export.write(&self.input.location()?, &stage, limit)?;
+        terminal.print(&format!("wrote {:.1} MB to {}", written as f64 / 1e6, destination.display()))
+    }
+
+    fn serve(&self, options: &Options, terminal: &Arc<Terminal>) -> Result<()> {
+        let live = Live::new(self.open(options, terminal)?, &self.input.dataset, self.recipe.as_deref())?;
         let server = match self.port {
             Some(port) => Server::bind(&self.host, port)?,
             None => Server::bind(&self.host, USUAL_PORT).or_else(|_| Server::bind(&self.host, 0))?,

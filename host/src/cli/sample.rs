@@ -39,6 +39,9 @@ pub(super) struct Sample {
 
 impl Sample {
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<()> {
+        for path in [&self.out, &self.sheet].into_iter().flatten() {
+            storage::require_writable(path)?;
+        }
         let dataset = self.sampling.open(None, terminal)?;
         let feed = &dataset.feed;
         let samples = dataset.samples();

@@ -1,15 +1,19 @@
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::recipe::StatsSource;
-use epifeed_core::{Dtype, FieldKind};
+use epifeed_core::{Dtype, FieldKind, Recipe};
 use serde_json::{Map, Value};
 
-use super::{Input, Ray, Terminal, lone_recipe};
+use super::{Input, Ray, Terminal};
 use crate::Result;
 use crate::compat::rdt_stats;
+use crate::error::AtPath;
+use crate::formats::Choices;
+use crate::runtime::Context;
 use crate::stats::Subject;
-use crate::storage::{self, Location};
+use crate::storage::{self, IfBusy, Location, Stage};
 use crate::tools::cluster::Cluster;
 
 /// Dimensions of a field that the table shows. The JSON has all.
@@ -48,18 +52,17 @@ pub(super) struct Stats {
 impl Stats {
     pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
         let context = self.input.context(terminal)?;
-        let mut recipe = lone_recipe(self.recipe.as_ref())?;
-        if let Some(name) = &self.rdt {
-            let earlier = self.out.as_deref().map(storage::destination).transpose()?.filter(|path| path.exists());
-            let mut entries: Map<String, Value> =
-                earlier.map(|path| Location::local(path).read_json(&context)).transpose()?.unwrap_or_default();
-            let entry =
-                rdt_stats::entry(&self.input.dataset, &recipe, &self.field, name, &self.input.options(terminal))?;
-            entries.insert(name.clone(), entry);
-            return terminal.print(&self.save(entries)?);
+        let mut recipe = self.input.lone_recipe(self.recipe.as_ref(), terminal)?;
+        if let Some(path) = &self.out {
+            storage::require_writable(path)?;
         }
-        let source = self.input.open(&context)?;
-        let runner = self.ray.runner(ray, &self.input.dataset, &*source)?;
+        if let Some(name) = &self.rdt {
+            return self.run_for_rdt(name, &recipe, terminal, &context);
+        }
+        recipe.episodes = self.episodes.clone();
+        let choices = Choices::of(&recipe);
+        let source = self.input.open(&choices, &context)?;
+        let runner = self.ray.runner(ray, &self.input.dataset, choices, &*source)?;
         let mut fields = recipe.fields_of(source.catalog());
         let short = source.catalog().fields.iter().filter(|field| recipe.fields.is_none() && !field.lengths.is_empty());
         fields.extend(short.map(|field| (field.name.clone(), Default::default())));
@@ -77,7 +80,6 @@ impl Stats {
             })
         });
         recipe.fields = Some(fields.clone());
-        recipe.episodes = self.episodes.clone();
         let is_listed = |&episode: &u32| {
             self.episodes.as_ref().is_none_or(|listed| listed.contains(&source.episodes().number(episode as usize)))
         };
@@ -114,18 +116,37 @@ impl Stats {
             terminal.message("there are no fields of numbers; add --cameras for pictures");
         }
 
-        let json = self.save(entries)?;
-        if self.json { terminal.print(&json) } else { terminal.table(&rows) }
-    }
-
-    /// Returns the JSON.
-    fn save(&self, entries: Map<String, Value>) -> Result<String> {
         let json = format!("{:#}", Value::Object(entries));
         if let Some(path) = &self.out {
             storage::write_atomically(path, format!("{json}\n").as_bytes())?;
         }
-        Ok(json)
+        if self.json { terminal.print(&json) } else { terminal.table(&rows) }
     }
+
+    fn run_for_rdt(&self, name: &str, recipe: &Recipe, terminal: &Arc<Terminal>, context: &Context) -> Result<()> {
+        let compute =
+            || rdt_stats::entry(&self.input.dataset, recipe, &self.field, name, &self.input.options(terminal));
+        let Some(path) = &self.out else {
+            let entries = Map::from_iter([(name.to_owned(), compute()?)]);
+            return terminal.print(&format!("{:#}", Value::Object(entries)));
+        };
+        // A file that cannot be added to is refused before the work.
+        saved_entries(&storage::destination(path)?, context)?;
+        let entry = compute()?;
+        // Runs for other datasets may have saved theirs meanwhile, or be doing so now.
+        let stage = Stage::claim(path, IfBusy::Wait, None)?;
+        let mut entries = saved_entries(stage.destination(), context)?;
+        entries.insert(name.to_owned(), entry);
+        let json = format!("{:#}", Value::Object(entries));
+        fs::write(stage.fresh(), format!("{json}\n")).at(stage.destination())?;
+        stage.commit()?;
+        drop(stage);
+        terminal.print(&json)
+    }
+}
+
+fn saved_entries(path: &Path, context: &Context) -> Result<Map<String, Value>> {
+    if path.try_exists().at(path)? { Location::local(path).read_json(context) } else { Ok(Map::new()) }
 }
 
 /// To five digits or so, keeping whole numbers whole.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use epifeed_core::{Catalog, Recipe, Tensor};
 
-use crate::api::Dataset;
+use crate::api::{Dataset, episodes_digest};
 use crate::bind::Binding;
+use crate::formats::hdf5::{Division, Files};
 use crate::runtime::Options;
 use crate::source::{Item, Source, has_items};
 use crate::storage::{Location, Storage};
@@ -25,18 +26,19 @@ fn locate_all(paths: &[PathBuf]) -> Result<Vec<Location>> {
 impl Recording {
     /// The episodes of these files in this order, each named by its file and group.
     pub fn of_hdf5(paths: &[PathBuf], options: Options) -> Result<Self> {
-        Ok(Self {
-            source: formats::hdf5::open(&Location::default(), &locate_all(paths)?, &options.context()?)?,
-            options,
-        })
+        let context = options.context()?;
+        let open = |files: &[Location]| {
+            let root = &Location::default();
+            formats::hdf5::open(&Files { root, files, videos: &[], division: Division::ByName, wanted: None }, &context)
+        };
+        Ok(Self { source: Location::pinning_all(&locate_all(paths)?, open)?, options })
     }
 
     /// These records, with a variant from each database.
     pub fn of_lmdb(paths: &[PathBuf], keys: Vec<String>, options: Options) -> Result<Self> {
-        Ok(Self {
-            source: formats::lmdb::open_variants(&locate_all(paths)?, Some(keys), &options.context()?)?,
-            options,
-        })
+        let context = options.context()?;
+        let open = |databases: &[Location]| formats::lmdb::open_variants(databases, Some(keys), &context);
+        Ok(Self { source: Location::pinning_all(&locate_all(paths)?, open)?, options })
     }
 
     pub fn lmdb_keys(path: &Path, options: &Options) -> Result<Vec<String>> {
@@ -50,6 +52,11 @@ impl Recording {
 
     pub fn catalog(&self) -> &Catalog {
         self.source.catalog()
+    }
+
+    /// Of every episode's number, length and name.
+    pub fn episodes_digest(&self) -> String {
+        episodes_digest(self.catalog(), 0..self.catalog().episodes.len())
     }
 
     /// How the names of [`Self::of_hdf5`] spell these files.

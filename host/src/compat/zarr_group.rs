@@ -9,6 +9,7 @@ use crate::codecs::grid::byte_count;
 use crate::formats::replay_buffer::episode_ends;
 use crate::formats::zarr::{self, Array, Store};
 use crate::runtime::{Context, Options, Recent};
+use crate::storage::Location;
 use crate::{Error, Result};
 
 const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
@@ -22,9 +23,18 @@ pub struct Group {
     /// Blocks of which a read used only a part, by path and first row.
     blocks: Option<Recent<(String, u64), Vec<u8>>>,
     context: Context,
+    /// Nowhere, unless it was opened by its location.
+    location: Location,
 }
 
 impl Group {
+    pub fn open_at(location: &Location, options: &Options) -> Result<Self> {
+        location.pinning(|location| {
+            let group = Self::open(zarr::open_store(location, &options.context()?)?, options)?;
+            Ok(Self { location: location.clone(), ..group })
+        })
+    }
+
     pub fn open(store: Arc<dyn Store>, options: &Options) -> Result<Self> {
         let context = options.context()?;
         let mut arrays = BTreeMap::new();
@@ -35,7 +45,23 @@ impl Group {
             }
         }
         let budget = options.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES) as usize;
-        Ok(Self { store, arrays, blocks: (budget > 0).then(|| Recent::new(budget)), context })
+        Ok(Self {
+            store,
+            arrays,
+            blocks: (budget > 0).then(|| Recent::new(budget)),
+            context,
+            location: Location::default(),
+        })
+    }
+
+    /// When its files on disk were opened, in nanoseconds since 1970.
+    pub fn pinned_at(&self) -> Option<i128> {
+        self.location.pinned_at()
+    }
+
+    /// Refuses each file that has changed since then, as the process that gave the time does.
+    pub fn pin_at(&self, time: i128) {
+        self.location.pin_at(time);
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

@@ -50,7 +50,8 @@ impl Batcher {
             let plan = self.feed.plan(&request)?;
             if self.keys(&plan).is_empty() && self.feed.tables.unread_parts(&plan.reads).is_empty() {
                 let assemble = || self.assemble(&plan, None, &mut |_, length| self.buffers.take(length), context);
-                return catch_panic(|| self.finish(assemble()?, context));
+                let batch = catch_panic(|| self.finish(assemble()?, context));
+                return batch.inspect_err(|error| self.feed.allow_mending(error));
             }
         }
         Ok(self.batches(vec![request], context)?.remove(0))

@@ -14,6 +14,8 @@ pub(super) struct BoundInput {
     pub source: Arc<dyn Source>,
     pub sampler: Arc<Sampler>,
     pub input: Input,
+    /// How warnings name its dataset.
+    pub label: Option<Arc<str>>,
     pub has_items: bool,
     /// Its rows are read afresh for every sample.
     pub is_direct: bool,
@@ -25,13 +27,14 @@ pub(super) struct BoundInput {
 
 impl BoundInput {
     pub fn new(dataset: &BoundDataset, input: &Input) -> Self {
-        let BoundDataset { source, sampler, catalog, .. } = dataset;
+        let BoundDataset { source, sampler, catalog, label, .. } = dataset;
         let field = &catalog.fields[input.field];
         let first = sampler.episodes().first().and_then(|&episode| source.location(input.field, episode as usize).ok());
         Self {
             source: source.clone(),
             sampler: sampler.clone(),
             input: input.clone(),
+            label: label.clone(),
             has_items: has_items(field),
             is_direct: !has_items(field) && source.layout(input.field).is_direct,
             location: first.unwrap_or_default(),

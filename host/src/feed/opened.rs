@@ -105,9 +105,21 @@ impl Feed {
         self.tables.is_complete()
     }
 
+    /// An error of bad data tells the user to restore a file, so the next read of it may find other bytes.
+    pub(super) fn allow_mending(&self, error: &Error) {
+        if let Some(file) = error.file().filter(|_| error.is_bad_data()) {
+            self.locations().for_each(|location| location.allow_mending(file));
+        }
+    }
+
+    /// For each input, one of the places that it is read from.
+    pub fn locations(&self) -> impl Iterator<Item = &Location> {
+        self.inputs.iter().map(|input| &input.location)
+    }
+
     /// A place that the inputs are read from, if there is one where reading ahead pays.
     pub fn read_ahead_location(&self) -> Option<&Location> {
-        self.inputs.iter().map(|input| &input.location).find(|location| location.wants_read_ahead())
+        self.locations().find(|location| location.wants_read_ahead())
     }
 
     pub(super) fn is_cached(&self, input: u32) -> bool {

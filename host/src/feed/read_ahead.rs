@@ -42,6 +42,7 @@ pub(super) fn read_ahead(batcher: &Batcher, reads: &[Read], context: &Context) -
 
 fn extents(batcher: &Batcher, read: &Read, context: &Context) -> Result<Vec<Extent>> {
     let bound = batcher.input(read.input);
+    let context = &context.about(bound.label.as_ref());
     let mut extents = Vec::new();
     for block in bound.source.blocks(bound.input.field, bound.rows(read), context)? {
         extents.extend(bound.source.extents(bound.input.field, block, context)?);

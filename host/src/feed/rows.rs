@@ -55,6 +55,7 @@ impl Batcher {
     pub(super) fn split_block(&self, keys: &mut &[Key], context: &Context) -> Result<Block> {
         let first = keys[0];
         let bound = self.input(first.input);
+        let context = &context.about(bound.label.as_ref());
         let rows = meter::timed(Stage::Reading, || bound.source.block(bound.input.field, first.row, context))?;
         let count = keys.partition_point(|key| key.input == first.input && key.row < rows.end);
         Ok(Block { input: first.input, rows, needed: keys.split_off(..count).expect("counted above").into() })
@@ -86,6 +87,7 @@ impl Batcher {
     fn decode(&self, block: &Block, rows: &[u64], context: &Context) -> Result<()> {
         let Some((&first, &last)) = rows.first().zip(rows.last()) else { return Ok(()) };
         let bound @ BoundInput { source, input, .. } = self.input(block.input);
+        let context = &context.about(bound.label.as_ref());
         let keep = |row, bytes: Vec<u8>| {
             bound.note_row(bytes.len());
             self.cache.insert(Key { input: block.input, row }, bytes);
@@ -99,7 +101,7 @@ impl Batcher {
                 keep(row, bytes);
                 Ok(())
             };
-            source.read_items(input.field, rows, &mut deliver, context)
+            source.read_as_items(input.field, rows, &mut deliver, context)
         };
         let read_numbers = || {
             let bytes = source.read_rows(input.field, first..last + 1, context)?;

@@ -4,6 +4,8 @@
 //! and whoever makes room starts it again.
 
 use std::collections::VecDeque;
+use std::iter::{Peekable, Zip};
+use std::ops::RangeFrom;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::batcher::Batcher;
@@ -17,6 +19,10 @@ use crate::runtime::{Context, TaskQueue};
 
 /// The most uses to look ahead for at a time, so that the first batch does not wait long.
 const FORESIGHT_STEP: usize = 1 << 14;
+/// Planning ahead must stay cheap beside making batches, however small they are. So the horizon begins this many
+/// batches away, and moves on by at most so many with each batch.
+const FIRST_HORIZON_BATCHES: u64 = 2048;
+const HORIZON_PACE_BATCHES: u64 = 32;
 
 pub(super) type Requests = Box<dyn Iterator<Item = Request> + Send>;
 
@@ -63,7 +69,7 @@ struct Planner {
     /// The number of the next batch to plan.
     number: u64,
     /// The same requests with their numbers, further on, to tell the cache about.
-    horizon: Option<std::iter::Zip<std::ops::RangeFrom<u64>, Requests>>,
+    horizon: Option<Peekable<Zip<RangeFrom<u64>, Requests>>>,
     /// The slices of the latest batch that have not begun.
     waiting: VecDeque<PlannedSlice>,
 }
@@ -80,7 +86,7 @@ impl Scheduler {
     ) -> Self {
         let workspace =
             Workspace { batcher: batcher.clone(), spawner: queue.spawner().clone(), context: context.child() };
-        let horizon = horizon.map(|horizon| (0..).zip(horizon));
+        let horizon = horizon.map(|horizon| (0..).zip(horizon).peekable());
         let planner = Planner { requests, number: 0, horizon, waiting: VecDeque::new() };
         let shared = Arc::new(Shared { workspace, limits, state: Mutex::default() });
         shared.spawn_planner(Box::new(planner));
@@ -95,7 +101,7 @@ impl Scheduler {
         state.batches.pop_front();
         state.handed_out += 1;
         self.shared.resume_planner(state);
-        Ok(batch)
+        Ok(batch.inspect_err(|error| self.shared.workspace.batcher.feed.allow_mending(error)))
     }
 }
 
@@ -175,10 +181,12 @@ impl Shared {
     fn foresee(&self, planner: &mut Planner) -> Result<()> {
         let batcher = &self.workspace.batcher;
         let Some(horizon) = &mut planner.horizon else { return Ok(()) };
+        while horizon.next_if(|(later, _)| *later <= planner.number).is_some() {}
+        let furthest = FIRST_HORIZON_BATCHES + HORIZON_PACE_BATCHES * planner.number;
         let mut foreseen = 0;
         while foreseen < FORESIGHT_STEP
             && batcher.cache.wants_foresight()
-            && let Some((later, request)) = horizon.find(|(later, _)| *later > planner.number)
+            && let Some((later, request)) = horizon.next_if(|(later, _)| *later <= furthest)
         {
             let keys = batcher.keys(&batcher.feed.plan(&request)?);
             batcher.cache.foresee(&keys, later);

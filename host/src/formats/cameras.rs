@@ -3,11 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::Result;
+use epifeed_core::pixel::{Encoding, Frame};
+use epifeed_core::{Dtype, Field};
+
 use crate::codecs::video::{DecoderPool, Index, VideoReader};
-use crate::runtime::{Context, Recent};
+use crate::runtime::{Context, Recent, Severity};
 use crate::source::{Deliver, Item, Source};
 use crate::storage::{Extent, Location};
+use crate::{Error, Result};
 
 /// A format's rule for which frame of which file each step gets.
 pub(super) trait Timeline: Source {
@@ -96,11 +99,29 @@ pub(super) fn read(
     // Several rows may get one frame.
     let mut groups = wanted.chunk_by(|a, b| a.0 == b.0);
     let frames = Vec::from_iter(groups.clone().map(|group| group[0].0));
-    let read = timeline.cameras().reader.read(
-        &video.index,
-        &frames,
-        |frame| groups.next().into_iter().flatten().try_for_each(|&(_, row)| deliver(row, Item::Frame(frame))),
-        context,
-    );
+    let mut is_first = true;
+    let pass_on = |frame: &Frame| {
+        if std::mem::take(&mut is_first) {
+            warn_of_lost_bits(&timeline.catalog().fields[field], frame, &video.index, context);
+        }
+        groups.next().into_iter().flatten().try_for_each(|&(_, row)| deliver(row, Item::Frame(frame)))
+    };
+    let read = timeline.cameras().reader.read(&video.index, &frames, pass_on, context);
     read.map_err(timeline.episodes().blame(video.episode))
+}
+
+/// Deep grey is seldom a picture to look at. It holds depth or heat, which 8 bits ruin.
+fn warn_of_lost_bits(camera: &Field, frame: &Frame, video: &Index, context: &Context) {
+    let bits = match frame.format.encoding {
+        Encoding::Gray { bits, .. } => bits,
+        // Encoders that have no grey put 12-bit depth into luma. Colour cameras stop at 10 bits.
+        Encoding::Yuv { bits, .. } if bits >= 12 || video.is_grey_in_yuv() => bits,
+        _ => return,
+    };
+    if bits > 8 && camera.dtype == Dtype::Uint8 {
+        let name = &camera.name;
+        let cause = format!("{name:?} has {bits}-bit video, which is read as 8-bit colour");
+        let remedy = "if it is depth, store it as arrays, or in a LeRobot dataset as gray12le with is_depth_map set";
+        context.warn(Severity::Note, &format!("deep video {name}"), Error::data(video.location(), cause, remedy));
+    }
 }

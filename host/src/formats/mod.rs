@@ -14,6 +14,10 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use epifeed_core::Recipe;
+use serde::{Deserialize, Serialize};
+
+use self::hdf5::Division;
 use self::raw_recording::RawRecording;
 use self::replay_buffer::ReplayBuffer;
 use crate::codecs::video::{self, DecoderPool};
@@ -24,6 +28,35 @@ use crate::{Error, Result};
 
 type Opened = Result<Arc<dyn Source>>;
 
+/// What a user may say of a dataset before it is opened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Choices {
+    /// The recipe's key of this name.
+    pub episode_layout: Option<String>,
+    /// The numbers of the episodes that will be read. Absent: all.
+    pub episodes: Option<Vec<i64>>,
+}
+
+impl Choices {
+    pub fn of(recipe: &Recipe) -> Self {
+        Self { episode_layout: recipe.episode_layout.clone(), episodes: recipe.episodes.clone() }
+    }
+}
+
+/// The files that were found below a folder, or the one that was named.
+struct Found<'a> {
+    root: &'a Location,
+    /// Of all formats.
+    files: &'a [Location],
+    choices: &'a Choices,
+}
+
+impl Found<'_> {
+    fn with_extensions(&self, extensions: &[&str]) -> Vec<Location> {
+        self.files.iter().filter(|file| file.has_extension(extensions)).cloned().collect()
+    }
+}
+
 enum Format {
     /// A file or folder that bears its mark.
     Marked {
@@ -31,7 +64,7 @@ enum Format {
         open: fn(&Location, &DecoderPool, &Context) -> Opened,
     },
     /// Files with one of its extensions, found below a folder.
-    Files { extensions: &'static [&'static str], open: fn(&Location, &[Location], &DecoderPool, &Context) -> Opened },
+    Files { extensions: &'static [&'static str], open: fn(&Found, &DecoderPool, &Context) -> Opened },
 }
 
 /// Marks count first, and otherwise the earlier row: ALOHA leaves videos beside its HDF5 files, for people to look at.
@@ -49,15 +82,29 @@ const FORMATS: &[(&str, Format)] = &[
             open: |root, _, context| replay_buffer::open(root, context),
         },
     ),
+    ("HDF5 files", Format::Files { extensions: hdf5::EXTENSIONS, open: |found, _, context| open_hdf5(found, context) }),
     (
-        "HDF5 files",
+        "a video or a folder of videos",
         Format::Files {
-            extensions: hdf5::EXTENSIONS,
-            open: |root, files, _, context| hdf5::open(root, files, context),
+            extensions: video::EXTENSIONS,
+            open: |found, decoders, context| {
+                videos::open(found.root, &found.with_extensions(video::EXTENSIONS), decoders, context)
+            },
         },
     ),
-    ("a video or a folder of videos", Format::Files { extensions: video::EXTENSIONS, open: videos::open }),
 ];
+
+fn open_hdf5(found: &Found, context: &Context) -> Opened {
+    let layout = found.choices.episode_layout.as_deref().map(str::parse).transpose()?;
+    let files = hdf5::Files {
+        root: found.root,
+        files: &found.with_extensions(hdf5::EXTENSIONS),
+        videos: &found.with_extensions(video::EXTENSIONS),
+        division: layout.map_or(Division::ByStructure, Division::Given),
+        wanted: found.choices.episodes.as_deref(),
+    };
+    hdf5::open(&files, context)
+}
 
 impl Format {
     fn extensions(&self) -> &'static [&'static str] {
@@ -76,7 +123,16 @@ impl Format {
     }
 }
 
-pub(crate) fn open(location: &Location, decoders: &DecoderPool, context: &Context) -> Opened {
+pub(crate) fn open(location: &Location, choices: &Choices, decoders: &DecoderPool, context: &Context) -> Opened {
+    let source = location.pinning(|location| recognise_and_open(location, choices, decoders, context))?;
+    if choices.episode_layout.is_some() && source.episode_layouts().is_empty() {
+        let cause = format!("episode_layout: the format {} says itself where its episodes lie", source.format());
+        return Err(Error::usage(cause).with_remedy("leave it out"));
+    }
+    Ok(source)
+}
+
+fn recognise_and_open(location: &Location, choices: &Choices, decoders: &DecoderPool, context: &Context) -> Opened {
     let extensions: Vec<&str> = FORMATS.iter().flat_map(|(_, format)| format.extensions()).copied().collect();
     let is_folder = if location.can_list() {
         location.require(context)?;
@@ -88,8 +144,8 @@ pub(crate) fn open(location: &Location, decoders: &DecoderPool, context: &Contex
         return open(location, decoders, context);
     }
     if !is_folder {
-        let opened = open_files(&location.parent(), std::slice::from_ref(location), decoders, context);
-        return opened.unwrap_or_else(|| Err(unknown(location)));
+        let found = Found { root: &location.parent(), files: std::slice::from_ref(location), choices };
+        return open_files(&found, decoders, context).unwrap_or_else(|| Err(unknown(location)));
     }
 
     // Downloads often unpack into a folder with the dataset one level down.
@@ -103,13 +159,15 @@ pub(crate) fn open(location: &Location, decoders: &DecoderPool, context: &Contex
         }
     }
     match &inner[..] {
-        [only] if !has_episodes => open(only, decoders, context),
+        [only] if !has_episodes => recognise_and_open(only, choices, decoders, context),
         [_, ..] if are_databases => lmdb::open_variants(&inner, None, context),
         [first, ..] if !has_episodes => {
             Err(Error::data(location, "this folder holds several datasets", format!("name one, such as {first}")))
         }
-        _ => open_files(location, &location.find(&extensions, context)?, decoders, context)
-            .unwrap_or_else(|| Err(unknown(location))),
+        _ => {
+            let found = Found { root: location, files: &location.find(&extensions, context)?, choices };
+            open_files(&found, decoders, context).unwrap_or_else(|| Err(unknown(location)))
+        }
     }
 }
 
@@ -119,12 +177,12 @@ fn unknown(location: &Location) -> Error {
 }
 
 /// Opens those of `found` that belong to the first format to have any.
-fn open_files(root: &Location, found: &[Location], decoders: &DecoderPool, context: &Context) -> Option<Opened> {
+fn open_files(found: &Found, decoders: &DecoderPool, context: &Context) -> Option<Opened> {
     FORMATS.iter().find_map(|(_, format)| {
         let Format::Files { extensions, open } = format else { return None };
-        let own: Vec<Location> = found.iter().filter(|file| file.has_extension(extensions)).cloned().collect();
+        let own = found.with_extensions(extensions);
         (!own.is_empty())
-            .then(|| refuse_inner_datasets(root, &own, context).and_then(|()| open(root, &own, decoders, context)))
+            .then(|| refuse_inner_datasets(found.root, &own, context).and_then(|()| open(found, decoders, context)))
     })
 }
 

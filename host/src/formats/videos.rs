@@ -6,6 +6,7 @@ use std::sync::Arc;
 use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
 use super::cameras::{self, Cameras, Timeline};
+use super::lerobot;
 use crate::codecs::video::{self, DecoderPool, Index};
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
@@ -28,6 +29,7 @@ pub(super) fn open(
     decoders: &DecoderPool,
     context: &Context,
 ) -> Result<Arc<dyn Source>> {
+    lerobot::refuse_partial_download(root, files, context)?;
     let summarize = |file: &Location, context: &Context| video::summarize(file, context).unless_outage();
     let summaries = root.for_reads(context).map("Counting frames", files, summarize)?;
     if let [Err(error)] = &summaries[..] {

@@ -1,5 +1,6 @@
 //! What every piece of long work is handed: its threads, whom to report to, and when to stop.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
@@ -14,6 +15,8 @@ pub struct Context {
     parallelism: usize,
     cancel: Cancel,
     reporter: Arc<Reporter>,
+    /// The dataset of a mixture that its warnings are about.
+    subject: Option<Arc<str>>,
 }
 
 struct Reporter {
@@ -27,7 +30,7 @@ struct Reporter {
 impl Context {
     pub(super) fn new(threads: usize, observer: Arc<dyn Observer>) -> Self {
         let reporter = Reporter { observer, topics: PerProcess::default(), findings: None };
-        Self { threads, parallelism: threads, cancel: Cancel::default(), reporter: Arc::new(reporter) }
+        Self { threads, parallelism: threads, cancel: Cancel::default(), reporter: Arc::new(reporter), subject: None }
     }
 
     /// The `threads` of the options. The numbers of decoders and requests follow it.
@@ -51,9 +54,15 @@ impl Context {
         Self { reporter: Arc::new(reporter), ..self.clone() }
     }
 
+    /// A context whose warnings name `subject`, and do not count as repeats of another subject's.
+    pub(crate) fn about(&self, subject: Option<&Arc<str>>) -> Cow<'_, Self> {
+        subject
+            .map_or(Cow::Borrowed(self), |subject| Cow::Owned(Self { subject: Some(subject.clone()), ..self.clone() }))
+    }
+
     /// A context that can be cancelled without this one.
     pub(crate) fn child(&self) -> Self {
-        Self { cancel: self.cancel.child(), reporter: self.reporter.clone(), ..*self }
+        Self { cancel: self.cancel.child(), reporter: self.reporter.clone(), subject: self.subject.clone(), ..*self }
     }
 
     pub(crate) fn cancel(&self) {
@@ -78,9 +87,11 @@ impl Context {
     /// Reports an oddity. The observer hears only the first of each `topic`.
     pub(crate) fn warn(&self, severity: Severity, topic: &str, oddity: Error) {
         if self.reporter.findings.is_some() {
-            self.record(severity, oddity);
-        } else if lock(self.reporter.topics.get()).insert(topic.into()) {
-            self.reporter.observer.warning(&oddity.to_string());
+            return self.record(severity, oddity);
+        }
+        let subject = self.subject.as_ref().map_or(String::new(), |subject| format!("{subject}: "));
+        if lock(self.reporter.topics.get()).insert(format!("{subject}{topic}")) {
+            self.reporter.observer.warning(&format!("{subject}{oddity}"));
         }
     }
 
@@ -91,7 +102,12 @@ impl Context {
     /// Reports an oddity that is of interest to `check` alone.
     pub(crate) fn record(&self, severity: Severity, oddity: Error) {
         if let Some(findings) = &self.reporter.findings {
-            lock(findings).push((severity, oddity));
+            let mut findings = lock(findings);
+            let finding = (severity, oddity);
+            // Each block of a file may bring out the same oddity.
+            if findings.last() != Some(&finding) {
+                findings.push(finding);
+            }
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The memory and open files that this process may use. The standard library already does the same for cores.
 
-use std::env;
-
 use once_cell::race::OnceBox;
 use rustix::process::{Resource, getrlimit};
 
@@ -14,10 +12,4 @@ pub(crate) fn machine_memory() -> u64 {
 
 pub(crate) fn max_open_files() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
-}
-
-/// How many ranks share the machine, if torchrun or Open MPI has said.
-pub(crate) fn local_ranks() -> usize {
-    let stated = |name| env::var(name).ok()?.parse().ok();
-    ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"].into_iter().find_map(stated).unwrap_or(1).max(1)
 }

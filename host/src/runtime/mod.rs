@@ -2,6 +2,7 @@
 
 mod cancel;
 mod context;
+mod launch;
 mod load_cell;
 pub(crate) mod machine;
 pub(crate) mod meter;
@@ -13,6 +14,7 @@ pub(crate) mod platform;
 mod queue;
 mod recent;
 mod scoped;
+pub(crate) mod signals;
 pub(crate) mod sync;
 pub(crate) mod tasks;
 mod thread_pool;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::thread;
 
 use super::context::Context;
-use super::machine::{local_ranks, machine_memory};
+use super::launch::{Launch, local_processes};
+use super::machine::machine_memory;
 use super::observer::{DefaultObserver, Observer};
 use crate::{Error, Result};
 
@@ -43,20 +44,19 @@ pub struct Options {
     /// The most that decoded pictures and large rows may take, beyond the batches in flight.
     /// Absent: a quarter of this process's share of the memory.
     pub cache_bytes: Option<u64>,
-    /// How many processes share the machine. The default is `LOCAL_WORLD_SIZE`, which torchrun sets,
-    /// or Open MPI's like of it, or 1.
+    /// How many processes share the machine. The default is what torchrun, Slurm or MPI has said, or 1.
+    /// Cores that a launcher has bound to one of them are not divided again.
     pub processes: usize,
     pub observer: Arc<dyn Observer>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let processes = local_ranks();
         Self {
             engine: Engine::Native,
             threads: None,
             cache_bytes: None,
-            processes,
+            processes: local_processes(),
             observer: Arc::new(DefaultObserver),
         }
     }
@@ -66,7 +66,9 @@ impl Options {
     #[doc(hidden)]
     pub fn context(&self) -> Result<Context> {
         let cores = || thread::available_parallelism().map_or(1, usize::from);
-        let threads = self.threads.unwrap_or_else(|| (cores() / self.processes.max(1)).clamp(1, MAX_THREADS));
+        let launch = Launch::from_environment()?;
+        let share = || launch.share_of_cores(cores(), self.processes.max(1)).clamp(1, MAX_THREADS);
+        let threads = self.threads.unwrap_or_else(share);
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::usage(format!("threads must be from 1 to {MAX_THREADS}, not {threads}")));
         }

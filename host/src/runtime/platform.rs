@@ -8,9 +8,10 @@ pub(crate) use self::portable::*;
 #[cfg(target_os = "linux")]
 mod linux {
     use std::path::Path;
-    use std::{fs, io};
+    use std::{fs, io, thread};
 
     use rustix::fs::{CWD, RenameFlags};
+    use rustix::thread::{CpuSet, sched_setaffinity};
 
     /// The program that opens an address in a browser.
     pub const OPENER: &str = "xdg-open";
@@ -23,19 +24,36 @@ mod linux {
 
     /// A container's limit is at the top of its tree, and that of a Slurm job or a systemd unit further down.
     pub(super) fn group_limit(mount: &Path, groups: &str) -> u64 {
-        let own = groups.lines().filter_map(|line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-            match controllers {
-                "" => Some((mount.into(), group, "memory.max")),
-                _ => controllers
-                    .split(',')
-                    .any(|name| name == "memory")
-                    .then(|| (mount.join("memory"), group, "memory.limit_in_bytes")),
+        let mut least = u64::MAX;
+        for (controllers, group) in groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")) {
+            let (top, names) = match controllers {
+                // Above `memory.high` a process is not killed, but slowed until it is of no use.
+                "" => (mount.to_path_buf(), vec!["memory.max", "memory.high"]),
+                _ if controllers.split(',').any(|name| name == "memory") => {
+                    (mount.join("memory"), vec!["memory.limit_in_bytes"])
+                }
+                _ => continue,
+            };
+            for folder in Path::new(group).ancestors().map(|group| top.join(group)) {
+                let read = |name: &&str| fs::read_to_string(folder.join(name)).ok()?.trim().parse::<u64>().ok();
+                least = names.iter().filter_map(read).fold(least, u64::min);
             }
-        });
-        let files = own
-            .flat_map(|(top, group, file)| Path::new(group).ancestors().map(move |group| top.join(group).join(file)));
-        files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min().unwrap_or(u64::MAX)
+        }
+        least
+    }
+
+    /// The cores that this process could use if nothing had bound it to some. Its control group still limits them.
+    pub fn cores_without_binding() -> usize {
+        let count = || {
+            let mut all = CpuSet::new();
+            (0..CpuSet::MAX_CPU).for_each(|core| all.set(core));
+            // The system keeps those that the control group allows. A refusal leaves the binding as it was.
+            sched_setaffinity(None, &all).ok();
+            super::portable::cores_without_binding()
+        };
+        // A binding belongs to a thread, so this one's is not touched.
+        let counted = thread::Builder::new().spawn(count).ok().and_then(|thread| thread.join().ok());
+        counted.unwrap_or_else(super::portable::cores_without_binding)
     }
 
     /// Flushes the file system that holds `file`.
@@ -72,6 +90,10 @@ mod portable {
         u64::try_from(pages).unwrap_or(0).saturating_mul(rustix::param::page_size() as u64)
     }
 
+    pub fn cores_without_binding() -> usize {
+        std::thread::available_parallelism().map_or(1, usize::from)
+    }
+
     pub fn sync_file_system(_: &fs::File) -> io::Result<()> {
         rustix::fs::sync();
         Ok(())
@@ -100,6 +122,7 @@ mod tests {
             ("job/memory.max", "500\n"),
             ("job/step/memory.max", "max\n"),
             ("other/memory.max", "1\n"),
+            ("unit/memory.high", "700\n"),
             ("memory/job/memory.limit_in_bytes", "300\n"),
         ] {
             fs::create_dir_all(mount.path().join(file).with_file_name("")).unwrap();
@@ -108,6 +131,7 @@ mod tests {
         let limit = |groups| linux::group_limit(mount.path(), groups);
         assert_eq!([limit("0::/job/step\n"), limit("0::/\n"), limit("0::/hidden/from/a/container")], [500, 900, 900]);
         assert_eq!([limit("5:cpu:/other\n4:memory,hugetlb:/job/step\n"), limit("")], [300, u64::MAX]);
+        assert_eq!(limit("0::/unit/service\n"), 700);
     }
 
     #[test]

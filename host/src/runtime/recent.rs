@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex};
 use once_cell::race::OnceBox;
 
 use super::context::Context;
+use super::launch::local_processes;
 use super::load_cell::LoadCell;
-use super::machine::{local_ranks, machine_memory};
+use super::machine::machine_memory;
 use super::sync::{PerProcess, lock};
 use crate::Result;
 
@@ -43,7 +44,7 @@ impl<K: Clone + Eq + Hash, V> Recent<K, V> {
     pub fn of_bytes(fraction: usize) -> Self {
         static SHARERS: OnceBox<Arc<()>> = OnceBox::new();
         let memory = machine_memory() as usize;
-        let shared = Some((memory / local_ranks() / 4, SHARERS.get_or_init(Box::default).clone()));
+        let shared = Some((memory / local_processes() / 4, SHARERS.get_or_init(Box::default).clone()));
         Self { shared, ..Self::new(memory / fraction) }
     }
 

@@ -24,10 +24,16 @@ use crate::storage::{Extent, Location};
 /// An open dataset.
 ///
 /// A `field` is a position in the catalog. A `row` counts steps from the start of the dataset,
-/// through the episodes in catalog order; [`Episodes`] converts.
+/// through the episodes in catalog order, and with any final rows between them; [`Episodes`] converts.
 pub(crate) trait Source: Any + Send + Sync {
     /// The name that `inspect` reports.
     fn format(&self) -> &'static str;
+
+    /// How its files were divided into episodes, in the words of the recipe's `episode_layout`. Empty where the format
+    /// leaves no choice.
+    fn episode_layouts(&self) -> &[String] {
+        &[]
+    }
 
     /// The size that it gives for an encoded picture is only a claim, and may be 0 by 0.
     fn catalog(&self) -> &Catalog;

@@ -14,10 +14,21 @@ pub(crate) struct Segment {
 }
 
 impl dyn Source {
-    /// Those of an episode's rows that a field has.
+    /// Those of an episode's rows that a field has, with its final row if it has one.
     pub fn rows_of(&self, field: usize, episode: usize) -> Range<u64> {
+        let stored = &self.catalog().fields[field];
         let rows = self.episodes().rows(episode);
-        self.catalog().fields[field].lengths.get(episode).map_or(rows.clone(), |length| rows.start..rows.start + length)
+        match stored.lengths.get(episode) {
+            Some(length) if rows.start + length < rows.end => rows.start..rows.start + length,
+            _ if stored.has_final_row => self.episodes().span(episode),
+            _ => rows,
+        }
+    }
+
+    /// As [`Self::rows_of`], without a final row.
+    pub fn step_rows_of(&self, field: usize, episode: usize) -> Range<u64> {
+        let rows = self.rows_of(field, episode);
+        rows.start..rows.end.min(self.episodes().rows(episode).end)
     }
 
     /// Groups ascending, non-empty episodes so that few blocks of a field of numbers are decoded twice.
@@ -28,7 +39,7 @@ impl dyn Source {
         let row_bytes = stored.elements().saturating_mul(stored.dtype.size() as u64);
         let mut segments: Vec<Segment> = Vec::new();
         for &episode in episodes {
-            let rows = self.episodes().rows(episode as usize);
+            let rows = self.episodes().span(episode as usize);
             if let Some(last) = segments.last_mut() {
                 let block_end = self.block(field, last.rows.end - 1, context)?.end;
                 let ample = (last.rows.end - last.rows.start).saturating_mul(row_bytes) >= AMPLE_BYTES;
@@ -53,7 +64,7 @@ impl dyn Source {
     ) -> Result<()> {
         for block in self.blocks(field, rows, context)? {
             context.check()?;
-            self.read_items(field, &Vec::from_iter(block), deliver, context)?;
+            self.read_as_items(field, &Vec::from_iter(block), deliver, context)?;
         }
         Ok(())
     }

@@ -18,13 +18,37 @@ use crate::storage::{CacheFile, Storage, sha256};
 use crate::{Error, ErrorKind, Result};
 
 /// Raise it when computed values change, so that cached ones are not used.
-const METHOD: u32 = 1;
+const METHOD: u32 = 2;
 
 /// Columns that writers renumber when they cut or merge datasets, and that nobody normalises.
 pub(crate) const BOOKKEEPING: [&str; 5] = ["index", "episode_index", "frame_index", "task_index", "timestamp"];
 
 /// Beyond this, statistics for each element take much memory and mean little.
 const MAX_DIMENSIONS: usize = 1 << 16;
+
+/// The most elements that statistics of a last axis are repeated for. Larger arrays need `stats_per = "channel"`.
+const MAX_REPEATED: u64 = 1 << 22;
+
+/// Whether statistics of a matrix have one value for each entry of its last axis, as LeRobot keeps them.
+pub(crate) fn is_by_last_axis(stats: &Stats, shape: &[u64]) -> bool {
+    let [_, .., last] = shape else { return false };
+    let mut entries = Stats::NAMES.into_iter().zip(stats.entries()).filter(|(name, _)| *name != "count");
+    entries.all(|(_, numbers)| numbers.is_none_or(|numbers| numbers.0.len() as u64 == *last))
+}
+
+/// Repeats statistics that go by the last axis of `shape`, so that each element has its own.
+fn by_element(stats: Stats, shape: &[u64]) -> Stats {
+    // A single value stands for all dimensions as it is.
+    let [outer @ .., last @ 2..=u64::MAX] = shape else { return stats };
+    let repeats = outer.iter().fold(1u64, |product, &side| product.saturating_mul(side));
+    if !is_by_last_axis(&stats, shape) || repeats.saturating_mul(*last) > MAX_REPEATED {
+        return stats;
+    }
+    Stats::from_fn(|entry| {
+        let repeats = if Stats::NAMES[entry] == "count" { 1 } else { repeats as usize };
+        stats.entries()[entry].map(|numbers| Numbers(numbers.0.repeat(repeats)))
+    })
+}
 
 /// The values that enter a field's `normalize`, over the whole dataset.
 pub(crate) struct Subject<'a> {
@@ -122,7 +146,9 @@ impl<'a> Subject<'a> {
         let stats = match origin {
             StatsSource::Literal(stats) => return Ok((**stats).clone()),
             StatsSource::Stored => self.stored(context)?,
-            StatsSource::File(path) => saved::read(self, &storage.locate(path.as_ref())?, context)?,
+            StatsSource::File(path) => {
+                by_element(saved::read(self, &storage.locate(path.as_ref())?, context)?, &self.shape)
+            }
             _ => self.computed(context)?,
         };
         let file = match origin {
@@ -173,7 +199,14 @@ impl<'a> Subject<'a> {
 
     /// Joins the stored fields' statistics as `from` joins their values.
     fn joined(&self, mut of_field: impl FnMut(&str) -> Result<Stats>) -> Result<Stats> {
-        let parts = self.steps.sources(&self.name).iter().map(|name| of_field(name)).collect::<Result<Vec<_>>>()?;
+        let catalog = self.source.catalog();
+        let is_per_channel = self.output.picture.is_some() || self.steps.stats_per == Some(StatsPer::Channel);
+        let mut parts = Vec::new();
+        for name in self.steps.sources(&self.name) {
+            let stats = of_field(&name)?;
+            let shape = &catalog.fields[catalog.find(&name)?].shape;
+            parts.push(if is_per_channel { stats } else { by_element(stats, shape) });
+        }
         Ok(Stats::from_fn(|entry| {
             let columns = parts
                 .iter()

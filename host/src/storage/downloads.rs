@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
 use super::connection::Connection;
 use super::file::MAX_WHOLE_BYTES;
-use super::remote::{Object, if_found};
-use crate::Result;
+use super::remote::{Object, if_found, is_range_ignored};
 use crate::runtime::sync::lock;
-use crate::runtime::{Context, LoadCell};
+use crate::runtime::{Context, LoadCell, Severity};
+use crate::{Error, Result};
 
 /// For each bucket or server. What came first goes first.
 pub(crate) const DOWNLOAD_BYTES: u64 = 256 << 20;
+/// The largest file that is fetched whole from a server that ignores ranges. It must not push out all else.
+pub(super) const MAX_UNRANGED_BYTES: u64 = DOWNLOAD_BYTES / 2;
 /// A request costs about as much as this many bytes, so none asks for fewer, and ranges this near are merged.
 const LEAST_BYTES: u64 = 64 << 10;
 /// Requests grow up to this size, by merging and while a file is read from front to back.
@@ -77,8 +80,21 @@ enum Key {
     Part(Arc<Object>, u64, u64),
 }
 
+impl Key {
+    fn path(&self) -> &Path {
+        match self {
+            Self::Whole(path) => path,
+            Self::Part(object, ..) => &object.path,
+        }
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Downloads(Mutex<Held>);
+pub(super) struct Downloads {
+    held: Mutex<Held>,
+    /// The server has ignored a range.
+    takes_whole_files: AtomicBool,
+}
 
 #[derive(Default)]
 struct Held {
@@ -91,17 +107,17 @@ struct Held {
 impl Downloads {
     /// The nearest parts of an object that begin at or before `position`.
     fn parts_before(&self, object: &Arc<Object>, position: u64) -> Vec<Range<u64>> {
-        let held = lock(&self.0);
+        let held = lock(&self.held);
         let parts = held.slots.range(Key::Part(object.clone(), 0, 0)..=Key::Part(object.clone(), position, u64::MAX));
         let range = |(key, _): (&Key, _)| if let Key::Part(_, start, end) = *key { start..end } else { 0..0 };
         parts.rev().take(OVERLAPS).map(range).collect()
     }
 
     fn get(&self, key: Key, context: &Context, fetch: impl FnOnce() -> Result<Bytes>) -> Result<Bytes> {
-        let slot = lock(&self.0).slots.entry(key.clone()).or_default().clone();
+        let slot = lock(&self.held).slots.entry(key.clone()).or_default().clone();
         let mut fetched = false;
         let bytes = slot.get_or_load(context, || fetch().inspect(|_| fetched = true)).cloned();
-        let held = &mut *lock(&self.0);
+        let held = &mut *lock(&self.held);
         match &bytes {
             Ok(bytes) if fetched => {
                 held.bytes += bytes.len() as u64 + BOOKKEEPING_BYTES;
@@ -118,6 +134,14 @@ impl Downloads {
         }
         bytes
     }
+
+    /// Drops the bytes of the file that `path` is, or lies in as an entry of a zip does.
+    pub fn forget(&self, path: &Path) {
+        let held = &mut *lock(&self.held);
+        held.slots.retain(|key, _| !path.starts_with(key.path()));
+        held.arrivals.retain(|(key, _)| !path.starts_with(key.path()));
+        held.bytes = held.arrivals.iter().map(|(_, bytes)| bytes).sum();
+    }
 }
 
 impl Connection {
@@ -128,8 +152,25 @@ impl Connection {
     }
 
     fn read_part(&self, object: &Arc<Object>, range: Range<u64>, context: &Context) -> Result<Bytes> {
-        let key = Key::Part(object.clone(), range.start, range.end);
-        self.downloads.get().get(key, context, || self.get_range(object, range, context))
+        let downloads = self.downloads.get();
+        let fetch = |range: Range<u64>| {
+            let key = Key::Part(object.clone(), range.start, range.end);
+            downloads.get(key, context, || self.get_range(object, range, context))
+        };
+        if object.length > MAX_UNRANGED_BYTES {
+            return fetch(range);
+        }
+        if !downloads.takes_whole_files.load(Relaxed) {
+            match fetch(range.clone()) {
+                Err(error) if is_range_ignored(&error) => downloads.takes_whole_files.store(true, Relaxed),
+                result => return result,
+            }
+            let cause = "the server does not answer range requests, so its files are downloaded whole, and again once \
+                         they have left the buffer";
+            let slow = Error::data(self.url(&object.path), cause, "use one that does, or copy the dataset");
+            context.warn(Severity::Note, "ignored ranges", slow);
+        }
+        Ok(fetch(0..object.length)?.slice(range.start as usize..range.end as usize))
     }
 
     /// Fills the front of `out` from one part.

@@ -3,12 +3,14 @@
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, mem};
 
 use super::connection::Connection;
 use super::downloads::Extent;
 use super::remote::Object;
+use super::snapshot::Version;
 use super::{Location, local};
 use crate::error::AtPath;
 use crate::runtime::Context;
@@ -29,28 +31,49 @@ struct OpenFile {
 }
 
 enum Contents {
-    Local(fs::File),
+    Local(fs::File, Version),
     Remote(Arc<Connection>, Arc<Object>),
 }
 
-/// The way back to a file, which holds no descriptor. In object storage it leads to the same version only.
+/// The way back to a file, which holds no descriptor. Within a dataset it leads to the same version only.
 #[derive(Clone, Debug)]
 pub(crate) struct Handle {
     pub location: Location,
-    object: Option<Arc<Object>>,
+    target: Target,
+}
+
+#[derive(Clone, Debug)]
+enum Target {
+    Local(Version),
+    Remote(Arc<Object>),
 }
 
 impl Location {
     pub(crate) fn handle(&self, context: &Context) -> Result<Handle> {
-        let object = match &self.connection {
-            Some(connection) => Some(connection.object(&self.path, context)?.ok_or_else(|| self.not_found())?),
-            None => None,
+        let target = match &self.connection {
+            Some(connection) => {
+                Target::Remote(connection.object(&self.path, context)?.ok_or_else(|| self.not_found())?)
+            }
+            None => Target::Local(Version::of(&fs::metadata(&self.path).at(self)?)),
         };
-        Ok(Handle { location: self.clone(), object })
+        Ok(Handle { location: self.clone(), target })
     }
 
     pub(crate) fn open(&self, context: &Context) -> Result<File> {
-        self.handle(context)?.open()
+        if self.connection.is_some() { self.handle(context)?.open() } else { self.open_on_disk() }
+    }
+
+    fn open_on_disk(&self) -> Result<File> {
+        let (file, found) = local::open(&self.path)?;
+        let version = Version::of(&found);
+        self.snapshot.iter().try_for_each(|snapshot| snapshot.admit(&self.path, version))?;
+        let contents = Contents::Local(file, version);
+        Ok(File(Arc::new(OpenFile { location: self.clone(), contents, length: version.length })))
+    }
+
+    /// Fails if a file of a dataset is no longer what it was.
+    fn require_version(&self, before: Version, now: impl FnOnce() -> Result<Version>) -> Result<()> {
+        self.snapshot.as_ref().map_or(Ok(()), |snapshot| snapshot.require_same(&self.path, before, now()?))
     }
 
     /// A whole file of at most `limit` bytes, or nothing if there is none.
@@ -60,11 +83,9 @@ impl Location {
                 let Some(bytes) = connection.read_whole(&self.path, limit, context)? else { return Ok(None) };
                 return require_within(self, bytes.len() as u64, limit).map(|()| Some(bytes.into()));
             }
-            let Some((file, found)) = local::if_present(&self.path, local::open(&self.path))? else { return Ok(None) };
-            require_within(self, found.len(), limit)?;
-            let mut bytes = Vec::with_capacity(found.len() as usize);
-            file.take(limit).read_to_end(&mut bytes).map_err(|error| local::read_failure(&self.path, &error))?;
-            Ok(Some(bytes))
+            let Some(file) = local::if_present(&self.path, self.open_on_disk())? else { return Ok(None) };
+            require_within(self, file.length(), limit)?;
+            file.bytes(0..file.length(), context).map(Some)
         })
     }
 
@@ -90,11 +111,19 @@ impl Location {
         })
     }
 
-    /// A link that leads nowhere counts, so that whoever opens it says what was lost.
+    /// A link that leads nowhere counts, so that whoever opens it says what was lost. This is a probe: on a server that
+    /// answers 403 for what it lacks, a file that is refused does not count.
     pub(crate) fn is_file(&self, context: &Context) -> Result<bool> {
         Ok(match &self.connection {
-            Some(connection) => connection.object(&self.path, context)?.is_some(),
-            None => local::look_up(&self.path)?.map_or_else(|| self.path.is_symlink(), |found| !found.is_dir()),
+            Some(connection) => connection.probed(connection.object(&self.path, context), context)?.is_some(),
+            None => match local::look_up(&self.path)? {
+                Some(found) if found.is_dir() => false,
+                Some(found) => {
+                    self.snapshot.iter().for_each(|snapshot| snapshot.witness(&self.path, Version::of(&found)));
+                    true
+                }
+                None => self.path.is_symlink(),
+            },
         })
     }
 
@@ -109,10 +138,13 @@ impl Location {
 
     /// Fails unless there is a file or folder.
     pub(crate) fn require(&self, context: &Context) -> Result<()> {
-        match self.connection {
-            None => fs::metadata(&self.path).at(self).map(drop),
-            Some(_) if self.is_file(context)? || self.is_folder(context)? => Ok(()),
-            Some(_) => Err(self.not_found()),
+        match &self.connection {
+            None => {
+                let found = fs::metadata(&self.path).at(self)?;
+                self.snapshot.iter().for_each(|snapshot| snapshot.remember(&self.path, Version::of(&found)));
+                Ok(())
+            }
+            Some(connection) => connection.require(&self.path, context),
         }
     }
 
@@ -120,7 +152,7 @@ impl Location {
     pub(crate) fn require_still(&self, context: &Context) -> Result<()> {
         let is_there = match &self.connection {
             Some(connection) => connection.head(&self.path, context)?.is_some(),
-            None => self.path.exists(),
+            None => local::if_present(&self.path, self.open_on_disk())?.is_some(),
         };
         if is_there {
             return Ok(());
@@ -132,9 +164,25 @@ impl Location {
             .into_outage())
     }
 
+    /// For a file that is not there. Fails if it may have been there at opening.
+    pub(crate) fn require_absent_before(&self) -> Result<()> {
+        self.snapshot.iter().try_for_each(|snapshot| snapshot.admit_absence(&self.path))
+    }
+
     /// The whole file, if it is worth reading ahead.
     pub(crate) fn extent(&self) -> Option<Extent> {
         self.connection.clone().map(|connection| Extent::whole(connection, self.path.clone()))
+    }
+
+    /// Lets a file of this dataset be read anew once it has been restored. `file` is as an error names it.
+    pub(crate) fn allow_mending(&self, file: &Path) {
+        if let Some(connection) = &self.connection
+            && let Ok(path) = file.strip_prefix(connection.origin())
+        {
+            connection.downloads.get().forget(path);
+            connection.cutoff.allow_mending(path);
+        }
+        self.snapshot.iter().for_each(|snapshot| snapshot.allow_mending(file));
     }
 
     fn not_found(&self) -> Error {
@@ -142,7 +190,7 @@ impl Location {
     }
 }
 
-pub(super) fn require_within(file: impl Into<std::path::PathBuf>, length: u64, limit: u64) -> Result<()> {
+pub(super) fn require_within(file: impl Into<PathBuf>, length: u64, limit: u64) -> Result<()> {
     if length > limit {
         let cause = format!("it has {length} bytes, and such a file may have {} MiB", limit >> 20);
         return Err(Error::data(file, cause, "check that it is the right file, or store the data in smaller ones"));
@@ -152,16 +200,26 @@ pub(super) fn require_within(file: impl Into<std::path::PathBuf>, length: u64, l
 
 impl Handle {
     pub fn open(&self) -> Result<File> {
-        let (contents, length) = match self.location.connection.as_ref().zip(self.object.as_ref()) {
-            Some((connection, object)) => (Contents::Remote(connection.clone(), object.clone()), object.length),
-            None => local::open(&self.location.path).map(|(file, found)| (Contents::Local(file), found.len()))?,
-        };
-        Ok(File(Arc::new(OpenFile { location: self.location.clone(), contents, length })))
+        let location = self.location.clone();
+        match (&self.location.connection, &self.target) {
+            (Some(connection), Target::Remote(object)) => {
+                let contents = Contents::Remote(connection.clone(), object.clone());
+                Ok(File(Arc::new(OpenFile { location, contents, length: object.length })))
+            }
+            (_, target) => {
+                let file = location.open_on_disk()?;
+                if let (Target::Local(before), Contents::Local(_, now)) = (target, &file.0.contents) {
+                    location.require_version(*before, || Ok(*now))?;
+                }
+                Ok(file)
+            }
+        }
     }
 
     /// A part of the file, if it is worth reading ahead.
     pub fn extent(&self, range: Range<u64>) -> Option<Extent> {
-        Some(Extent::part(self.location.connection.clone()?, self.object.clone()?, range))
+        let Target::Remote(object) = &self.target else { return None };
+        Some(Extent::part(self.location.connection.clone()?, object.clone(), range))
     }
 }
 
@@ -179,12 +237,18 @@ impl File {
     pub fn read_at(&self, bytes: &mut [u8], position: u64, context: &Context) -> Result<usize> {
         meter::timed(Stage::Reading, || match &self.0.contents {
             Contents::Remote(connection, object) => connection.read_at(object, bytes, position, context),
-            Contents::Local(file) => loop {
-                match file.read_at(bytes, position) {
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    read => break read.map_err(|error| local::read_failure(&self.location().path, &error)),
-                }
-            },
+            Contents::Local(file, opened) => {
+                let failed = |error| local::read_failure(&self.location().path, &error);
+                let count = loop {
+                    match file.read_at(bytes, position) {
+                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                        read => break read.map_err(failed)?,
+                    }
+                };
+                // After the read, so that a writer who began during it is noticed too.
+                self.location().require_version(*opened, || Ok(Version::of(&file.metadata().map_err(failed)?)))?;
+                Ok(count)
+            }
         })
     }
 
@@ -211,5 +275,19 @@ impl File {
 
     fn ends_early(&self) -> Error {
         Error::io(self.location(), &io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_that_the_disk_fails_is_an_outage() {
+        let context = Context::for_test(1);
+        // It opens like a file, and reading its start gives EIO.
+        let file = Location::local("/proc/self/mem").open(&context).unwrap();
+        let error = file.read_at(&mut [0], 0, &context).unwrap_err();
+        assert!(error.is_outage() && error.to_string().contains("Input/output error"), "{error}");
     }
 }

@@ -8,6 +8,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use super::remote::Object;
+use super::s3::is_stray;
+use super::snapshot::Version;
 use super::{Location, local};
 use crate::error::AtPath;
 use crate::runtime::Context;
@@ -32,7 +35,10 @@ impl Location {
     /// Never true where folders cannot be listed.
     pub(crate) fn is_folder(&self, context: &Context) -> Result<bool> {
         match &self.connection {
-            Some(connection) => Ok(connection.can_list() && connection.has_any_below(&self.path, context)?),
+            Some(connection) => {
+                Ok(connection.can_list()
+                    && connection.probed(connection.has_any_below(&self.path, context), context)?)
+            }
             None => Ok(local::look_up(&self.path)?.is_some_and(|found| found.is_dir())),
         }
     }
@@ -42,7 +48,7 @@ impl Location {
         let paths = match &self.connection {
             Some(connection) => {
                 let children = connection.children(&self.path, context)?;
-                [children.folders, children.files].concat()
+                children.folders.union(&children.files).cloned().collect()
             }
             None => {
                 let entries = fs::read_dir(&self.path).at(self)?;
@@ -55,7 +61,7 @@ impl Location {
     /// As [`Self::list`], but only the folders, and none where there is no folder.
     pub(crate) fn folders(&self, context: &Context) -> Result<Vec<Self>> {
         if let Some(connection) = &self.connection {
-            return Ok(self.visible_in_order(connection.children(&self.path, context)?.folders));
+            return Ok(self.visible_in_order(Vec::from_iter(connection.children(&self.path, context)?.folders)));
         }
         let entries = if self.is_folder(context)? { self.list(context)? } else { Vec::new() };
         let mut folders = Vec::new();
@@ -81,12 +87,16 @@ impl Location {
     /// This file, or every file at any depth below this folder, hidden ones too.
     pub(crate) fn walk(&self, context: &Context) -> Result<Vec<Entry>> {
         if let Some(connection) = &self.connection {
-            let entry =
-                |object: &super::remote::Object| Entry { location: self.at(&object.path), stamp: object.stamp() };
-            return Ok(match connection.object(&self.path, context)? {
-                Some(object) => vec![entry(&object)],
-                None => connection.descendants(&self.path, context)?.iter().map(entry).collect(),
-            });
+            // In a bucket one name can be both a file and a folder.
+            let own = connection.probed(connection.object(&self.path, context), context)?;
+            let below = match own {
+                Some(_) if !connection.can_list() => Vec::new(),
+                Some(_) => connection.probed(connection.descendants(&self.path, context), context)?,
+                None => connection.descendants(&self.path, context)?,
+            };
+            let entry = |object: &Object| Entry { location: self.at(&object.path), stamp: object.stamp() };
+            let below = below.iter().filter(|object| !is_stray(&object.path));
+            return Ok(own.as_deref().into_iter().chain(below).map(entry).collect());
         }
         let mut files = Vec::new();
         let now = SystemTime::now();
@@ -94,6 +104,9 @@ impl Location {
             let (file, entry) =
                 entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from).at(self)?;
             let settled = file.modified().is_ok_and(|time| now.duration_since(time).is_ok_and(|age| age > TICK));
+            // A dataset may still hold the old bytes, and what comes of those must not be kept under the new stamp.
+            let settled =
+                settled && self.snapshot.iter().all(|snapshot| snapshot.is_untouched(entry.path(), Version::of(&file)));
             let marks = [file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
             if file.is_file() {
                 files
@@ -111,6 +124,9 @@ impl Location {
         let mut found = Vec::from_iter(objects.into_iter().map(|object| self.at(object.path)));
         let depth = self.path.iter().count();
         found.retain(|file| file.has_extension(extensions) && !file.path.iter().skip(depth).any(is_hidden));
+        if let Some(stray) = found.iter().find(|file| is_stray(&file.path)) {
+            return Err(Error::data(stray, "its key has a part that is empty or a dot", "rename or remove the object"));
+        }
         found.sort_by(|a, b| {
             let differing = a.path.iter().zip(&b.path).find(|(a, b)| a != b);
             differing.map_or_else(|| a.path.cmp(&b.path), |(a, b)| natural_order(a, b))
@@ -164,5 +180,23 @@ mod tests {
         let mut names = ["b", "a10", "a9x", "a009", "a9", "10", "2", "a"].map(OsStr::new);
         names.sort_by(|a, b| natural_order(a, b));
         assert_eq!(names, ["2", "10", "a", "a009", "a9", "a9x", "a10", "b"]);
+    }
+
+    #[test]
+    fn a_file_that_changed_after_opening_has_no_stamp() {
+        let folder = tempfile::tempdir().unwrap();
+        let context = crate::runtime::Options::default().context().unwrap();
+        let file = Location::local(folder.path().join("a"));
+        let write = |text: &str| {
+            std::thread::sleep(2 * TICK);
+            fs::write(&file.path, text).unwrap();
+            std::thread::sleep(2 * TICK);
+        };
+        let has_stamp = |file: &Location| file.walk(&context).unwrap()[0].stamp.is_some();
+        write("old");
+        let pinned = file.pinning(|pinned| Ok(pinned.clone())).unwrap();
+        assert!(has_stamp(&pinned));
+        write("new");
+        assert!(!has_stamp(&pinned) && has_stamp(&file));
     }
 }

@@ -31,6 +31,21 @@ pub(crate) fn destination(path: &Path) -> Result<PathBuf> {
     absolute(path)
 }
 
+/// Fails if [`write_atomically`] would, as far as that can be told before the work that makes the bytes.
+pub(crate) fn require_writable(path: &Path) -> Result<()> {
+    let path = destination(path)?;
+    match fs::metadata(&path) {
+        Ok(found) if !found.is_file() => {
+            let refusal = Error::new(crate::ErrorKind::Io(io::ErrorKind::InvalidInput), "this is not a regular file");
+            Err(refusal.in_file(&path).with_remedy("give the path of a file to write"))
+        }
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io(&path, &error)),
+        _ => tempfile::tempfile_in(path.with_file_name("")).map(drop).map_err(|error| {
+            Error::io(&path, &error).with_remedy("make its folder, or choose one that you can write to")
+        }),
+    }
+}
+
 /// Replaces a file in one step, so that nobody reads half of it.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with_mode(&destination(path)?, bytes, 0o666)

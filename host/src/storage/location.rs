@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::connection::Connection;
 use super::local;
+use super::snapshot::{Snapshot, Time};
 use crate::runtime::Context;
 use crate::runtime::machine::max_open_files;
 use crate::{Error, Result};
@@ -29,6 +30,8 @@ pub(crate) struct Storage {
 #[derive(Clone, Default)]
 pub struct Location {
     pub(super) connection: Option<Arc<Connection>>,
+    /// On disk, within a dataset that is open.
+    pub(super) snapshot: Option<Arc<Snapshot>>,
     /// On a server, from its top and without a leading slash.
     pub(super) path: PathBuf,
 }
@@ -44,9 +47,8 @@ impl Storage {
             Some(connection) => connection.clone(),
             None => Arc::new(Connection::new(&origin)?),
         };
-        connection.key(&path)?;
         self.connections.insert(origin, connection.clone());
-        Ok(Location { connection: Some(connection), path })
+        Ok(Location { connection: Some(connection), snapshot: None, path })
     }
 }
 
@@ -98,12 +100,41 @@ impl Location {
     }
 
     pub(crate) fn local(path: impl Into<PathBuf>) -> Self {
-        Self { connection: None, path: path.into() }
+        Self { path: path.into(), ..Self::default() }
+    }
+
+    /// Opens a dataset here. From then on, the locations that `open` has made refuse files that have changed.
+    pub(crate) fn pinning<T>(&self, open: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        if self.connection.is_some() || self.snapshot.is_some() {
+            return open(self);
+        }
+        let snapshot = Arc::new(Snapshot::begin(&self.path));
+        let opened = open(&Self { snapshot: Some(snapshot.clone()), ..self.clone() });
+        snapshot.finish();
+        opened
+    }
+
+    /// As [`Self::pinning`], for a dataset of files that may lie anywhere.
+    pub(crate) fn pinning_all<T>(locations: &[Self], open: impl FnOnce(&[Self]) -> Result<T>) -> Result<T> {
+        Self::local("/").pinning(|disk| {
+            let pinned = |location: &Self| Self { snapshot: disk.snapshot.clone(), ..location.clone() };
+            open(&Vec::from_iter(locations.iter().map(pinned)))
+        })
+    }
+
+    /// When the dataset on disk that this belongs to was first opened.
+    pub(crate) fn pinned_at(&self) -> Option<Time> {
+        self.snapshot.as_ref()?.time()
+    }
+
+    /// Pins that dataset's files as they were at an earlier time.
+    pub(crate) fn pin_at(&self, time: Time) {
+        self.snapshot.iter().for_each(|snapshot| snapshot.backdate(time));
     }
 
     /// Another path on the same disk or server.
     pub(super) fn at(&self, path: impl Into<PathBuf>) -> Self {
-        Self { connection: self.connection.clone(), path: path.into() }
+        Self { connection: self.connection.clone(), snapshot: self.snapshot.clone(), path: path.into() }
     }
 
     /// `name` is taken as it is written, though in a web address it would hold escapes.

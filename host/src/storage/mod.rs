@@ -4,27 +4,40 @@
 //! that looks for something says that it is absent in its `Ok`. A failure of the storage itself is an
 //! [outage](crate::Error::is_outage), which no caller may take for absence or damage.
 
+mod absence;
 mod cache_file;
+mod coding;
 mod connection;
+mod cutoff;
 mod downloads;
 mod file;
+mod kept;
 mod listing;
 mod local;
 mod location;
+mod message;
+mod netrc;
 mod network;
 mod reader;
+mod refusal;
 mod remote;
+mod s3;
 mod settings;
+mod snapshot;
+mod stage;
 mod text;
+mod transport;
 
 pub(crate) use self::cache_file::CacheFile;
 pub use self::downloads::Extent;
 pub(crate) use self::downloads::{DOWNLOAD_BYTES, download};
 pub(crate) use self::file::{File, Handle, MAX_WHOLE_BYTES};
-pub(crate) use self::local::{destination, write_atomically};
+pub(crate) use self::kept::KeptFile;
+pub(crate) use self::local::{destination, require_writable, write_atomically};
 pub use self::location::Location;
 pub(crate) use self::location::Storage;
 pub(crate) use self::reader::Reader;
+pub(crate) use self::stage::{IfBusy, Stage};
 pub(crate) use self::text::{MAX_TEXT_BYTES, decode_text, parse_json, refuse_lfs_pointer};
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {

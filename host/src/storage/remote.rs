@@ -1,4 +1,4 @@
-//! The requests for objects and listings.
+//! The requests for objects.
 
 use std::io;
 use std::ops::Range;
@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
-use object_store::path::Path as Key;
-use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt};
+use http::header::{ETAG, LAST_MODIFIED};
+use http::{Method, StatusCode};
 
 use super::connection::Connection;
+use super::downloads::MAX_UNRANGED_BYTES;
 use super::file::require_within;
+use super::message::{Reply, Request};
+use super::refusal::{TRY_AGAIN, failure};
 use crate::runtime::Context;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,33 +22,29 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Object {
     pub path: PathBuf,
     pub length: u64,
-    /// Its tag, or else its time, or else nothing.
-    version: Option<String>,
-}
-
-/// What lies directly in a folder.
-pub(super) struct Children {
-    pub folders: Vec<PathBuf>,
-    pub files: Vec<PathBuf>,
+    pub tag: Option<String>,
+    /// When it was last changed, in the server's words.
+    pub time: Option<String>,
 }
 
 impl Object {
-    fn new(path: impl Into<PathBuf>, found: &ObjectMeta) -> Self {
-        let time = Some(found.last_modified.timestamp()).filter(|&time| time != 0).map(|time| time.to_string());
-        Self { path: path.into(), length: found.size, version: found.e_tag.clone().or(time) }
+    fn new(path: &Path, length: u64, reply: &Reply) -> Self {
+        // A proxy may mark a tag as weak in one reply and not in the next.
+        let tag = reply.header(ETAG).map(|tag| tag.trim_start_matches("W/").to_owned());
+        Self { path: path.into(), length, tag, time: reply.header(LAST_MODIFIED) }
     }
 
     /// Changes whenever the object does. Absent where that is not certain.
     pub fn stamp(&self) -> Option<String> {
-        self.version.as_ref().map(|version| format!("{} {version}", self.length))
+        self.tag.as_ref().or(self.time.as_ref()).map(|version| format!("{} {version}", self.length))
     }
-}
 
-/// A tagged object's body has had its retries, so its error is wrapped to get no more.
-async fn body(reply: GetResult) -> object_store::Result<Bytes> {
-    let is_tagged = reply.meta.e_tag.is_some();
-    let wrap = |error| object_store::Error::Generic { store: "resumed", source: Box::new(error) };
-    reply.bytes().await.map_err(|error| if is_tagged { wrap(error) } else { error })
+    /// Goes by what both replies tell: the length, and the tag or else the time.
+    fn has_changed_in(&self, reply: &Reply) -> bool {
+        let found = Self::new(&self.path, reply.file_length().unwrap_or(self.length), reply);
+        let versions = found.tag.as_ref().zip(self.tag.as_ref()).or(found.time.as_ref().zip(self.time.as_ref()));
+        found.length != self.length || versions.is_some_and(|(now, before)| now != before)
+    }
 }
 
 /// Lets an absence leave a cache's loader as an error, which is not remembered, and come out as nothing.
@@ -57,82 +55,157 @@ pub(super) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+pub(super) fn is_range_ignored(error: &Error) -> bool {
+    error.kind() == ErrorKind::Io(io::ErrorKind::Unsupported)
+}
+
+/// Whether it is the file or a part of it, or says that the file has no such part.
+fn describes_file(reply: &Reply) -> bool {
+    reply.is_whole_file() || matches!(reply.status, StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE)
+}
+
 impl Connection {
     pub fn not_found(&self, path: &Path) -> Error {
         Error::io(self.url(path), &io::ErrorKind::NotFound.into())
     }
 
+    fn ask(
+        &self,
+        method: Method,
+        path: &Path,
+        range: Option<Range<u64>>,
+        limit: u64,
+        context: &Context,
+    ) -> Result<Reply> {
+        let request = Request { method, target: self.target(path)?, range, limit };
+        self.send(path, &request, context).inspect(|reply| self.evidence.record(path, reply))
+    }
+
     /// Asks the server each time.
     pub fn head(&self, path: &Path, context: &Context) -> Result<Option<Object>> {
-        if self.key(path)?.is_root() {
+        if self.key(path)?.is_empty() {
             return Ok(None);
         }
-        let found = self.request(path, context, async |store, key| store.head(key).await)?;
-        Ok(found.map(|found| Object::new(path, &found)))
+        let reply = self.ask(Method::HEAD, path, None, 0, context)?;
+        if reply.is_absent() {
+            return Ok(None);
+        }
+        // Some web servers give the length of the empty body that they send.
+        let length = reply.content_length().filter(|&length| length > 0 || self.can_list());
+        match (reply.status.as_u16(), length) {
+            (200 | 203, Some(length)) => Ok(Some(Object::new(path, length, &reply))),
+            // There is no length, or no HEAD, or the reason lies in the body that it lacks.
+            // A redirect may also lead to an address that is signed for GET alone.
+            (200 | 203 | 301 | 400 | 403 | 405 | 501, _) => self.head_by_get(path, context),
+            _ => Err(reply.refusal().in_file(self.url(path))),
+        }
+    }
+
+    fn head_by_get(&self, path: &Path, context: &Context) -> Result<Option<Object>> {
+        let reply = self.ask(Method::GET, path, Some(0..1), 1, context)?;
+        if reply.is_absent() {
+            return Ok(None);
+        }
+        if !describes_file(&reply) {
+            return Err(reply.refusal().in_file(self.url(path)));
+        }
+        let length = match reply.file_length() {
+            Some(length) => Some(length),
+            None => match self.whole(path, MAX_UNRANGED_BYTES, context)? {
+                Some(whole) => whole.file_length().or(whole.body.as_ref().map(|body| body.len() as u64)),
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(Object::new(path, length.ok_or_else(|| self.range_ignored(path))?, &reply)))
     }
 
     /// Remembers the objects that it has found.
     pub fn object(&self, path: &Path, context: &Context) -> Result<Option<Arc<Object>>> {
-        let load = || self.head(path, context)?.ok_or_else(|| self.not_found(path));
+        let load = || -> Result<Object> {
+            let object = self.head(path, context)?.ok_or_else(|| self.not_found(path))?;
+            self.require_older_than_opening(path, object.time.as_deref())?;
+            Ok(object)
+        };
         if_found(self.objects.get(&path.into(), context, load, |_| 1))
     }
 
+    fn whole(&self, path: &Path, limit: u64, context: &Context) -> Result<Option<Reply>> {
+        match self.ask(Method::GET, path, None, limit, context)? {
+            reply if reply.is_absent() => Ok(None),
+            reply if reply.is_whole_file() => {
+                reply.decoded(limit).map(Some).map_err(|error| error.in_file(self.url(path)))
+            }
+            reply => Err(reply.refusal().in_file(self.url(path))),
+        }
+    }
+
     pub fn get(&self, path: &Path, limit: u64, context: &Context) -> Result<Option<Bytes>> {
-        let fetched = self.request(path, context, async |store, key| {
-            let reply = store.get(key).await?;
-            Ok((reply.meta.size, if reply.meta.size <= limit { body(reply).await? } else { Bytes::new() }))
-        });
-        fetched?.map(|(length, bytes)| require_within(self.url(path), length, limit).map(|()| bytes)).transpose()
+        let Some(reply) = self.whole(path, limit, context)? else { return Ok(None) };
+        self.require_older_than_opening(path, reply.header(LAST_MODIFIED).as_deref())?;
+        require_within(self.url(path), reply.content_length().unwrap_or(0), limit)?;
+        let too_long = || {
+            let cause = format!("it has over {limit} bytes, which is more than such a file may have");
+            Error::data(self.url(path), cause, "check that it is the right file, or store the data in smaller ones")
+        };
+        let is_open_ended = reply.is_open_ended();
+        let body = reply.body.ok_or_else(too_long)?;
+        if is_open_ended && self.head(path, context)?.is_none_or(|object| object.length != body.len() as u64) {
+            let cause = "the reply broke off before the end of the file";
+            return Err(failure(io::ErrorKind::ConnectionAborted, cause, TRY_AGAIN).in_file(self.url(path)));
+        }
+        Ok(Some(body))
     }
 
     /// `range` is not empty, and lies within the object.
     pub fn get_range(&self, object: &Object, range: Range<u64>, context: &Context) -> Result<Bytes> {
-        let fetched = self.request(&object.path, context, async |store, key| {
-            let reply = store.get_opts(key, GetOptions::new().with_range(Some(range.clone()))).await?;
-            Ok((Object::new(&object.path, &reply.meta), body(reply).await?))
-        });
-        let cause = match fetched? {
-            Some((found, bytes)) if found == *object && bytes.len() as u64 == range.end - range.start => {
-                return Ok(bytes);
-            }
-            Some(_) => "the object has changed since it was opened",
-            None => "the object has gone since it was opened",
-        };
-        let changed = Error::new(ErrorKind::Io(io::ErrorKind::StaleNetworkFileHandle), cause);
-        Err(changed.in_file(self.url(&object.path)).with_remedy("put it back, or open the dataset again").into_outage())
-    }
-
-    /// A missing bucket is an error.
-    fn list<T>(
-        &self,
-        folder: &Path,
-        context: &Context,
-        send: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
-    ) -> Result<T> {
-        if !self.can_list() {
-            let remedy = "name a lone file, a LeRobot dataset or a zarr with consolidated metadata, or use s3://";
-            return Err(Error::data(self.url(folder), "a web server's folders cannot be listed", remedy));
+        let wanted = (range.end - range.start) as usize;
+        let front = self.get_front(object, range.clone(), context)?;
+        if front.len() == wanted {
+            return Ok(front);
         }
-        self.request(folder, context, send)?.ok_or_else(|| self.not_found(folder))
+        let mut bytes = Vec::with_capacity(wanted);
+        bytes.extend_from_slice(&front);
+        while bytes.len() < wanted {
+            let rest = range.start + bytes.len() as u64..range.end;
+            bytes.extend_from_slice(&self.get_front(object, rest, context)?);
+        }
+        Ok(bytes.into())
     }
 
-    pub fn has_any_below(&self, folder: &Path, context: &Context) -> Result<bool> {
-        self.list(folder, context, async |store, key| Ok(store.list(Some(key)).next().await.transpose()?.is_some()))
+    /// At least the first byte of the range. A server may send less than was asked for.
+    fn get_front(&self, object: &Object, range: Range<u64>, context: &Context) -> Result<Bytes> {
+        let path = &object.path;
+        let mut reply = self.ask(Method::GET, path, Some(range.clone()), range.end - range.start, context)?;
+        let stale = |cause: &str| {
+            let remedy = "put it back, or open the dataset again";
+            failure(io::ErrorKind::StaleNetworkFileHandle, cause, remedy).in_file(self.url(path))
+        };
+        let gone = || stale("the object has gone since it was opened");
+        if reply.is_absent() {
+            return Err(gone());
+        }
+        // Only a whole file can be decoded.
+        if reply.is_encoded() && range == (0..object.length) {
+            reply = self.whole(path, MAX_UNRANGED_BYTES, context)?.ok_or_else(gone)?;
+        }
+        if reply.is_encoded() {
+            return Err(self.range_ignored(path));
+        }
+        if !describes_file(&reply) {
+            return Err(reply.refusal().in_file(self.url(path)));
+        }
+        let is_resized =
+            reply.is_whole_file() && reply.body.as_ref().is_some_and(|body| body.len() as u64 != object.length);
+        if reply.status == StatusCode::RANGE_NOT_SATISFIABLE || is_resized || object.has_changed_in(&reply) {
+            return Err(stale("the object has changed since it was opened"));
+        }
+        let starts_right = reply.first_byte() == Some(range.start);
+        reply.body.filter(|body| starts_right && !body.is_empty()).ok_or_else(|| self.range_ignored(path))
     }
 
-    /// From every page of the listing.
-    pub fn children(&self, folder: &Path, context: &Context) -> Result<Children> {
-        let listed = self.list(folder, context, async |store, key| store.list_with_delimiter(Some(key)).await)?;
-        let path = |key: &Key| Some(PathBuf::from(key.as_ref())).filter(|path| path != folder);
-        Ok(Children {
-            folders: listed.common_prefixes.iter().filter_map(path).collect(),
-            files: listed.objects.iter().filter_map(|found| path(&found.location)).collect(),
-        })
-    }
-
-    pub fn descendants(&self, folder: &Path, context: &Context) -> Result<Vec<Object>> {
-        let listed: Vec<ObjectMeta> =
-            self.list(folder, context, async |store, key| store.list(Some(key)).try_collect().await)?;
-        Ok(listed.iter().map(|found| Object::new(found.location.as_ref(), found)).collect())
+    fn range_ignored(&self, path: &Path) -> Error {
+        let most = MAX_UNRANGED_BYTES >> 20;
+        let cause = format!("the server does not answer range requests, which a file of over {most} MiB needs");
+        failure(io::ErrorKind::Unsupported, cause, "use one that does, or copy the dataset").in_file(self.url(path))
     }
 }

@@ -4,18 +4,20 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use epifeed_core::recipe::{FieldRecipe, Pad, ResizeFilter, Sequence};
+use epifeed_core::recipe::{FieldRecipe, Pad, ResizeFilter, Sequence, StatsPer};
 use epifeed_core::stats::{Levels, Stats};
-use epifeed_core::{Dtype, Field, FieldKind, Recipe, Sampler};
+use epifeed_core::{Catalog, Dtype, Field, FieldKind, Recipe, Sampler};
 
+use crate::bind::left_out_fields;
 use crate::codecs::video::DecoderPool;
 use crate::error::UnlessOutage;
+use crate::formats::Choices;
 use crate::runtime::sync::lock;
 use crate::runtime::{Context, Findings, Severity};
 use crate::source::{Item, Segment, Source, has_items};
-use crate::stats::{BOOKKEEPING, Subject};
+use crate::stats::{BOOKKEEPING, Subject, is_by_last_axis};
 use crate::storage::Location;
-use crate::{Error, Result, formats};
+use crate::{Error, ErrorKind, Result, formats};
 
 pub(crate) struct Report {
     /// Faults first, then by episode.
@@ -26,12 +28,12 @@ pub(crate) struct Report {
 }
 
 /// Reads the episodes at these positions, or all. Fails only if there is nothing at the location, or on an outage.
-pub(crate) fn check(location: &Location, only: Option<&[u32]>, context: &Context) -> Result<Report> {
+pub(crate) fn check(location: &Location, choices: &Choices, only: Option<&[u32]>, context: &Context) -> Result<Report> {
     let oddities = Arc::new(Findings::default());
     let context = context.collecting(oddities.clone());
     let mut failures = Vec::new();
     let mut numbers = Vec::new();
-    match formats::open(location, &DecoderPool::for_one_pass(), &context).unless_outage()? {
+    match formats::open(location, choices, &DecoderPool::for_one_pass(), &context).unless_outage()? {
         // Nothing is known of a dataset that is not there.
         Err(error) if error.file() == Some(&PathBuf::from(location)) && error.is_not_found() => return Err(error),
         Err(error) => failures.push(error),
@@ -40,6 +42,7 @@ pub(crate) fn check(location: &Location, only: Option<&[u32]>, context: &Context
                 .zip(&source.catalog().episodes)
                 .filter(|(at, _)| only.is_none_or(|only| only.binary_search(at).is_ok()));
             numbers.extend(chosen.map(|(_, episode)| episode.number));
+            note_left_out_fields(location, source.catalog(), &oddities);
             failures = read_everything(&*source, only, &context)?;
             if source.catalog().steps() == 0 {
                 failures.push(Error::data(location, "the dataset has no steps", "record or download an episode"));
@@ -60,6 +63,16 @@ pub(crate) fn check(location: &Location, only: Option<&[u32]>, context: &Context
         episodes: numbers.len(),
         sound_episodes: numbers.into_iter().filter(|number| !spoilt.contains(number)).collect(),
     })
+}
+
+/// Lists each array or camera that samples lack unless a recipe names it, if opening has not done so.
+fn note_left_out_fields(location: &Location, catalog: &Catalog, findings: &Findings) {
+    let mut findings = lock(findings);
+    let told = BTreeSet::from_iter(findings.iter().map(|(_, finding)| finding.to_string()));
+    for (name, reason) in left_out_fields(catalog).filter(|(_, reason)| !told.contains(reason)) {
+        let left_out = Error::new(ErrorKind::Data, format!("{name:?} is left out of samples: {reason}"));
+        findings.push((Severity::Note, left_out.in_file(location)));
+    }
 }
 
 /// Returns the errors that spoil episodes. Lesser faults go to the context.
@@ -106,7 +119,7 @@ impl FieldCheck<'_> {
             let together = self.source.read_rows(self.position, segment.rows.clone(), context).unless_outage()?;
             let failures = segment.episodes.iter().map(|&episode| {
                 let episode = episode as usize;
-                let rows = self.source.episodes().rows(episode);
+                let rows = self.source.episodes().span(episode);
                 // Reading each episode alone tells which of them a damaged chunk reaches.
                 let result = match &together {
                     Ok(bytes) => self.require_finite(episode, segment.slice(bytes, rows)),
@@ -163,7 +176,7 @@ impl FieldCheck<'_> {
                 Ok(())
             };
             let read = self.source.require_files(self.position, &[episode as u32], context).and_then(|_| {
-                self.source.read_all_items(self.position, self.source.episodes().rows(episode), &mut look, context)
+                self.source.read_all_items(self.position, self.source.episodes().span(episode), &mut look, context)
             });
             Ok((episode, read.map_err(self.source.episodes().blame(episode)).unless_outage()?.err(), sizes, levels))
         };
@@ -211,13 +224,10 @@ impl FieldCheck<'_> {
         let (truth, compared, slack): (_, &[&str], _) = match of_pixels {
             Some(truth) => (truth, &["mean", "std"], 0.05),
             None if self.field.kind == FieldKind::Array && self.field.dtype != Dtype::Text => {
-                let subject = Subject::new(
-                    self.source,
-                    self.source.catalog(),
-                    &Recipe::default(),
-                    &self.field.name,
-                    &FieldRecipe::default(),
-                )?;
+                let mut steps = FieldRecipe::default();
+                steps.stats_per = is_by_last_axis(&stored, &self.field.shape).then_some(StatsPer::Channel);
+                let subject =
+                    Subject::new(self.source, self.source.catalog(), &Recipe::default(), &self.field.name, &steps)?;
                 if !subject.is_tractable() {
                     return Ok(());
                 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::convert::{Conversion, ConvertTask};
 use crate::codecs::video::DecoderPool;
+use crate::formats::Choices;
 use crate::runtime::Options;
 use crate::runtime::panics::catch_panic;
 use crate::runtime::sync::lock;
@@ -31,6 +32,7 @@ pub trait Cluster: Send + Sync {
 struct Run {
     /// A path or a URL, which each worker reaches with its own settings.
     dataset: PathBuf,
+    choices: Choices,
     /// Workers keep a dataset open between tasks, but not from one run to the next.
     started: SystemTime,
     catalog_digest: String,
@@ -60,13 +62,19 @@ fn catalog_digest(source: &dyn Source) -> String {
 }
 
 impl ClusterRunner {
-    /// `source` was opened from `path`.
-    pub fn new(cluster: Arc<dyn Cluster>, address: &str, path: &Path, source: &dyn Source) -> Result<Self> {
+    /// `source` was opened from `path` with `choices`.
+    pub fn new(
+        cluster: Arc<dyn Cluster>,
+        address: &str,
+        path: &Path,
+        choices: Choices,
+        source: &dyn Source,
+    ) -> Result<Self> {
         let dataset = PathBuf::from(Location::parse(path)?);
         if dataset.to_str().is_none() {
             return Err(Error::usage("--ray needs a path in UTF-8").in_file(dataset).with_remedy("make a link to it"));
         }
-        let run = Run { dataset, started: SystemTime::now(), catalog_digest: catalog_digest(source) };
+        let run = Run { dataset, choices, started: SystemTime::now(), catalog_digest: catalog_digest(source) };
         Ok(Self { cluster, address: address.into(), run })
     }
 }
@@ -117,7 +125,8 @@ fn perform(Message { release, run, kind, task }: Message) -> Result<Vec<u8>> {
     match (release, kind) {
         (RELEASE, StatsTask::KIND) => {
             let context = options.context()?;
-            let open = || formats::open(&Location::parse(&run.dataset)?, &DecoderPool::for_one_pass(), &context);
+            let open =
+                || formats::open(&Location::parse(&run.dataset)?, &run.choices, &DecoderPool::for_one_pass(), &context);
             let source = run.opened(open, |source| &**source)?;
             Ok(encode(&decode::<StatsTask>(task)?.perform(&**source, &context)?))
         }

@@ -28,6 +28,7 @@ export interface Field {
   kind?: "array" | "picture" | { labels: string[] };
   names?: string[];
   lengths?: number[];
+  has_final_row?: boolean;
   per_episode?: boolean;
   wordings?: (string | string[])[][];
 }

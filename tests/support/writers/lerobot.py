@@ -174,12 +174,12 @@ def _encode(raw, dtype, shape, codec):
     return file.getvalue()
 
 
-def write_clips(path, clips, codec="h264"):
-    """Encodes each array of frames alone and joins the packets, as LeRobot does with episodes."""
+def write_clips(path, clips, codec="h264", delay=0):
+    """Encodes each array of frames alone and joins the packets, as LeRobot does. The first is `delay` frames late."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as joined:
         stream = None
-        start = Fraction(0)
+        start = Fraction(delay, FPS)
         for frames in clips:
             with av.open(io.BytesIO(encode(frames, codec))) as clip:
                 stream = stream or joined.add_stream_from_template(clip.streams.video[0], opaque=True)

@@ -71,6 +71,30 @@ def write_folder(folder, lengths):
     return folder
 
 
+def state_turns(source, path, turns):
+    """Copies an MP4 of H.264 or HEVC, and puts a display orientation message into some of its packets.
+
+    `turns` maps a packet's number to its anticlockwise degrees and its flip: "", "hflip" or "vflip".
+    """
+    with av.open(source) as plain, av.open(path, "w") as out:
+        stream = out.add_stream_from_template(plain.streams.video[0])
+        # The unit's header, and the bits that say that the turn persists and that end the message.
+        header, ending = (b"\x4e\x01", 0b11000) if plain.streams.video[0].name == "hevc" else (b"\x06", 0b01001)
+        for number, packet in enumerate(packet for packet in plain.demux(video=0) if packet.size):
+            content = bytes(packet)
+            if number in turns:
+                degrees, flip = turns[number]
+                bits = (flip == "hflip") << 22 | (flip == "vflip") << 21 | (degrees * 2**16 // 360) << 5 | ending
+                unit = header + b"\x2f\x03" + bits.to_bytes(3, "big") + b"\x80"
+                content = len(unit).to_bytes(4, "big") + unit + content
+            copy = av.Packet(content)
+            for name in ["pts", "dts", "duration", "time_base", "is_keyframe"]:
+                setattr(copy, name, getattr(packet, name))
+            copy.stream = stream
+            out.mux(copy)
+    return path
+
+
 def played(path):
     """The frames as ffmpeg shows them when it plays the file from its start."""
     raw = ffmpeg("-i", path, "-fps_mode passthrough -f rawvideo -pix_fmt rgb24 -")

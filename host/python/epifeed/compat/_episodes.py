@@ -9,15 +9,19 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._arguments import to_json
-from .._errors import UsageError
-from .._feed import loader_workers
+from .._errors import UsageError, changed_data
+from .._feed import loader_workers, time_for_worker
 
 
 class Episodes:
-    """Opens its files when first needed, and again after being pickled or closed."""
+    """Opens its files when first needed, and again after being pickled or closed, unless they have changed."""
 
-    def __init__(self, kind: str, *arguments: Any) -> None:
-        self._opening = (kind, *arguments)
+    def __init__(self, kind: str, paths: list[str], *arguments: Any) -> None:
+        self._opening = (kind, paths, *arguments)
+        self._digest: str | None = None
+        # A recipe, and the fingerprints of its samples.
+        self._samples: tuple[Mapping[str, Any], list[str]] | None = None
+        self._pinned_at: int | None = None
         self.close()
 
     def close(self) -> None:
@@ -25,20 +29,42 @@ class Episodes:
         self._bound: tuple[Any, _native.Dataset] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Episodes, self._opening
+        if self._samples is None and self._bound is not None:
+            (recipe, _), bound = self._bound
+            self._samples = recipe, bound.fingerprints()
+        pinned_at = None if self._bound is None else time_for_worker(self._bound[1])
+        return Episodes, self._opening, {"_digest": self._digest, "_samples": self._samples, "_pinned_at": pinned_at}
 
     @property
     def recording(self) -> _native.Recording:
         if self._recording is None:
-            opener: Callable[..., _native.Recording] = getattr(_native.Recording, f"of_{self._opening[0]}")
-            self._recording = opener(*self._opening[1:])
+            self._recording = self._open()
         return self._recording
+
+    def _open(self) -> _native.Recording:
+        kind, paths, *arguments = self._opening
+        opener: Callable[..., _native.Recording] = getattr(_native.Recording, f"of_{kind}")
+        recording = opener(paths, *arguments)
+        name = paths[0] if len(paths) == 1 else os.path.dirname(os.path.commonprefix(paths))
+        digest = recording.episodes_digest()
+        if self._digest not in (None, digest):
+            raise changed_data(name)
+        self._digest = digest
+        if self._samples is not None:
+            recipe, fingerprints = self._samples
+            bound = recording.bind(to_json("the settings", recipe))
+            bound.pin_at(self._pinned_at)
+            if bound.fingerprints() != fingerprints:
+                raise changed_data(name)
+            self._bound = (recipe, (os.getpid(), 0)), bound
+        return recording
 
     def bind(self, recipe: Mapping[str, Any]) -> _native.Dataset:
         """In a DataLoader worker, it takes only that worker's share of the cores and memory."""
+        recording = self.recording
         sharer = (os.getpid(), loader_workers())
         if self._bound is None or self._bound[0][0] != recipe:
-            self._bound = (recipe, (os.getpid(), 0)), self.recording.bind(to_json("the settings", recipe))
+            self._bound = (recipe, (os.getpid(), 0)), recording.bind(to_json("the settings", recipe))
         if self._bound[0][1] != sharer and sharer[1]:
             self._bound = (recipe, sharer), self._bound[1].for_worker(sharer[1])
         return self._bound[1]

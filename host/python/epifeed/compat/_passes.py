@@ -1,8 +1,9 @@
 """Fresh draws on every pass, for training scripts that never call `set_epoch`."""
 
+import contextlib
 import ctypes
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from multiprocessing import context, sharedctypes
 from typing import Any, SupportsIndex
 
@@ -63,6 +64,18 @@ class Passes:
             words[_COUNTS + item] = count + 1
             keys.append(count << 32 | item)
         return self._rank, keys
+
+    @contextlib.contextmanager
+    def fetching(self, items: list[int]) -> Iterator[tuple[int, list[int]]]:
+        """As `fetch`, but items that fail to be made are not counted, so trying again gives the same draws."""
+        is_counted = not self._words[_IS_SET]
+        keys = self.fetch(items)
+        try:
+            yield keys
+        except BaseException:
+            for item in items if is_counted else []:
+                self._words[_COUNTS + item] -= 1
+            raise
 
     def set_epoch(self, epoch: int) -> None:
         self._words[:_COUNTS] = [1, whole("epoch", epoch, bits=32), 0]

@@ -166,8 +166,8 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         chosen = operator.itemgetter(*items)
         if len(self.keys) != len(opened) or chosen(self.keys) != chosen(opened):
             raise UsageError("`keys` was changed after construction; choose the videos with keys_to_use")
-        epoch, keys = self._passes.fetch(items)
-        batch = self._episodes.bind(self._recipe()).get_picks(picks(items, keys), self.seed, epoch)
+        with self._passes.fetching(items) as (epoch, keys):
+            batch = self._episodes.bind(self._recipe()).get_picks(picks(items, keys), self.seed, epoch)
         tokens = torch.from_numpy(batch["tokens"])
         labels = batch["label"].tolist() if self.has_label else None
         if self.padding:

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use epifeed_core::pixel::Frame;
+use epifeed_core::pixel::{Frame, Orientation};
 
 use super::ffmpeg::{Decoder, Picture, Sendable};
 use super::frames::Shown;
-use super::h264;
 use super::index::{Index, Place};
+use super::{h264, orientation};
 use crate::runtime::{Context, meter};
 use crate::storage::File;
 use crate::{Error, Result};
@@ -24,10 +24,12 @@ pub(super) struct Cursor {
     entry: usize,
     /// Absent before the first start and once the decoder has been drained.
     next_packet: Option<u32>,
+    /// That of the latest packet.
+    orientation: Orientation,
     /// By rank, the packets that were sent and whose pictures are still to come.
-    awaited: BTreeMap<u32, u32>,
+    awaited: BTreeMap<u32, (u32, Orientation)>,
     /// By rank, pictures that came and may yet be wanted.
-    ready: BTreeMap<u32, Picture>,
+    ready: BTreeMap<u32, (Picture, Orientation)>,
 }
 
 impl Cursor {
@@ -38,7 +40,16 @@ impl Cursor {
     fn with_decoder(index: &Arc<Index>, decoder: Decoder) -> Result<Self> {
         let file = index.file.open()?;
         let index = index.clone();
-        Ok(Self { index, file, decoder, entry: 0, next_packet: None, awaited: BTreeMap::new(), ready: BTreeMap::new() })
+        Ok(Self {
+            index,
+            file,
+            decoder,
+            entry: 0,
+            next_packet: None,
+            orientation: Orientation::default(),
+            awaited: BTreeMap::new(),
+            ready: BTreeMap::new(),
+        })
     }
 
     /// A decoder remembers headers that it met in packets, so it moves only between files whose
@@ -111,7 +122,7 @@ impl Cursor {
             let damaged =
                 |cause: &str| Error::damaged(index.location(), format!("frame {frame} cannot be decoded: {cause}"));
             // A picture can leave the decoder before one that it refers to, whose damage shows only then.
-            while !self.ready.contains_key(&rank) || self.awaited.values().any(|&earlier| earlier < packet) {
+            while !self.ready.contains_key(&rank) || self.awaited.values().any(|&(earlier, _)| earlier < packet) {
                 context.check()?;
                 let next = self.next_packet.ok_or_else(|| damaged("the decoder gave no picture for it"))?;
                 let finished = next > last_packet && (sparing || self.is_at_boundary(next));
@@ -122,20 +133,35 @@ impl Cursor {
                     let stored = *index.packets.get(next as usize).ok_or_else(|| damaged("the packets run out"))?;
                     let expected = stored.rank().filter(|&rank| rank >= index.entries[self.entry].rank);
                     let mut sendable = load_packet(&index, &self.file, next, context)?;
+                    self.follow_orientation(next, sendable.bytes_mut())?;
                     if !expected.is_some_and(is_kept)
                         && index.codec.is_h264()
                         && h264::traits(sendable.bytes_mut(), &index.codec.headers).disposable
                     {
                         continue;
                     }
-                    self.awaited.extend(expected.map(|rank| (rank, next)));
+                    let sent = (next, self.orientation);
+                    self.awaited.extend(expected.map(|rank| (rank, sent)));
                     meter::note_video_frame();
                     Some(sendable)
                 };
                 self.decode(sendable.as_ref(), is_kept).map_err(|cause| damaged(&cause))?;
             }
-            let picture = self.ready.remove(&rank).expect("the loop above waited for it");
-            picture.with_frame(&index.codec, index.orientation, &mut deliver)?;
+            let (picture, orientation) = self.ready.remove(&rank).expect("the loop above waited for it");
+            picture.with_frame(&index.codec, orientation, &mut deliver)?;
+        }
+        Ok(())
+    }
+
+    /// Nothing carries over from the keyframe interval before, since decoding may not have begun there.
+    fn follow_orientation(&mut self, packet: u32, bytes: &[u8]) -> Result<()> {
+        if self.is_at_boundary(packet) {
+            self.orientation = self.index.orientation;
+        }
+        if self.index.packets_may_turn
+            && let Some(stated) = orientation::stated(bytes, &self.index.codec)?
+        {
+            self.orientation = stated;
         }
         Ok(())
     }
@@ -152,14 +178,14 @@ impl Cursor {
         while let Some(picture) = self.decoder.receive()? {
             let rank = picture.packet().and_then(|packet| self.index.packets.get(packet as usize)?.rank());
             let Some(rank) = rank.filter(|&rank| rank >= self.index.entries[self.entry].rank) else { continue };
-            if self.awaited.pop_first().is_none_or(|(first, _)| first != rank) {
+            let Some((_, (_, orientation))) = self.awaited.pop_first().filter(|&(first, _)| first == rank) else {
                 return Err("the decoder dropped a picture, or the container's times are out of order".into());
-            }
+            };
             if picture.is_damaged() {
                 return Err("it or a picture before it is damaged".into());
             }
             if is_kept(rank) {
-                self.ready.insert(rank, picture);
+                self.ready.insert(rank, (picture, orientation));
             }
         }
         Ok(())

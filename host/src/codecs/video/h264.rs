@@ -1,7 +1,12 @@
-//! The little of H.264's syntax that says which packets can be skipped and where decoding can begin.
+//! The little of H.264's syntax that says which packets can be skipped, where decoding can begin, and what is grey.
+
+use super::nal;
 
 const SLICE: u8 = 1;
 const IDR_SLICE: u8 = 5;
+const SEQUENCE_PARAMETERS: u8 = 7;
+/// Profiles below this one state no chroma format.
+const HIGH_PROFILE: u8 = 100;
 /// Supplemental information, delimiters and filler, which no later picture needs.
 const INCIDENTAL: [u8; 3] = [6, 9, 12];
 
@@ -17,11 +22,7 @@ pub(super) struct Traits {
 
 /// `headers` are the stream's codec headers, which say how a packet's units are framed.
 pub(super) fn traits(packet: &[u8], headers: &[u8]) -> Traits {
-    let units = match headers {
-        [1, _, _, _, lengths, ..] => length_prefixed(packet, usize::from(lengths & 3) + 1),
-        _ => Some(start_coded(packet)),
-    };
-    let units = units.unwrap_or_default();
+    let units = nal::units(packet, length_bytes(headers)).collect::<Option<Vec<_>>>().unwrap_or_default();
     let kind = |unit: &[u8]| unit[0] & 31;
     let slices: Vec<&[u8]> = units.iter().copied().filter(|unit| matches!(kind(unit), SLICE | IDR_SLICE)).collect();
     if slices.is_empty() {
@@ -30,32 +31,31 @@ pub(super) fn traits(packet: &[u8], headers: &[u8]) -> Traits {
     Traits {
         disposable: units.iter().all(|unit| unit[0] == SLICE || INCIDENTAL.contains(&kind(unit))),
         idr: slices.iter().all(|slice| kind(slice) == IDR_SLICE),
-        intra: slices.iter().all(|slice| slice_type(slice) % 5 == 2),
+        intra: slices.iter().all(|slice| second_number(&slice[1..]) % 5 == 2),
     }
 }
 
-fn length_prefixed(mut packet: &[u8], length_bytes: usize) -> Option<Vec<&[u8]>> {
-    let mut units = Vec::new();
-    while !packet.is_empty() {
-        let length = packet.split_off(..length_bytes)?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
-        units.extend(Some(packet.split_off(..length)?).filter(|unit| !unit.is_empty()));
+/// The size of the length before each unit, unless units follow start codes.
+pub(super) fn length_bytes(headers: &[u8]) -> Option<usize> {
+    match headers {
+        [1, _, _, _, lengths, ..] => Some(usize::from(lengths & 3) + 1),
+        _ => None,
     }
-    Some(units)
 }
 
-/// Each unit runs on to the packet's end, which does no harm as only its first bytes are read.
-fn start_coded(packet: &[u8]) -> Vec<&[u8]> {
-    packet
-        .windows(4)
-        .enumerate()
-        .filter(|(_, window)| window[..3] == [0, 0, 1])
-        .map(|(at, _)| &packet[at + 3..])
-        .collect()
+/// Whether the stream's codec headers say that it has no chroma.
+pub(super) fn is_monochrome(headers: &[u8]) -> bool {
+    let mut units = match headers {
+        [1, _, _, _, _, _, sets @ ..] => nal::units(sets, Some(2)).flatten(),
+        _ => nal::units(headers, None).flatten(),
+    };
+    let sequence = units.find(|unit| unit[0] & 31 == SEQUENCE_PARAMETERS);
+    matches!(sequence, Some([_, HIGH_PROFILE..=u8::MAX, _, _, numbers @ ..]) if second_number(numbers) == 0)
 }
 
-/// The second Exp-Golomb number of a slice header.
-fn slice_type(slice: &[u8]) -> u64 {
-    let mut bits = (1..9).fold(0u64, |bits, at| bits << 8 | u64::from(slice.get(at).copied().unwrap_or(0)));
+/// The second Exp-Golomb number, which is a slice's type or a sequence's chroma format.
+fn second_number(bytes: &[u8]) -> u64 {
+    let mut bits = (0..8).fold(0u64, |bits, at| bits << 8 | u64::from(bytes.get(at).copied().unwrap_or(0)));
     let mut next = || {
         let length = (2 * bits.leading_zeros() + 1).min(63);
         let number = (bits >> (64 - length)).saturating_sub(1);

@@ -11,6 +11,7 @@ use once_cell::race::OnceBox;
 
 use super::ffmpeg::Codec;
 use super::frames::Frames;
+use super::h264;
 use crate::storage::{Extent, Handle, Location};
 
 /// Where a packet's bytes are.
@@ -82,7 +83,10 @@ pub(crate) struct Index {
     /// The index made from the packets themselves, once that has been tried.
     pub(super) thorough: OnceBox<Option<Arc<Index>>>,
     pub(super) codec: Codec,
+    /// The container's, or else the one that the first keyframe states.
     pub(super) orientation: Orientation,
+    /// Whether a packet may state another, which holds up to the next entry. A container's turn overrules it.
+    pub(super) packets_may_turn: bool,
     /// Seconds a tick, as numerator and denominator.
     pub(super) time_base: [i32; 2],
     pub(super) packets: Vec<Packet>,
@@ -105,6 +109,11 @@ impl Index {
     /// FFmpeg's name for the codec.
     pub fn codec_name(&self) -> &'static str {
         self.codec.name()
+    }
+
+    /// Whether the video is grey though its frames come as YUV, which is how FFmpeg decodes grey H.264.
+    pub fn is_grey_in_yuv(&self) -> bool {
+        self.codec.is_h264() && h264::is_monochrome(&self.codec.headers)
     }
 
     pub fn frame_count(&self) -> u32 {

@@ -10,6 +10,8 @@ mod ffmpeg;
 mod frames;
 mod h264;
 mod index;
+mod nal;
+mod orientation;
 mod scan;
 
 use std::sync::Arc;

@@ -1,10 +1,12 @@
 //! Building a video's index.
 
+use epifeed_core::pixel::Orientation;
+
 use super::cursor::load_packet;
 use super::ffmpeg::{Decoder, Demuxed, Demuxer};
 use super::frames::{Frames, Shown};
-use super::h264;
 use super::index::{Entry, Index, Packet, Place};
+use super::{h264, orientation};
 use crate::runtime::Context;
 use crate::storage::{File, Handle, Location};
 use crate::{Error, Result};
@@ -13,6 +15,8 @@ const REMUX: &str = "copy it into an MP4 with `ffmpeg -i INPUT -c copy OUTPUT.mp
 const MAX_HELD_BYTES: usize = 1 << 30;
 /// The most that a container puts between a packet's stated position and its bytes.
 const MAX_PACKET_HEADER: usize = 64;
+/// Room for the parameter sets and messages that precede a picture in its packet.
+const MAX_MESSAGE_BYTES: u32 = 16 << 10;
 
 /// What the container says of a packet.
 #[derive(Clone, Copy)]
@@ -96,6 +100,7 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, context: &Context) -> Result
         thorough: Default::default(),
         codec: demuxer.codec.clone(),
         orientation: demuxer.orientation,
+        packets_may_turn: demuxer.orientation == Orientation::default() && orientation::can_be_stated(&demuxer.codec),
         time_base: demuxer.time_base,
         packets: Vec::new(),
         held: Vec::new(),
@@ -150,9 +155,24 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, context: &Context) -> Result
         None => order_by_decoding(&index, &file, &stamps, context)?,
     };
     rank(&mut index, &stamps, &displayed)?;
+    if index.packets_may_turn {
+        index.orientation = opening_orientation(&index, &file, context)?;
+    }
     index.packets.shrink_to_fit();
     index.entries.shrink_to_fit();
     Ok(index)
+}
+
+/// A stream may state its turn only once, at its start.
+fn opening_orientation(index: &Index, file: &File, context: &Context) -> Result<Orientation> {
+    let first = index.packets[index.entries[0].packet as usize];
+    let length = first.size().min(MAX_MESSAGE_BYTES);
+    let start = match first.place() {
+        Place::File(position) => file.bytes(position..position + u64::from(length), context)?,
+        Place::Held(offset) => index.held[offset as usize..][..length as usize].to_vec(),
+    };
+    let stated = orientation::stated(&start, &index.codec).map_err(|error| error.in_file(index.location()))?;
+    Ok(stated.unwrap_or_default())
 }
 
 /// Finds a packet's bytes in the file, shortly after the position that the container gave.

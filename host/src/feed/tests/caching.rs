@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use super::source::{BLOCK_ROWS, PICTURE_BYTES, ROWS};
@@ -64,4 +65,19 @@ fn a_cache_of_half_the_data_saves_decodes_on_any_threads() {
         let decodes = lock(&setup.probe.decodes).len() as u64;
         assert!(decodes < 4 * ROWS / 3, "{decodes} decodes for {} samples on {threads} threads", 4 * ROWS);
     }
+}
+
+#[test]
+fn a_large_cache_does_not_make_the_first_small_batch_plan_a_whole_run() {
+    // This cache would like to know the next 4,080 uses.
+    let setup = Setup::new(TestSource::sound(), FRAMES, 1, (ROWS - 1) * weight(PICTURE_BYTES as usize), AMPLE);
+    let furthest = Arc::new(AtomicUsize::new(0));
+    let seen = furthest.clone();
+    let requests = setup.requests(0, 20, 1).into_iter().enumerate().map(move |(number, request)| {
+        seen.fetch_max(number, Ordering::Relaxed);
+        request
+    });
+    Prefetcher::start(&setup.batcher, requests, &setup.context).next().unwrap().unwrap();
+    let furthest = furthest.load(Ordering::Relaxed);
+    assert!((2000..2500).contains(&furthest), "batch {furthest} was planned");
 }

@@ -1,139 +1,195 @@
-//! From each episode's arrays to the dataset's fields.
+//! From each recording's arrays to the dataset's fields.
 
-use epifeed_core::{Dtype, Field, FieldKind};
+use std::collections::BTreeMap;
 
-use super::Episode;
-use super::array::{Array, Element};
+use epifeed_core::{Dtype, Episode, Field, FieldKind};
+
+use super::array::Array;
+use super::element::Element;
 use super::file::Hdf5File;
+use super::recordings::Recording;
 use crate::codecs::image::Image;
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
-/// How an array's rows become a field's.
+/// What the rows of the arrays of one name hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
-    Plain,
-    /// Pictures with their channels first.
-    Planar,
-    /// Each row is a JPEG or PNG file.
-    Encoded,
+pub(super) enum Contents {
+    Numbers,
+    /// Each row is a picture's file. A deep one is depth, which would be lost as 8-bit colour.
+    Files {
+        are_deep: bool,
+    },
+    Text,
 }
 
-impl Form {
-    pub fn of(name: &str, array: &Array, encoded: bool) -> Self {
-        match (array.element, &array.shape[..]) {
-            _ if encoded => Self::Encoded,
-            // SPiRL takes `images` with 3 on this axis as planar, whatever their width.
-            (Element::Number { dtype: Dtype::Uint8, .. }, &[_, 3, _, width]) if width > 4 || name == "images" => {
-                Self::Planar
+impl Contents {
+    /// Goes by a few first rows, as a damaged picture should not hide what the others are.
+    pub fn probe(name: &str, recordings: &[Recording], context: &Context) -> Result<Self> {
+        let arrays = recordings.iter().filter_map(|recording| Some((recording, recording.array(name)?)));
+        let telling = arrays.filter(|(_, array)| (holds_files(array) || holds_strings(array)) && array.rows() > 0);
+        let mut contents = Self::Numbers;
+        for (recording, array) in telling.take(3) {
+            let first = Hdf5File::open(&recording.file, context)
+                .and_then(|file| array.contents(&file, &array.read_start(&file, 1)?));
+            let Ok(first) = first.unless_outage()? else { continue };
+            if holds_files(array) && Image::is_file(&first) {
+                let is_deep = |image: Image| (image.dtype, image.size[2]) == (Dtype::Uint16, 1);
+                return Ok(Self::Files { are_deep: first[0] == 0x89 && Image::decode(&first).is_ok_and(is_deep) });
             }
-            _ => Self::Plain,
+            if holds_strings(array) && str::from_utf8(&first).is_ok() {
+                contents = Self::Text;
+            }
         }
+        Ok(contents)
     }
 }
 
 /// Whether a row could be a picture's file.
 fn holds_files(array: &Array) -> bool {
     matches!(
-        (array.element, &array.shape[..]),
-        (Element::Variable(_) | Element::Fixed(64..), [_])
+        (&array.element, &array.shape[..]),
+        (Element::Variable { .. } | Element::Fixed { bytes: 64.., .. }, [_])
             | (Element::Number { dtype: Dtype::Uint8, .. }, [_, 64..=u64::MAX])
     )
 }
 
-/// The field that one array would be, or why it is none.
-fn describe(name: &str, array: &Array, steps: u64, encoded: bool) -> std::result::Result<Field, String> {
-    if array.shape.is_empty() || !(steps.saturating_sub(1)..=steps).contains(&array.rows()) {
-        return Err(format!("has the shape {:?}, not a row for each of {steps} steps", array.shape));
-    }
-    match (array.element, Form::of(name, array, encoded), &array.shape[1..]) {
-        (Element::Unreadable, ..) => {
-            let cause = "is stored in a way that epifeed cannot read, such as HDF5 2.0's layout of chunks";
-            Err(format!("{cause}; `h5repack --high=2` rewrites that"))
-        }
-        (_, Form::Encoded, _) if holds_files(array) => {
-            Ok(Field::new(name, Dtype::Uint8, &[0, 0, 3], FieldKind::Picture))
-        }
-        (_, Form::Planar, &[channels, height, width]) => {
-            Ok(Field::stored_array(name, Dtype::Uint8, &[height, width, channels]))
-        }
-        (Element::Number { dtype, .. }, Form::Plain, shape) => Ok(Field::stored_array(name, dtype, shape)),
-        _ => Err("holds neither numbers nor pictures".into()),
-    }
+fn holds_strings(array: &Array) -> bool {
+    array.element.is_string() && matches!(array.shape[..], [_] | [_, 1])
+}
+
+/// Whether it holds pictures with their channels first.
+pub(super) fn is_planar(name: &str, array: &Array) -> bool {
+    // SPiRL takes `images` with 3 on this axis as planar, whatever their width.
+    array.element.dtype() == Some(Dtype::Uint8)
+        && matches!(array.shape[..], [_, 3, _, width] if width > 4 || name == "images")
 }
 
 pub(super) struct Column {
     pub field: Field,
-    pub encoded: bool,
-    /// The episodes whose array does not fit the field, by position.
+    pub contents: Contents,
+    /// The recordings whose array does not fit the field, by position.
     pub misfits: Vec<(usize, Error)>,
 }
 
-/// The first of an array's rows that is a picture's file. A damaged first picture should not hide what the others are.
-pub(super) fn first_picture_file(name: &str, episodes: &[Episode], context: &Context) -> Result<Option<Vec<u8>>> {
-    let arrays = episodes.iter().filter_map(|episode| Some((episode, episode.array(name)?)));
-    for (episode, array) in arrays.filter(|(_, array)| holds_files(array) && array.rows() > 0).take(3) {
-        let first = Hdf5File::open(&episode.file, context).and_then(|file| {
-            let row = array.read(&file, array.chunks(&file)?.as_ref(), 0..1, context)?;
-            if let Element::Variable(base) = array.element { file.heap_object(&array.key, base, &row) } else { Ok(row) }
-        });
-        if let Some(file) = first.unless_outage()?.ok().filter(|first| Image::is_file(first)) {
-            return Ok(Some(file));
-        }
-    }
-    Ok(None)
+/// A recording that has an array of the column's name.
+struct Holder<'a> {
+    position: usize,
+    recording: &'a Recording,
+    array: &'a Array,
+    /// It is among those that decide what the field is.
+    votes: bool,
 }
 
-/// Fails if the array is no field in most of the episodes that have it.
-pub(super) fn column(name: &str, episodes: &[Episode], first_file: Option<Vec<u8>>) -> Result<Column> {
-    let holders = || episodes.iter().enumerate().filter_map(|(at, episode)| Some((at, episode, episode.array(name)?)));
-    let encoded = first_file.is_some();
+impl Holder<'_> {
+    fn has_final_row(&self) -> bool {
+        !self.recording.is_flat() && self.array.rows().checked_sub(1) == Some(self.recording.steps)
+    }
 
-    let mut field = None::<Field>;
-    let mut misfits = Vec::new();
-    for (position, episode, array) in holders() {
-        let fits = describe(name, array, episode.steps, encoded).and_then(|own| {
-            let field = field.get_or_insert_with(|| own.clone());
-            let agrees = match field.kind {
-                FieldKind::Picture => {
-                    own.kind == field.kind && (own.dtype, own.shape[2]) == (field.dtype, field.shape[2])
-                }
-                _ => own.shape == field.shape,
-            };
-            if !agrees {
-                return Err(format!(
-                    "is {} {:?}, where others are {} {:?}",
-                    own.dtype, own.shape, field.dtype, field.shape
-                ));
+    /// The field that its array would be, or why it is none.
+    fn describe(&self, name: &str, contents: Contents, may_have_final_row: bool) -> std::result::Result<Field, String> {
+        let Self { recording, array, .. } = self;
+        let steps = recording.steps;
+        if let Element::Unreadable(cause) = &array.element {
+            return Err(cause.clone());
+        }
+        let least_rows = if recording.is_flat() { steps } else { steps.saturating_sub(1) };
+        let has_steps = (least_rows..=steps).contains(&array.rows()) || (may_have_final_row && self.has_final_row());
+        if array.shape.is_empty() || !has_steps {
+            return Err(format!("has the shape {:?}, not a row for each of {steps} steps", array.shape));
+        }
+        match (contents, array.element.dtype(), &array.shape[1..]) {
+            (Contents::Files { are_deep }, ..) if holds_files(array) => {
+                let (dtype, channels) = if are_deep { (Dtype::Uint16, 1) } else { (Dtype::Uint8, 3) };
+                Ok(Field::new(name, dtype, &[0, 0, channels], FieldKind::Picture))
             }
-            field.dtype = field.dtype.promote(own.dtype);
-            Ok(())
-        });
-        if let Err(cause) = fits {
-            let remedy = "leave it or its episode out of the recipe";
-            misfits.push((position, Error::data(&*episode.file, format!("{:?} {cause}", array.key), remedy)));
+            (Contents::Text, ..) if holds_strings(array) => Ok(Field::new(name, Dtype::Text, &[], FieldKind::Array)),
+            (Contents::Numbers, Some(dtype), &[channels, height, width]) if is_planar(name, array) => {
+                Ok(Field::stored_array(name, dtype, &[height, width, channels]))
+            }
+            (Contents::Numbers, Some(dtype), shape) => Ok(Field::stored_array(name, dtype, shape)),
+            _ => Err("holds neither numbers, text nor pictures".into()),
         }
     }
-    let Some(mut field) = field.filter(|_| 2 * misfits.len() <= holders().count()) else {
-        return Err(misfits.swap_remove(0).1);
-    };
-    // Depth, which would be lost as 8-bit colour.
-    let is_deep = |file: &Vec<u8>| {
-        file[0] == 0x89 && Image::decode(file).is_ok_and(|image| (image.dtype, image.size[2]) == (Dtype::Uint16, 1))
-    };
-    if first_file.as_ref().is_some_and(is_deep) {
-        field.dtype = Dtype::Uint16;
-        field.shape[2] = 1;
+}
+
+/// Pictures may differ in size, and numbers in type.
+fn agrees(field: &Field, own: &Field) -> bool {
+    match field.kind {
+        FieldKind::Picture => own.kind == field.kind && (own.dtype, own.shape[2]) == (field.dtype, field.shape[2]),
+        _ => own.shape == field.shape,
     }
-    // An episode that is refused counts as whole, so that only its own error is heard.
-    let rows = episodes.iter().enumerate().map(|(position, episode)| match episode.array(name) {
-        _ if episode.arrays.is_err() || misfits.binary_search_by_key(&position, |(at, _)| *at).is_ok() => episode.steps,
-        array => array.map_or(0, Array::rows),
+}
+
+/// The first of those that most others agree with.
+fn commonest<'a>(fields: impl Iterator<Item = &'a Field>) -> Option<Field> {
+    let mut counts = BTreeMap::new();
+    for (position, field) in fields.enumerate() {
+        let is_picture = field.kind == FieldKind::Picture;
+        let likeness = if is_picture { (field.dtype.name(), &field.shape[2..]) } else { ("", &field.shape[..]) };
+        counts.entry(likeness).or_insert((0usize, std::cmp::Reverse(position), field)).0 += 1;
+    }
+    counts.into_values().max_by_key(|&(count, earliness, _)| (count, earliness)).map(|(.., field)| field.clone())
+}
+
+/// The field is what most of the recordings that `are_wanted` hold. Fails if most of those do not fit it.
+pub(super) fn column(
+    name: &str,
+    contents: Contents,
+    recordings: &[Recording],
+    are_wanted: &[bool],
+    episodes: &[Episode],
+) -> Result<Column> {
+    let holders = recordings.iter().zip(are_wanted).enumerate().filter_map(|(position, (recording, &votes))| {
+        Some(Holder { position, recording, array: recording.array(name)?, votes })
     });
-    field.lengths = rows.collect();
-    if field.lengths.iter().eq(episodes.iter().map(|episode| &episode.steps)) {
-        field.lengths = Vec::new();
+    let mut holders = Vec::from_iter(holders);
+    if !holders.iter().any(|holder| holder.votes) {
+        holders.iter_mut().for_each(|holder| holder.votes = true);
     }
-    Ok(Column { field, encoded, misfits })
+    let voters = || holders.iter().filter(|holder| holder.votes);
+    let may_have_final_row = 2 * voters().filter(|holder| holder.has_final_row()).count() > voters().count();
+    let described = Vec::from_iter(holders.iter().map(|holder| holder.describe(name, contents, may_have_final_row)));
+    let of_voters = holders.iter().zip(&described).filter(|(holder, _)| holder.votes);
+    let mut field = commonest(of_voters.filter_map(|(_, own)| own.as_ref().ok()));
+
+    let mut misfits = Vec::new();
+    let mut has_final_row = may_have_final_row && !recordings.iter().any(Recording::is_flat);
+    for (holder, own) in holders.iter().zip(described) {
+        let cause = match (own, &mut field) {
+            (Ok(own), Some(field)) if agrees(field, &own) => {
+                field.dtype = field.dtype.promote(own.dtype);
+                has_final_row &= holder.has_final_row();
+                continue;
+            }
+            (Ok(own), Some(field)) => {
+                format!("is {} {:?}, where others are {} {:?}", own.dtype, own.shape, field.dtype, field.shape)
+            }
+            (Ok(_), None) => continue,
+            (Err(cause), _) => cause,
+        };
+        let remedy = "leave it or its episode out of the recipe";
+        misfits.push((holder, Error::data(&*holder.recording.file, format!("{:?} {cause}", holder.array.key), remedy)));
+    }
+    let mut against = misfits.iter().filter(|(holder, _)| holder.votes);
+    let Some(mut field) = field.filter(|_| 2 * against.clone().count() <= voters().count()) else {
+        return Err(against.next().expect("most voters are against it").1.clone());
+    };
+    let misfits = Vec::from_iter(misfits.into_iter().map(|(holder, error)| (holder.position, error)));
+    field.has_final_row = has_final_row;
+    field.lengths = lengths(name, recordings, &misfits, episodes);
+    Ok(Column { field, contents, misfits })
+}
+
+/// [`Field::lengths`]. A recording that is refused counts as whole, so that only its own error is heard.
+fn lengths(name: &str, recordings: &[Recording], misfits: &[(usize, Error)], episodes: &[Episode]) -> Vec<u64> {
+    let mut lengths = Vec::new();
+    for (position, recording) in recordings.iter().enumerate() {
+        let is_refused = recording.arrays.is_err() || misfits.binary_search_by_key(&position, |(at, _)| *at).is_ok();
+        let rows = if is_refused { u64::MAX } else { recording.array(name).map_or(0, Array::rows) };
+        lengths.extend(episodes[recording.episodes.clone()].iter().map(|episode| episode.steps.min(rows)));
+    }
+    let is_whole = lengths.iter().eq(episodes.iter().map(|episode| &episode.steps));
+    if is_whole { Vec::new() } else { lengths }
 }

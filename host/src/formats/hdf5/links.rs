@@ -1,65 +1,81 @@
-//! Soft and external links, which hdf5-pure neither follows nor lists. An episode behind one must not go unnoticed.
+//! A group's links. The library's own listing leaves out those that it cannot follow, and an episode may be one.
 
-use std::sync::{Arc, Mutex};
+use hdf5_reader::btree_v1::collect_btree_v1_leaves_storage;
+use hdf5_reader::btree_v2::{BTreeV2Header, BTreeV2Record, collect_btree_v2_records_storage};
+use hdf5_reader::fractal_heap::{FractalHeap, FractalHeapDirectBlockCache};
+use hdf5_reader::io::Cursor;
+use hdf5_reader::local_heap::LocalHeap;
+use hdf5_reader::messages::link::{self, LinkMessage, LinkTarget};
+use hdf5_reader::messages::link_info::LinkInfoMessage;
+use hdf5_reader::messages::symbol_table_msg::SymbolTableMessage;
+use hdf5_reader::messages::{HdfMessage, MSG_LINK};
+use hdf5_reader::superblock::Superblock;
+use hdf5_reader::symbol_table::SymbolTableNode;
 
-use hdf5_pure::FormatError;
+use super::file::{Parsed, Structure, invalid};
+use super::header::{Header, message};
 
-use crate::runtime::sync::lock;
-use crate::storage::Reader;
+/// The kind of a symbol table's entry whose scratch pad says where a soft link's path is.
+const SOFT_LINK: u32 = 2;
 
-/// An object header without messages, which is neither a group nor an array.
-const EMPTY_OBJECT: [u8; 8] = [1, 0, 0, 0, 1, 0, 0, 0];
-
-/// The names of the links among the bytes that the library has read. One of an old-style group has none.
-#[derive(Clone, Default)]
-pub(super) struct Links(Arc<Mutex<Vec<String>>>);
-
-impl Links {
-    pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.0))
+pub(super) fn links(structure: &Structure, group: &Header) -> Parsed<Vec<LinkMessage>> {
+    if let Some(table) = message!(group, MSG_SYMBOL_TABLE, SymbolTable)? {
+        return in_symbol_table(structure, &table);
+    }
+    let offset_size = structure.superblock().offset_size;
+    match message!(group, MSG_LINK_INFO, LinkInfo)? {
+        Some(info) if !Cursor::is_undefined_offset(info.fractal_heap_address, offset_size) => in_heap(structure, &info),
+        _ => group.all(MSG_LINK, |message| if let HdfMessage::Link(link) = message { Some(link) } else { None }),
     }
 }
 
-/// The file as the library reads it.
-pub(super) struct LinkSpotter {
-    pub reader: Reader,
-    pub links: Option<Links>,
+/// As h5py stores them by default.
+fn in_symbol_table(structure: &Structure, table: &SymbolTableMessage) -> Parsed<Vec<LinkMessage>> {
+    const NODE_PREFIX: usize = 8;
+    let storage = structure.storage();
+    let &Superblock { offset_size, length_size, .. } = structure.superblock();
+    let heap = LocalHeap::parse_at_storage(storage, table.heap_address, offset_size, length_size)?;
+    let texts = storage.read_range(heap.data_segment_address, heap.data_segment_size as usize)?;
+    let text_at = |start: u64| {
+        let text = texts.get(start as usize..).and_then(|rest| std::ffi::CStr::from_bytes_until_nul(rest).ok());
+        text.map(|text| text.to_string_lossy().into_owned()).ok_or_else(|| invalid("a name is missing from its heap"))
+    };
+    let entry_bytes = 2 * usize::from(offset_size) + 24;
+    let nodes =
+        collect_btree_v1_leaves_storage(storage, table.btree_address, offset_size, length_size, None, &[], None)?;
+    let mut links = Vec::new();
+    for (_, address) in nodes {
+        let prefix = storage.read_range(address, NODE_PREFIX)?;
+        let count = usize::from(u16::from_le_bytes([prefix[6], prefix[7]]));
+        let node = storage.read_range(address, NODE_PREFIX + count * entry_bytes)?;
+        for entry in SymbolTableNode::parse(&mut Cursor::new(&node), offset_size, length_size)?.entries {
+            let target = match entry.cache_type {
+                SOFT_LINK => LinkTarget::Soft { path: text_at(Cursor::new(&entry.scratch).read_u32_le()?.into())? },
+                _ => LinkTarget::Hard { address: entry.object_header_address },
+            };
+            links.push(LinkMessage { name: text_at(entry.link_name_offset)?, target, creation_order: None });
+        }
+        if links.len() > texts.len() {
+            return Err(invalid("it lists more links than it has names"));
+        }
+    }
+    Ok(links)
 }
 
-/// The name in a link message that begins here, if it is of a soft or external link.
-fn link_name(bytes: &[u8]) -> Option<String> {
-    let [1, flags @ 8..32, 1 | 64, rest @ ..] = bytes else { return None };
-    let optional = usize::from(flags & 4) * 2 + usize::from(flags & 16 != 0);
-    let (&length, rest) = rest.get(optional..).filter(|_| flags & 11 == 8)?.split_first()?;
-    Some(str::from_utf8(rest.get(..length.into())?).ok().filter(|name| !name.is_empty())?.into())
-}
-
-impl hdf5_pure::Source for LinkSpotter {
-    fn len(&self) -> u64 {
-        self.reader.file().length()
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), FormatError> {
-        // An old-style group gives a soft link the undefined address, which the library takes for an object's.
-        if offset == u64::MAX {
-            buffer.fill(0);
-            buffer.iter_mut().zip(EMPTY_OBJECT).for_each(|(out, byte)| *out = byte);
-            self.links.iter().for_each(|links| lock(&links.0).push(String::new()));
-            return Ok(());
-        }
-        let read = self.reader.with_file(|file, context| file.read_exact_at(buffer, offset, context));
-        read.map_err(|error| FormatError::Source(error.to_string()))?;
-        if let Some(links) = &self.links {
-            lock(&links.0).extend((0..buffer.len()).filter_map(|at| link_name(&buffer[at..])));
-        }
-        Ok(())
-    }
-
-    fn read_metadata_at(&self, offset: u64, length: usize) -> Result<Vec<u8>, FormatError> {
-        if offset != u64::MAX {
-            return self.read_exact_at(offset, length);
-        }
-        let mut header = vec![0; length.min(64)];
-        self.read_at(offset, &mut header).map(|()| header)
-    }
+/// As newer files store more than a few.
+fn in_heap(structure: &Structure, info: &LinkInfoMessage) -> Parsed<Vec<LinkMessage>> {
+    let storage = structure.storage();
+    let &Superblock { offset_size, length_size, .. } = structure.superblock();
+    let heap = FractalHeap::parse_at_storage(storage, info.fractal_heap_address, offset_size, length_size)?;
+    let index = BTreeV2Header::parse_at_storage(storage, info.btree_name_index_address, offset_size, length_size)?;
+    let records = collect_btree_v2_records_storage(storage, &index, offset_size, length_size, None, &[], None)?;
+    let mut blocks = FractalHeapDirectBlockCache::default();
+    let read = |record: BTreeV2Record| {
+        let BTreeV2Record::LinkNameHash { heap_id, .. } = record else {
+            return Err(invalid("the index of its links is damaged"));
+        };
+        let stored = heap.get_object_storage_cached(&heap_id, storage, offset_size, length_size, &mut blocks)?;
+        link::parse(&mut Cursor::new(&stored), offset_size, length_size, stored.len())
+    };
+    records.into_iter().map(read).collect()
 }

@@ -1,145 +1,248 @@
 //! Finding the episodes in a file, and each one's arrays and length.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use hdf5_pure::Group;
-
-use super::array::Array;
-use super::file::Hdf5File;
-use super::links::Links;
+use super::doubts::{self, Doubt};
+use super::file::{Hdf5File, Structure};
+use super::flat::{self, Cuts};
+use super::groups::{self, Verdict};
+use super::layout::{Division, Layout};
+use super::names::{says_episode, says_part, split_number};
+use super::numbered;
+use super::steps::steps;
+use super::tree::{Arrays, Member, Object, Tree};
 use crate::{Error, Result};
 
-/// What groups that are episodes are called, before their numbers.
-const GROUP_NAMES: [&str; 6] = ["traj", "traj_", "demo_", "demo", "episode_", "ep_"];
-/// Arrays that have one row a step wherever they occur. The first that an episode has gives its length.
-const CLOCKS: [&str; 4] = ["pad_mask", "observations/qpos", "actions", "action"];
-/// In SPiRL's files `actions` may lack its last row.
-const SPIRL_CLOCKS: [&str; 3] = ["pad_mask", "states", "images"];
-/// Hard links can make a loop of groups.
-const MAX_DEPTH: usize = 8;
 /// More missing trajectories than this mean that the count itself is damaged.
 const MAX_MISSING: usize = 1 << 10;
-const MAX_ENTRIES: usize = 1 << 12;
 
-pub(super) struct Found {
-    /// Its group's path, which is empty for a whole file.
-    pub group: String,
-    pub number: Option<i64>,
+/// What one file holds.
+pub(super) struct Survey {
+    pub layout: Layout,
+    /// Why another layout may be the right one.
+    pub doubt: Option<Error>,
+    /// The path and layout of its one group, if that is an episode where other files have other groups.
+    pub lone_group: Option<(String, Layout)>,
     pub task: Option<String>,
-    /// Its steps, and its arrays by their paths within its group.
-    pub contents: Result<(u64, BTreeMap<String, Array>)>,
+    pub recordings: Vec<Found>,
 }
 
-/// By number.
-pub(super) fn episodes(file: &Hdf5File) -> Result<Vec<Found>> {
-    let links = Links::default();
-    file.parse_noting(Some(links.clone()), |parsed| {
-        let damaged = |error| file.damaged("/", error);
-        let root = parsed.root();
-        let data = parsed.group("data").ok();
-        let task = data.as_ref().and_then(task_of);
-        let mut groups = BTreeMap::new();
-        for (prefix, parent) in [("", Some(&root)), ("data/", data.as_ref())] {
-            links.take();
-            let before = groups.len();
-            for (name, group) in parent.map(Group::iter_groups).transpose().map_err(damaged)?.into_iter().flatten() {
-                if let Some(number) = episode_number(&name) {
-                    groups.insert((Some(number), format!("{prefix}{name}")), Some(group));
-                }
-            }
-            let could_be_episode =
-                |name: &String| episode_number(name).is_some() || (name.is_empty() && groups.len() > before);
-            if let Some(name) = links.take().into_iter().find(could_be_episode) {
-                let cause = if name.is_empty() { format!("a group in \"/{prefix}\"") } else { format!("{name:?}") };
-                let cause = format!("{cause} is a link, which epifeed does not follow");
-                return Err(Error::data(
-                    file.location(),
-                    cause,
-                    "open the files that hold the episodes, or copy them into this one",
-                ));
-            }
-        }
-        let declared =
-            parsed.dataset("traj_per_file").ok().map(|count| count.read_i64().map_err(damaged)).transpose()?;
-        if let Some(declared) = declared {
-            let &[count @ 0..=0xff_ffff] = &declared[..] else {
-                return Err(file.damaged("traj_per_file", "it is no count"));
-            };
-            if count as usize > groups.len() + MAX_MISSING {
-                return Err(
-                    file.damaged("traj_per_file", format!("it is {count}, but there are {} groups", groups.len()))
-                );
-            }
-            let keys = (0..count).map(|number| (Some(number), format!("traj{number}")));
-            groups = keys.map(|key| (key.clone(), groups.remove(&key).flatten())).collect();
-        } else if groups.is_empty() {
-            groups.insert((None, String::new()), Some(root));
-        }
+/// Arrays with the same steps: one episode, or in a flat file all of them.
+pub(super) struct Found {
+    /// Its path in the file, which is empty for a whole file.
+    pub path: String,
+    pub number: Option<i64>,
+    /// Each episode's steps, and the arrays.
+    pub contents: Result<(Vec<u64>, Arrays)>,
+}
 
-        let found = groups.into_iter().map(|((number, path), group)| {
-            let contents = || {
-                let missing = || file.damaged(&path, "traj_per_file counts it, but it is not there");
-                let mut arrays = BTreeMap::new();
-                let mut room = MAX_ENTRIES;
-                collect(parsed, &group.ok_or_else(missing)?, [&path, ""], &mut arrays, &mut room)
-                    .map_err(|error| file.damaged(&path, error))?;
-                let steps =
-                    steps(&arrays, path.starts_with("traj") && !path.starts_with("traj_")).ok_or_else(|| {
-                        let remedy = "store arrays with a row a step, at the top or in groups such as data/demo_0";
-                        Error::data(file.location(), format!("there are no arrays with rows in \"/{path}\""), remedy)
-                    })?;
-                Ok((steps, arrays))
-            };
-            Found { contents: contents(), group: path, number, task: task.clone() }
-        });
-        Ok(found.collect())
+impl Survey {
+    fn new(layout: Layout, recordings: Vec<Found>) -> Self {
+        Self { layout, doubt: None, lone_group: None, task: None, recordings }
+    }
+
+    /// Of a file that cannot be read at all.
+    pub fn failed(error: Error) -> Self {
+        Self::new(Layout::File, vec![Found { path: String::new(), number: None, contents: Err(error) }])
+    }
+}
+
+pub(super) fn survey(file: &Hdf5File, division: &Division) -> Result<Survey> {
+    file.parse(|structure| {
+        let tree = Tree::new(structure).map_err(|error| file.damaged("/", error))?;
+        let surveyor = Surveyor { file, tree: &tree };
+        let survey = match division {
+            Division::Given(layout) => surveyor.with_layout(layout)?,
+            _ => surveyor.find_layout(matches!(division, Division::ByStructure))?,
+        };
+        Ok(Survey { task: task_of(structure), ..survey })
     })
 }
 
-fn episode_number(name: &str) -> Option<i64> {
-    let (word, digits) = name.split_at(name.trim_end_matches(|letter: char| letter.is_ascii_digit()).len());
-    digits.parse().ok().filter(|_| GROUP_NAMES.contains(&word))
-}
-
 /// LIBERO keeps a file's instruction in JSON.
-fn task_of(data: &Group) -> Option<String> {
-    let problem: serde_json::Value = serde_json::from_str(data.attrs().ok()?.get("problem_info")?.as_str()?).ok()?;
+fn task_of(structure: &Structure) -> Option<String> {
+    let problem = structure.group("data").ok()?.attribute("problem_info").ok()?.read_string().ok()?;
+    let problem: serde_json::Value = serde_json::from_str(&problem).ok()?;
     Some(problem["language_instruction"].as_str()?.trim_matches('"').into())
 }
 
-/// `within` is empty or ends in a slash.
-fn collect(
-    file: &hdf5_pure::File,
-    group: &Group,
-    [episode, within]: [&str; 2],
-    arrays: &mut BTreeMap<String, Array>,
-    room: &mut usize,
-) -> std::result::Result<(), String> {
-    let take = |room: &mut usize| {
-        *room = room.checked_sub(1).ok_or_else(|| format!("it has over {MAX_ENTRIES} groups and arrays"))?;
-        Ok::<_, String>(())
-    };
-    for (name, dataset) in group.iter_datasets().map_err(|error| error.to_string())? {
-        take(room)?;
-        let key = format!("{episode}/{within}{name}").trim_start_matches('/').to_owned();
-        let array = Array::new(key, &dataset, file).map_err(|error| format!("{within}{name}: {error}"))?;
-        arrays.insert(format!("{within}{name}"), array);
-    }
-    if within.matches('/').count() < MAX_DEPTH {
-        for (name, inner) in group.iter_groups().map_err(|error| error.to_string())? {
-            take(room)?;
-            collect(file, &inner, [episode, &format!("{within}{name}/")], arrays, room)?;
-        }
-    }
-    Ok(())
+struct Surveyor<'a> {
+    file: &'a Hdf5File<'a>,
+    tree: &'a Tree<'a>,
 }
 
-/// Without a known array to go by, the commonest number of rows, and of two such the greater.
-fn steps(arrays: &BTreeMap<String, Array>, is_spirl: bool) -> Option<u64> {
-    let clocks = SPIRL_CLOCKS.iter().filter(|_| is_spirl).chain(&CLOCKS);
-    let known = clocks.filter_map(|name| arrays.get(*name)?.shape.first().copied()).next();
-    let mut counts: BTreeMap<u64, usize> = BTreeMap::new();
-    arrays.values().filter_map(|array| array.shape.first()).for_each(|&rows| *counts.entry(rows).or_default() += 1);
-    // A lone row is more likely a starting state than a step.
-    known.or(counts.into_iter().max_by_key(|&(rows, count)| (rows > 1, count, rows)).map(|(rows, _)| rows))
+impl Surveyor<'_> {
+    fn with_layout(&self, layout: &Layout) -> Result<Survey> {
+        let survey = match layout {
+            Layout::File => self.whole(self.all_arrays()?, None)?,
+            Layout::NumberedArrays => self.numbered(&self.all_arrays()?),
+            Layout::Groups(patterns) => {
+                self.groups(&groups::matching(self.tree, patterns).map_err(|error| self.file.damaged("/", error))?)
+            }
+            Layout::Flat(marks, names) => {
+                let arrays = self.all_arrays()?;
+                let cuts = flat::cut(self.file, &arrays, self.steps("", &arrays)?, *marks, names.clone())?;
+                self.whole(arrays, Some(cuts))?
+            }
+        };
+        if survey.recordings.is_empty() {
+            let cause = format!("it has no episodes in the layout \"{layout}\"");
+            return Err(Error::data(self.file.location(), cause, "correct `episode_layout`, or leave that out"));
+        }
+        Ok(Survey { layout: layout.clone(), ..survey })
+    }
+
+    fn find_layout(&self, by_structure: bool) -> Result<Survey> {
+        let damaged = |error| self.file.damaged("/", error);
+        let top = self.tree.members(&self.tree.root()).map_err(damaged)?;
+        let (usual, others) = groups::with_usual_names(self.tree, &top).map_err(damaged)?;
+        if let Some(count) = top.iter().find(|member| member.path == "traj_per_file" && member.array().is_some()) {
+            return Ok(self.groups(&self.declared_trajectories(count, usual)?));
+        }
+        if !usual.is_empty() {
+            let more = if by_structure { groups::lookalikes(self.tree, &usual, &others) } else { Vec::new() };
+            if more.is_empty() {
+                return Ok(self.groups(&usual));
+            }
+            let all = Layout::Groups(groups::patterns(&[&usual[..], &more[..]].concat()));
+            return Ok(self.doubted(self.groups(&usual), &all));
+        }
+        if !by_structure {
+            return self.whole(self.all_arrays()?, None);
+        }
+
+        let found = groups::by_structure(self.tree, &top);
+        let as_groups = Layout::Groups(groups::patterns(&found.groups));
+        let fills_file = |group: &Member| top.len() == 1 && top[0].path == group.path && !says_part(&group.path);
+        match (found.verdict, &found.groups[..]) {
+            (verdict, [only]) if verdict == Verdict::Episodes || fills_file(only) => {
+                Ok(Survey { lone_group: Some((only.path.clone(), as_groups)), ..self.without_groups()? })
+            }
+            (Verdict::Episodes, groups) if groups.iter().all(|group| says_episode(&group.path)) => {
+                Ok(self.groups(groups))
+            }
+            (Verdict::Episodes, groups) => {
+                let survey = self.groups(groups);
+                let contents = survey.recordings.iter().flat_map(|found| &found.contents);
+                let doubt = doubts::of_groups(&Vec::from_iter(contents.map(|(_, arrays)| arrays)));
+                Ok(self.questioned(survey, doubt))
+            }
+            (Verdict::LikelyEpisodes, _) => Ok(self.doubted(self.groups(&found.groups), &Layout::File)),
+            (Verdict::LikelyParts, _) => Ok(self.doubted(self.without_groups()?, &as_groups)),
+            (Verdict::Parts, _) => self.without_groups(),
+        }
+    }
+
+    /// For a file whose groups are no episodes.
+    fn without_groups(&self) -> Result<Survey> {
+        let arrays = self.all_arrays()?;
+        match numbered::judge(&arrays) {
+            Verdict::Episodes => return Ok(self.numbered(&arrays)),
+            Verdict::LikelyEpisodes => return Ok(self.doubted(self.numbered(&arrays), &Layout::File)),
+            Verdict::LikelyParts => return Ok(self.doubted(self.whole(arrays, None)?, &Layout::NumberedArrays)),
+            Verdict::Parts => {}
+        }
+        let steps = self.steps("", &arrays)?;
+        let Some(cuts) = flat::by_structure(self.file, &arrays, steps)? else {
+            let doubt = doubts::of_whole_file(&arrays, steps);
+            return Ok(self.questioned(self.whole(arrays, None)?, doubt));
+        };
+        let alternative = cuts.alternative.clone();
+        let survey = self.whole(arrays, Some(cuts))?;
+        Ok(match alternative {
+            Some(other) => self.doubted(survey, &other),
+            None => survey,
+        })
+    }
+
+    /// Warns of a reading that no layout gives.
+    fn questioned(&self, survey: Survey, doubt: Option<Doubt>) -> Survey {
+        let chosen = &survey.layout;
+        let doubt = doubt.map(|Doubt { reading, remedy }| {
+            let cause = format!("its episodes are taken to be in the layout \"{chosen}\", but {reading}");
+            let remedy = format!("if so, {remedy}; if not, set `episode_layout` to \"{chosen}\"");
+            Error::data(self.file.location(), cause, remedy)
+        });
+        Survey { doubt, ..survey }
+    }
+
+    /// Warns that another layout may be meant.
+    fn doubted(&self, survey: Survey, other: &Layout) -> Survey {
+        let chosen = &survey.layout;
+        let cause = format!("its episodes are taken to be in the layout \"{chosen}\", but \"{other}\" may be meant");
+        let remedy = "say which with the recipe's `episode_layout`, or with --episode-layout";
+        Survey { doubt: Some(Error::data(self.file.location(), cause, remedy)), ..survey }
+    }
+
+    /// SPiRL's files have as many as `traj_per_file` says.
+    fn declared_trajectories(&self, count: &Member, groups: Vec<Member>) -> Result<Vec<Member>> {
+        let damaged = |cause: String| self.file.damaged(&count.path, cause);
+        let declared = count.array().map(|array| array.numbers(self.file)).transpose()?.unwrap_or_default();
+        let count = match declared[..] {
+            [count] if (0.0..16_777_216.0).contains(&count) => count as usize,
+            _ => return Err(damaged("it is no count".into())),
+        };
+        if count > groups.len() + MAX_MISSING {
+            return Err(damaged(format!("it is {count}, but there are {} groups", groups.len())));
+        }
+        let mut by_path = BTreeMap::from_iter(groups.into_iter().map(|group| (group.path.clone(), group)));
+        let trajectory = |number| {
+            let path = format!("traj{number}");
+            let object = Object::Damaged("traj_per_file counts it, but it is not there".into());
+            by_path.remove(&path).unwrap_or(Member { path, object })
+        };
+        Ok((0..count).map(trajectory).collect())
+    }
+
+    fn groups(&self, groups: &[Member]) -> Survey {
+        // A link from one episode to another, or to the group that holds them, adds no fields.
+        let parents =
+            HashSet::<&str>::from_iter(groups.iter().filter_map(|group| Some(group.path.rsplit_once('/')?.0)));
+        let parents = parents.into_iter().filter_map(|path| self.tree.address_of(path));
+        let fences = HashSet::from_iter(groups.iter().filter_map(Member::address).chain(parents));
+        let found = |group: &Member| {
+            let arrays = self.tree.arrays(group, &fences).map_err(|error| self.file.damaged(&group.path, error));
+            self.episode(group.path.clone(), split_number(group.name()).1, arrays)
+        };
+        Survey::new(Layout::Groups(groups::patterns(groups)), groups.iter().map(found).collect())
+    }
+
+    fn numbered(&self, arrays: &Arrays) -> Survey {
+        let found = |(number, arrays): (i64, Arrays)| self.episode(number.to_string(), Some(number), Ok(arrays));
+        Survey::new(Layout::NumberedArrays, numbered::by_number(arrays).into_iter().map(found).collect())
+    }
+
+    fn whole(&self, arrays: Arrays, cuts: Option<Cuts>) -> Result<Survey> {
+        let uncut = Cuts { layout: Layout::File, lengths: vec![self.steps("", &arrays)?], alternative: None };
+        let Cuts { layout, lengths, .. } = cuts.filter(|cuts| !cuts.lengths.is_empty()).unwrap_or(uncut);
+        Ok(Survey::new(layout, vec![Found { path: String::new(), number: None, contents: Ok((lengths, arrays)) }]))
+    }
+
+    fn episode(&self, path: String, number: Option<i64>, arrays: Result<Arrays>) -> Found {
+        let contents = arrays.and_then(|arrays| Ok((self.lengths(&path, &arrays)?, arrays)));
+        Found { path, number, contents }
+    }
+
+    /// A group that is not called an episode, such as `train`, may hold several in a row.
+    fn lengths(&self, path: &str, arrays: &Arrays) -> Result<Vec<u64>> {
+        let steps = self.steps(path, arrays)?;
+        let name = path.rsplit('/').next().unwrap_or_default();
+        if says_episode(name) || split_number(name).0.is_empty() {
+            return Ok(vec![steps]);
+        }
+        let cuts = flat::by_structure(self.file, arrays, steps)?.filter(|cuts| cuts.alternative.is_none());
+        Ok(cuts.map_or(vec![steps], |cuts| cuts.lengths))
+    }
+
+    fn all_arrays(&self) -> Result<Arrays> {
+        self.tree.arrays(&self.tree.root(), &HashSet::new()).map_err(|error| self.file.damaged("/", error))
+    }
+
+    fn steps(&self, path: &str, arrays: &Arrays) -> Result<u64> {
+        let is_spirl = split_number(path).0 == "traj";
+        steps(arrays, is_spirl).ok_or_else(|| {
+            let remedy = "store arrays with a row a step, at the top or in groups such as data/demo_0";
+            Error::data(self.file.location(), format!("there are no arrays with rows in \"/{path}\""), remedy)
+        })
+    }
 }

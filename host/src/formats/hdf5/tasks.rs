@@ -59,11 +59,15 @@ impl Tasks {
         Ok(label)
     }
 
+    pub fn has_texts(&self) -> bool {
+        self.wordings.iter().any(|groups| !groups.is_empty())
+    }
+
     /// Adds `task` as the last field, if some episode has one.
     pub fn describe(self, catalog: &mut Catalog) {
         if let Some(failure) = self.failure {
             catalog.unavailable.insert(Field::TASK.into(), failure.to_string());
-        } else if self.wordings.iter().any(|groups| !groups.is_empty()) && catalog.find(Field::TASK).is_err() {
+        } else if self.has_texts() && catalog.find(Field::TASK).is_err() {
             let field = Field::new(Field::TASK, Dtype::Text, &[], FieldKind::Labels(self.texts));
             catalog.fields.push(Field { wordings: self.wordings, ..field });
         }

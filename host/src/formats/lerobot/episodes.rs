@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-
 use super::info::{Info, Slot, Version};
+use super::json::{Whole, read_json_lines};
 use super::parquet::Table;
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
-use crate::storage::{Location, parse_json};
+use crate::storage::Location;
 use crate::{Error, Result};
 
 /// Of chunks, and of files in each, on a web server.
@@ -20,7 +19,7 @@ pub(super) struct Declared {
     /// The file that lists it.
     pub listing: Arc<Location>,
     pub length: Option<u64>,
-    /// Absent if a chunk or file number is null.
+    /// Absent if a chunk or file number is null, or not listed.
     pub table: Option<Slot>,
     /// In v3, its range of the `index` column.
     pub rows: Option<Range<i64>>,
@@ -34,8 +33,10 @@ pub(super) struct Declared {
 #[derive(Clone, Copy)]
 pub(super) struct Stretch {
     pub slot: Slot,
-    /// From and to. Absent in v2, where an episode has the whole file.
+    /// From and to. Absent if the episode has a file of its own, as in v2, or if the listing has no times.
     pub seconds: Option<[f64; 2]>,
+    /// The listing has no column that names the file, so `slot` holds only if there is no other.
+    pub is_assumed: bool,
 }
 
 /// Sorted by number.
@@ -80,16 +81,6 @@ fn listings(folder: &Location, context: &Context) -> Result<Vec<Location>> {
     Ok(found)
 }
 
-pub(super) fn read_json_lines<T: DeserializeOwned>(file: &Location, context: &Context) -> Result<Vec<T>> {
-    let text = file.read_text(context)?;
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    let parse = |(number, line)| {
-        parse_json(file, line)
-            .map_err(|error| Error::data(file, format!("line {number}: {}", error.cause()), "mend or restore the file"))
-    };
-    lines.map(parse).collect()
-}
-
 fn only_task(tasks: &serde_json::Value) -> Option<String> {
     let task = if let Some([only]) = tasks.as_array().map(Vec::as_slice) { only } else { tasks };
     task.as_str().map(Into::into)
@@ -98,22 +89,21 @@ fn only_task(tasks: &serde_json::Value) -> Option<String> {
 fn from_json_lines(info: &Info, context: &Context) -> Result<Vec<Declared>> {
     #[derive(serde::Deserialize)]
     struct Line {
-        episode_index: i64,
-        length: Option<u64>,
+        episode_index: Whole<i64>,
+        length: Option<Whole<u64>>,
         #[serde(default)]
         tasks: serde_json::Value,
     }
     let listing = Arc::new(info.root.join("meta/episodes.jsonl"));
     let episodes = read_json_lines::<Line>(&listing, context)?.into_iter().map(|line| {
-        let slot = Slot { episode: line.episode_index, file: None };
-
+        let slot = Slot { episode: line.episode_index.0, file: None };
         Declared {
-            number: line.episode_index,
+            number: slot.episode,
             listing: listing.clone(),
-            length: line.length,
+            length: line.length.map(|length| length.0),
             table: Some(slot),
             rows: None,
-            videos: info.video_keys().map(|_| Some(Stretch { slot, seconds: None })).collect(),
+            videos: info.video_keys().map(|_| Some(Stretch { slot, seconds: None, is_assumed: false })).collect(),
             task: only_task(&line.tasks),
         }
     });
@@ -123,18 +113,15 @@ fn from_json_lines(info: &Info, context: &Context) -> Result<Vec<Declared>> {
 fn from_parquet(info: &Info, listing: &Location, context: &Context) -> Result<Vec<Declared>> {
     let table = Table::open(listing, context)?;
     let listing = Arc::new(listing.clone());
-    let column = |name: &str| table.optional_numbers(name, context);
-    let pair = |names: [String; 2]| -> Result<Vec<Option<[f64; 2]>>> {
-        Ok(column(&names[0])?.into_iter().zip(column(&names[1])?).map(|(a, b)| Some([a?, b?])).collect())
-    };
-    let file_of = |prefix: &str| pair([format!("{prefix}/chunk_index"), format!("{prefix}/file_index")]);
-    let lengths = column("length")?;
-    let tables = file_of("data")?;
-    let bounds = pair(["dataset_from_index".into(), "dataset_to_index".into()])?;
-    let videos = info.video_keys().map(|key| {
-        let times = pair([format!("videos/{key}/from_timestamp"), format!("videos/{key}/to_timestamp")])?;
-        Ok((file_of(&format!("videos/{key}"))?, times))
+    let column = |name: &str| table.optional_whole_numbers(name, context);
+    let numbers = column("episode_index")?.into_iter().enumerate().map(|(row, number)| {
+        number.ok_or_else(|| Error::damaged(&*listing, format!("row {row} has no episode_index")))
     });
+    let numbers = numbers.collect::<Result<Vec<i64>>>()?;
+    let lengths = column("length")?;
+    let tables = pairs(column("data/chunk_index")?, column("data/file_index")?);
+    let bounds = pairs(column("dataset_from_index")?, column("dataset_to_index")?);
+    let videos = info.video_keys().map(|key| stretches(info, &table, key, &numbers, context));
     let videos = videos.collect::<Result<Vec<_>>>()?;
     // Only tables without a `task_index` need these, so a column that cannot be read does no harm.
     let tasks = table.find("tasks", None).into_iter().flat_map(|column| table.whole(column));
@@ -145,24 +132,45 @@ fn from_parquet(info: &Info, listing: &Location, context: &Context) -> Result<Ve
         .unwrap_or_default()
         .concat();
 
-    let episodes = column("episode_index")?.into_iter().enumerate().map(|(row, number)| {
-        let number = number.ok_or_else(|| Error::damaged(&*listing, format!("row {row} has no episode_index")))? as i64;
-        let slot = |file: [f64; 2]| Slot { episode: number, file: Some(file.map(|number| number as i64)) };
-        let stretch = |(files, times): &(Vec<_>, Vec<_>)| {
-            Some(Stretch {
-                slot: slot(Option::as_ref(&files[row]).copied()?),
-                seconds: Some(Option::as_ref(&times[row]).copied()?),
-            })
-        };
-        Ok(Declared {
-            number,
-            listing: listing.clone(),
-            length: lengths[row].map(|length| length as u64),
-            table: tables[row].map(slot),
-            rows: bounds[row].map(|[from, to]| from as i64..to as i64),
-            videos: videos.iter().map(stretch).collect(),
-            task: tasks.get(row).and_then(|tasks| only_task(&serde_json::from_slice(tasks.as_ref()?).ok()?)),
-        })
+    let episodes = numbers.iter().enumerate().map(|(row, &number)| Declared {
+        number,
+        listing: listing.clone(),
+        length: lengths[row].map(|length| length.max(0) as u64),
+        table: tables[row].map(|file| Slot { episode: number, file: Some(file) }),
+        rows: bounds[row].map(|[from, to]| from..to),
+        videos: videos.iter().map(|camera| camera[row]).collect(),
+        task: tasks.get(row).and_then(|tasks| only_task(&serde_json::from_slice(tasks.as_ref()?).ok()?)),
     });
-    episodes.collect()
+    Ok(episodes.collect())
+}
+
+/// One camera's entry in each row of a listing, whose episodes have these `numbers`.
+fn stretches(
+    info: &Info,
+    table: &Table,
+    key: &str,
+    numbers: &[i64],
+    context: &Context,
+) -> Result<Vec<Option<Stretch>>> {
+    let [chunk, file, from, to] =
+        ["chunk_index", "file_index", "from_timestamp", "to_timestamp"].map(|name| format!("videos/{key}/{name}"));
+    let has = |column: &str| table.find(column, None).is_some();
+    let is_assumed = !has(&chunk) && !has(&file);
+    let is_timed = has(&from) || has(&to);
+    let files = pairs(table.optional_whole_numbers(&chunk, context)?, table.optional_whole_numbers(&file, context)?);
+    let times = pairs(table.optional_floats(&from, context)?, table.optional_floats(&to, context)?);
+    let stretch = |(row, &episode): (usize, &i64)| {
+        if is_assumed && info.has_a_video_an_episode() {
+            return Some(Stretch { slot: Slot { episode, file: None }, seconds: None, is_assumed });
+        }
+        let slot = if is_assumed { Slot::first(episode) } else { Slot { episode, file: Some(files[row]?) } };
+        let seconds = if is_timed { Some(times[row]?) } else { None };
+        Some(Stretch { slot, seconds, is_assumed })
+    };
+    Ok(numbers.iter().enumerate().map(stretch).collect())
+}
+
+/// A row has a pair only if it has both values.
+fn pairs<T>(firsts: Vec<Option<T>>, seconds: Vec<Option<T>>) -> Vec<Option<[T; 2]>> {
+    firsts.into_iter().zip(seconds).map(|(first, second)| Some([first?, second?])).collect()
 }

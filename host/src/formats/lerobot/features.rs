@@ -3,18 +3,24 @@
 use epifeed_core::{Catalog, Dtype, Field, FieldKind};
 use serde_json::{Value, json};
 
+use super::camera::{Camera, undeclared_cameras};
+use super::content::Content;
 use super::depth::{DepthCodes, DepthUnit};
 use super::episodes::Declared;
 use super::info::{Info, setting};
+use super::json::whole_number;
+use super::levels::{elements, squeezed};
+use super::parquet::Table;
 use super::tables::Tables;
 use super::tasks::Tasks;
-use super::timeline::Camera;
 use crate::error::UnlessOutage;
 use crate::runtime::{Context, Severity};
 use crate::{Error, Result};
 
 /// Columns that every table should have, whether or not they are declared.
 const STANDARD: [&str; 5] = ["timestamp", "frame_index", "episode_index", "index", "task_index"];
+/// The dtypes under which byte strings with no annotation count as text.
+const TEXT_DTYPES: [&str; 7] = ["string", "large_string", "str", "text", "utf8", "json", "object"];
 
 /// How a field is stored.
 pub(super) enum Storage {
@@ -26,6 +32,13 @@ pub(super) enum Storage {
     Images(Option<DepthUnit>),
     Video(Camera),
     Tasks(Tasks),
+}
+
+impl Storage {
+    /// Whether the field is converted to millimetres.
+    pub fn is_depth(&self) -> bool {
+        matches!(self, Self::Images(Some(_)) | Self::Video(Camera { depth: Some(_), .. }))
+    }
 }
 
 /// Adds the fields to the catalog, and returns how each is stored.
@@ -40,103 +53,125 @@ pub(super) fn describe(
     for column in tables.column_names().filter(|column| !info.features.contains_key(*column)) {
         if STANDARD.contains(&column) {
             features.insert(column.into(), json!({"shape": [1]}));
-        } else if !column.starts_with("__") && column != Field::TASK {
+        } else if !column.starts_with("__index_level_") {
             let oddity = Error::data(
                 info.location(),
                 format!("the tables have a column {column:?} that is not among the features"),
                 "declare it to use it",
             );
             catalog.unavailable.insert(column.into(), oddity.to_string());
-            context.record(Severity::Note, oddity);
         }
+    }
+    for (name, video) in undeclared_cameras(info, declared, context).unless_outage()?.unwrap_or_default() {
+        let cause = format!("there are videos of {name:?}, which is not among the features");
+        catalog.unavailable.insert(name, Error::data(video, cause, "declare it to use it").to_string());
     }
 
     let mut storage = Vec::new();
     for (name, feature) in &features {
-        match field(info, declared, tables, name, feature, context)? {
+        let described = if feature["dtype"] == "video" {
+            let depth = is_depth(feature).then(|| DepthCodes::new(feature));
+            Camera::new(info, declared, name, depth, context)?
+                .map(|camera| (picture(name, feature), Storage::Video(camera)))
+                .inspect_err(|absent| context.record(Severity::Fault, absent.clone()))
+        } else {
+            column_field(info, tables, name, feature, context)?
+        };
+        match described {
             Ok((field, stored)) => {
                 catalog.fields.push(field);
                 storage.push(stored);
             }
-            Err(absent) => {
-                // Every sample has these two anyway, so their columns are not missed.
-                if name != Field::EPISODE_INDEX && name != Field::FRAME_INDEX {
-                    catalog.unavailable.insert(name.clone(), absent.to_string());
-                }
-                context.record(Severity::Fault, absent);
-            }
+            // Every sample has these two anyway, so their columns are not missed.
+            Err(_) if name == Field::EPISODE_INDEX || name == Field::FRAME_INDEX => {}
+            Err(reason) => drop(catalog.unavailable.insert(name.clone(), reason.to_string())),
         }
     }
     if catalog.find(Field::TASK).is_err()
         && let Some((tasks, texts)) = Tasks::read(info, declared, tables, context)?
     {
+        catalog.unavailable.remove(Field::TASK);
         catalog.fields.push(Field::new(Field::TASK, Dtype::Text, &[], FieldKind::Labels(texts)));
         storage.push(Storage::Tasks(tasks));
     }
     Ok(storage)
 }
 
-/// The inner error says why a declared feature is nowhere in the files.
-fn field(
+/// Forks of LeRobot have a dtype for depth pictures, in place of the setting.
+fn is_depth(feature: &Value) -> bool {
+    setting(feature, "is_depth_map") == true || feature["dtype"] == "depth"
+}
+
+fn stated_shape(feature: &Value) -> Vec<u64> {
+    feature["shape"].as_array().into_iter().flatten().filter_map(whole_number::<u64>).collect()
+}
+
+fn picture(name: &str, feature: &Value) -> Field {
+    let [height, width] = match stated_shape(feature)[..] {
+        [1 | 3 | 4, height, width @ 5..=u64::MAX] | [height, width, _] | [height, width] => [height, width],
+        _ => [0, 0],
+    };
+    let (dtype, channels) = if is_depth(feature) { (Dtype::Float32, 1) } else { (Dtype::Uint8, 3) };
+    Field::new(name, dtype, &[height, width, channels], FieldKind::Picture)
+}
+
+/// The inner error says why the feature is left out.
+fn column_field(
     info: &Info,
-    declared: &[Declared],
     tables: &Tables,
     name: &str,
     feature: &Value,
     context: &Context,
 ) -> Result<Result<(Field, Storage)>> {
-    let stated_dtype = feature["dtype"].as_str().unwrap_or_default();
-    let is_depth = setting(feature, "is_depth_map") == true;
-    let stated_shape: Vec<u64> = feature["shape"].as_array().into_iter().flatten().filter_map(Value::as_u64).collect();
-    let picture = || {
-        let [height, width] = match stated_shape[..] {
-            [1 | 3 | 4, height, width @ 5..=u64::MAX] | [height, width, _] | [height, width] => [height, width],
-            _ => [0, 0],
-        };
-        let (dtype, channels) = if is_depth { (Dtype::Float32, 1) } else { (Dtype::Uint8, 3) };
-        Field::new(name, dtype, &[height, width, channels], FieldKind::Picture)
+    let Some(content) = tables.content(name) else {
+        let cause = format!("{name:?} is declared, but no table has such a column");
+        let absent = Error::data(info.location(), cause, "remove the feature, or restore the tables");
+        context.record(Severity::Fault, absent.clone());
+        return Ok(Err(absent));
     };
-    let text = || Field::new(name, Dtype::Text, &[], FieldKind::Array);
-    if stated_dtype == "video" {
-        let depth = is_depth.then(|| DepthCodes::new(feature));
-        return Ok(Camera::new(info, declared, name, depth, context)?.map(|camera| (picture(), Storage::Video(camera))));
-    }
-
-    let Some(dtype) = tables
-        .dtype(name)
-        .or((stated_dtype == "language" && tables.column_names().any(|column| column == name)).then_some(Dtype::Text))
-    else {
-        let cause = format!("{name:?} is declared, but no table has such a column of numbers, text or pictures");
-        return Ok(Err(Error::data(info.location(), cause, "remove the feature, or restore the tables")));
+    let stated_dtype = feature["dtype"].as_str().unwrap_or("string");
+    let text = Field::new(name, Dtype::Text, &[], FieldKind::Array);
+    let unread = |what: &str| {
+        let remedy = "to use it, store it as numbers or one text a row, or declare picture files as `image`";
+        Error::data(info.location(), format!("the column {name:?} holds {what}"), remedy)
     };
-    Ok(Ok(match (stated_dtype, dtype) {
-        ("language", _) => (text(), Storage::Records),
-        ("image", Dtype::Text) => (picture(), Storage::Images(is_depth.then(|| DepthUnit::new(feature)))),
-        (_, Dtype::Text) => (text(), Storage::Strings),
-        _ => {
-            // A first row that cannot be read is reported when someone reads it.
-            let stored_shape = tables
-                .shape(name, context)
-                .unless_outage()?
-                .ok()
-                .filter(|shape| !shape.contains(&0))
-                .unwrap_or_else(|| stated_shape.clone());
-            let agrees = stored_shape.iter().product::<u64>()
-                == stated_shape.iter().fold(1u64, |product, &side| product.saturating_mul(side));
-            if !agrees || (stated_dtype != dtype.name() && !stated_dtype.is_empty()) {
-                let cause = format!(
-                    "{name:?} is declared as {stated_dtype} {stated_shape:?}, but stored as {dtype} {stored_shape:?}"
-                );
-                context.warn(Severity::Note, name, Error::data(info.location(), cause, "epifeed goes by the table"));
-            }
-            let shape = if agrees && stored_shape.len() < 2 { stated_shape } else { stored_shape };
-            let mut field = Field::new(name, dtype, if shape == [1] { &[] } else { &shape }, FieldKind::Array);
-            field.names = Some(flat_names(&feature["names"]))
-                .filter(|names| names.len() as u64 == field.elements())
-                .unwrap_or_default();
-            (field, Storage::Numbers)
+    Ok(match (stated_dtype, content) {
+        ("language", _) => Ok((text, Storage::Records)),
+        (_, Content::Numbers(dtype)) => Ok((array(info, tables, name, feature, dtype, context)?, Storage::Numbers)),
+        (_, Content::Other) => Err(unread("neither numbers, text nor pictures")),
+        ("image" | "depth", _) => {
+            let unit = is_depth(feature).then(|| DepthUnit::new(feature));
+            Ok((picture(name, feature), Storage::Images(unit)))
         }
-    }))
+        (_, Content::Files) => Err(unread("files that are not declared as pictures")),
+        (_, Content::Bytes) if !TEXT_DTYPES.contains(&stated_dtype) => {
+            Err(unread("bytes that are not declared as text"))
+        }
+        (_, Content::Text | Content::Bytes) => match tables.probe(name, context, Table::begins_with_text)? {
+            Some(false) => Err(unread("bytes that are not UTF-8, or several texts a row")),
+            _ => Ok((text, Storage::Strings)),
+        },
+    })
+}
+
+/// A column of numbers, which the tables store as `dtype`.
+fn array(info: &Info, tables: &Tables, name: &str, feature: &Value, dtype: Dtype, context: &Context) -> Result<Field> {
+    let stated_dtype = feature["dtype"].as_str().unwrap_or_default();
+    let stated = stated_shape(feature);
+    let stored = tables.probe(name, context, Table::shape)?.flatten().unwrap_or_else(|| stated.clone());
+    // A flat list takes the declared shape.
+    let is_flattened = stored.len() < 2 && elements(&stored) == elements(&stated);
+    let shapes_agree = is_flattened || squeezed(&stored) == squeezed(&stated);
+    if !shapes_agree || (stated_dtype != dtype.name() && !stated_dtype.is_empty()) {
+        let cause = format!("{name:?} is declared as {stated_dtype} {stated:?}, but stored as {dtype} {stored:?}");
+        let oddity = Error::data(info.location(), cause, "epifeed goes by the table");
+        context.warn(Severity::Note, &format!("declaration {name}"), oddity);
+    }
+    let shape = if is_flattened { stated } else { stored };
+    let mut field = Field::new(name, dtype, if shape == [1] { &[] } else { &shape }, FieldKind::Array);
+    field.names =
+        Some(flat_names(&feature["names"])).filter(|names| names.len() as u64 == field.elements()).unwrap_or_default();
+    Ok(field)
 }
 
 /// Writers give `names` as a list, a list in a list, a list under some key, or each name with its position.
@@ -144,8 +179,9 @@ fn flat_names(names: &Value) -> Vec<String> {
     match names {
         Value::String(name) => vec![name.clone()],
         Value::Array(parts) => parts.iter().flat_map(flat_names).collect(),
-        Value::Object(parts) if parts.values().all(Value::is_u64) => {
-            let mut numbered: Vec<_> = parts.iter().map(|(name, position)| (position.as_u64(), name.clone())).collect();
+        Value::Object(parts) if parts.values().all(|position| whole_number::<u64>(position).is_some()) => {
+            let mut numbered: Vec<_> =
+                parts.iter().map(|(name, position)| (whole_number::<u64>(position), name.clone())).collect();
             numbered.sort();
             numbered.into_iter().map(|(_, name)| name).collect()
         }

@@ -5,6 +5,8 @@ use std::path::{Component, Path};
 use epifeed_core::Catalog;
 use serde_json::{Map, Value};
 
+use super::json::whole_number;
+use super::v1;
 use crate::runtime::{Context, Severity};
 use crate::storage::Location;
 use crate::{Error, Result};
@@ -33,6 +35,7 @@ pub(super) struct Info {
     pub version: Version,
     pub fps: f64,
     pub features: Map<String, Value>,
+    chunks_size: i64,
     json: Value,
 }
 
@@ -44,10 +47,20 @@ pub(super) struct Slot {
     pub file: Option<[i64; 2]>,
 }
 
+impl Slot {
+    /// The first file of v3.
+    pub fn first(episode: i64) -> Self {
+        Self { episode, file: Some([0, 0]) }
+    }
+}
+
 impl Info {
     pub fn read(root: &Location, context: &Context) -> Result<Self> {
         let file = root.join(FILE);
-        let json: Value = file.read_json(context)?;
+        let json: Value = match file.read_json(context) {
+            Err(error) if error.is_not_found() && v1::has_info(root, context)? => return Err(v1::refusal(root)),
+            json => json?,
+        };
         let stated = &json["codebase_version"];
         let version = match stated.as_str().unwrap_or_default().trim_start_matches('v').split('.').collect::<Vec<_>>()[..]
         {
@@ -75,7 +88,13 @@ impl Info {
         })?;
         let features =
             json["features"].as_object().cloned().ok_or_else(|| Error::damaged(&file, "it lists no features"))?;
-        Ok(Self { root: root.clone(), version, fps, features, json })
+        let stated = &json["chunks_size"];
+        let chunks_size = whole_number::<i64>(stated);
+        if stated.is_f64() && chunks_size.is_none() {
+            return Err(Error::data(&file, format!("chunks_size is {stated}"), "give a whole number"));
+        }
+        let chunks_size = chunks_size.filter(|size| *size > 0).unwrap_or(1000);
+        Ok(Self { root: root.clone(), version, fps, features, chunks_size, json })
     }
 
     pub fn location(&self) -> Location {
@@ -121,12 +140,25 @@ impl Info {
         fixed.rsplit_once('/').map(|(folder, _)| self.inside(folder)).transpose()
     }
 
-    pub fn video_path(&self, slot: Slot, key: &str) -> Result<Location> {
+    fn video_template(&self) -> &str {
         let defaults = [
             "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
             "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
         ];
-        self.expand(self.template("video_path", defaults), slot, key)
+        self.template("video_path", defaults)
+    }
+
+    pub fn video_path(&self, slot: Slot, key: &str) -> Result<Location> {
+        self.expand(self.video_template(), slot, key)
+    }
+
+    pub fn has_a_video_an_episode(&self) -> bool {
+        self.video_template().contains("{episode_index")
+    }
+
+    /// The folder that holds a folder for each camera, if there is one.
+    pub fn cameras_folder(&self, slot: Slot) -> Result<Option<Location>> {
+        self.video_template().split_once("/{video_key}/").map(|(folder, _)| self.expand(folder, slot, "")).transpose()
     }
 
     /// Fills in Python's `{name}` and `{name:03d}`.
@@ -138,7 +170,9 @@ impl Info {
                 "mend data_path or video_path",
             )
         };
-        let episode_chunk = slot.episode / self.json["chunks_size"].as_i64().filter(|size| *size > 0).unwrap_or(1000);
+        let episode_chunk = slot.episode / self.chunks_size;
+        // Some converters to v3 write this pair for `chunk_index` and `file_index`.
+        let is_renamed = template.contains("{episode_file");
         let mut pieces = template.split('{');
         let mut path = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
@@ -149,9 +183,10 @@ impl Info {
             path += &match (name, slot.file) {
                 ("video_key", _) => video_key.into(),
                 ("episode_index", _) => number(slot.episode),
+                ("episode_chunk", Some([chunk, _])) if is_renamed => number(chunk),
                 ("episode_chunk", _) | ("chunk_index", None) => number(episode_chunk),
                 ("chunk_index", Some([chunk, _])) => number(chunk),
-                ("file_index", Some([_, file])) => number(file),
+                ("file_index" | "episode_file", Some([_, file])) => number(file),
                 _ => return Err(unknown()),
             };
             path += rest;
@@ -161,11 +196,12 @@ impl Info {
 
     pub fn compare_totals(&self, catalog: &Catalog, context: &Context) {
         for (key, found) in [("total_episodes", catalog.episodes.len() as u64), ("total_frames", catalog.steps())] {
-            if let Some(stated) = self.json[key].as_u64().filter(|stated| *stated != found) {
+            let stated = &self.json[key];
+            if stated.as_f64().is_some_and(|stated| stated >= 0.0) && whole_number::<u64>(stated) != Some(found) {
                 let cause = format!("{key} is {stated}, but the listed episodes come to {found}");
                 context.warn(
                     Severity::Fault,
-                    "totals",
+                    key,
                     Error::data(self.location(), cause, "if the copy is complete, mend the total"),
                 );
             }

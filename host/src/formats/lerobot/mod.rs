@@ -1,26 +1,34 @@
 //! LeRobot datasets of v2.0, v2.1 and v3.0. Where files and metadata disagree, the files win if
 //! that leaves no doubt, and otherwise the episode is refused.
 
+mod camera;
 mod claims;
+mod content;
 mod depth;
 mod episodes;
 mod features;
 mod info;
+mod json;
+mod levels;
 mod parquet;
+mod partial;
+mod records;
 mod stored_stats;
 mod tables;
 mod tasks;
 mod timeline;
+mod v1;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use epifeed_core::stats::Stats;
-use epifeed_core::{Catalog, Dtype, Episode, Field};
+use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
 use self::episodes::Declared;
 use self::features::Storage;
 use self::info::Info;
+pub(super) use self::partial::refuse_partial_download;
 use self::stored_stats::StoredStats;
 use self::tables::Tables;
 use super::cameras::{self, Cameras, Timeline};
@@ -52,7 +60,9 @@ struct LeRobot {
 pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool> {
     // Without its info file, a partial download would pass for a folder of videos.
     let marks = [info::FILE, "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/tasks.parquet"];
-    Ok(first_file(location, &marks, context)?.is_some() || location.join("data/chunk-000").is_folder(context)?)
+    Ok(first_file(location, &marks, context)?.is_some()
+        || location.join("data/chunk-000").is_folder(context)?
+        || v1::has_info(location, context)?)
 }
 
 pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -> Result<Arc<dyn Source>> {
@@ -74,36 +84,36 @@ pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -
 }
 
 impl LeRobot {
-    /// Names the episode in an error, if the rows lie within one.
-    fn blame(&self, rows: &Range<u64>) -> impl Fn(Error) -> Error + use<> {
-        let episode = self.episodes.of_row(rows.start);
-        let number = (rows.end <= self.episodes.rows(episode).end).then(|| self.episodes.number(episode));
-        move |error| if let Some(number) = number { error.in_episode(number) } else { error }
+    /// An episode's values of a column of single whole numbers, if the tables have it.
+    fn whole_numbers(&self, column: &str, episode: usize, context: &Context) -> Result<Option<Vec<i64>>> {
+        self.tables.read_whole_numbers(column, self.episodes.rows(episode), context)
     }
 
-    /// An episode's values of a column of single numbers, if the tables have it.
-    fn scalars(&self, column: &str, episode: usize, context: &Context) -> Result<Option<Vec<f64>>> {
-        if self.tables.dtype(column).is_none() {
-            return Ok(None);
-        }
-        let field = Field::new(column, Dtype::Float64, &[], Default::default());
-        let mut values = Vec::new();
-        Dtype::Float64.decode(&self.tables.read_numbers(&field, self.episodes.rows(episode), context)?, &mut values);
-        Ok(Some(values))
+    /// The time of each row of an episode, if the tables have it.
+    fn times(&self, episode: usize, context: &Context) -> Result<Option<Vec<f64>>> {
+        let Some(dtype) = self.tables.dtype("timestamp") else { return Ok(None) };
+        let field = Field::new("timestamp", dtype, &[], FieldKind::Array);
+        let mut times = Vec::new();
+        dtype.decode(&self.tables.read_numbers(&field, self.episodes.rows(episode), context)?, &mut times);
+        Ok(Some(times))
+    }
+
+    /// From the `index` of an episode's first row to past that of its last, if the tables have it.
+    fn stored_bounds(&self, episode: usize, context: &Context) -> Result<Option<Range<i64>>> {
+        let indices = self.whole_numbers("index", episode, context)?.unwrap_or_default();
+        Ok(indices.first().zip(indices.last()).map(|(&first, &last)| first..last.saturating_add(1)))
     }
 
     /// Fails if `index` says that the rows are another episode's, since either one's video may then be theirs.
     fn require_own_rows(&self, episode: usize, context: &Context) -> Result<()> {
         let Some(bounds) = &self.declared[episode].rows else { return Ok(()) };
-        let Some(indices) = self.scalars("index", episode, context)? else { return Ok(()) };
-        let stored = indices[0] as i64..indices[indices.len() - 1] as i64 + 1;
+        let Some(stored) = self.stored_bounds(episode, context)? else { return Ok(()) };
         let claims_them = |other: &Declared| other.rows.as_ref() == Some(&stored);
         let Some(other) = (stored != *bounds).then(|| self.declared.iter().position(claims_them)).flatten() else {
             return Ok(());
         };
         // Some writers count `index` afresh in each episode or file, and the other episode then has these too.
-        if self.scalars("index", other, context).unless_outage()?.is_ok_and(|theirs| theirs.as_ref() == Some(&indices))
-        {
+        if self.stored_bounds(other, context).unless_outage()?.is_ok_and(|theirs| theirs.as_ref() == Some(&stored)) {
             return Ok(());
         }
         let other = &self.declared[other];
@@ -132,7 +142,7 @@ impl LeRobot {
             Storage::Images(_) => self.tables.read_binary(name, Some("bytes"), span.clone(), context),
             _ => self.tables.read_binary(name, None, span.clone(), context),
         };
-        let cells = cells.map_err(self.blame(&span))?;
+        let cells = cells.map_err(self.episodes.blame_rows(&span))?;
         for &row in rows {
             context.check()?;
             let cell = &cells[(row - span.start) as usize];
@@ -143,7 +153,7 @@ impl LeRobot {
                     return deliver(row, Item::Text(cell.as_deref().unwrap_or_default()));
                 };
                 let file = cell.clone().map_or_else(|| self.image_file(name, row, context).map(Into::into), Ok)?;
-                let image = Image::decode(&file)
+                let image = Image::decode_upright(&file)
                     .inspect(|image| {
                         if depth.is_none() && image.dtype == Dtype::Uint16 {
                             let cause = format!("{name:?} has 16-bit pictures, which are read as 8-bit colour");
@@ -152,7 +162,7 @@ impl LeRobot {
                                 cause,
                                 "if they are depth, set is_depth_map in the feature's `info`",
                             );
-                            context.warn(Severity::Note, "16 bits", oddity);
+                            context.warn(Severity::Note, &format!("16 bits {name}"), oddity);
                         }
                     })
                     .and_then(|image| if let Some(unit) = depth { unit.apply(&image) } else { image.into_rgb() });
@@ -216,7 +226,7 @@ impl Source for LeRobot {
             Storage::Tasks(tasks) => tasks.labels(&self.tables, &self.episodes, rows.clone(), context),
             _ => self.tables.read_numbers(&self.catalog.fields[field], rows.clone(), context),
         };
-        read.map_err(self.blame(&rows))
+        read.map_err(self.episodes.blame_rows(&rows))
     }
 
     fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
@@ -225,14 +235,19 @@ impl Source for LeRobot {
         };
         let Some(codes) = &camera.depth else { return cameras::read(self, field, rows, deliver, context) };
         let mut in_millimetres = |row, item: Item| match item {
-            Item::Frame(frame) => deliver(row, Item::Frame(&codes.apply(frame)?.frame())),
+            Item::Frame(frame) => {
+                let image = codes.apply(frame)?;
+                let mut depth = image.frame();
+                depth.format.orientation = frame.format.orientation;
+                deliver(row, Item::Frame(&depth))
+            }
             text => deliver(row, text),
         };
         cameras::read(self, field, rows, &mut in_millimetres, context)
     }
 
     fn stored_stats(&self, field: usize, context: &Context) -> Result<Option<(Stats, Location)>> {
-        self.stats.of(&self.info, &self.catalog.fields[field].name, context)
+        self.stats.of(&self.info, &self.catalog.fields[field].name, self.storage[field].is_depth(), context)
     }
 
     fn metadata_location(&self) -> Option<Location> {
@@ -244,34 +259,33 @@ impl Source for LeRobot {
         let declared = &self.declared[episode];
         let fault = |cause: String, remedy| Error::data(table, cause, remedy).in_episode(declared.number);
         self.require_own_rows(episode, context)?;
-        let numbers = self.scalars(Field::EPISODE_INDEX, episode, context)?.unwrap_or_default();
-        if let Some(other) = numbers.iter().find(|&&number| number != declared.number as f64) {
+        let numbers = self.whole_numbers(Field::EPISODE_INDEX, episode, context)?.unwrap_or_default();
+        if let Some(other) = numbers.iter().find(|&&number| number != declared.number) {
             let cause = format!("its table has rows whose episode_index is {other}");
             context.record(
                 Severity::Fault,
                 fault(cause, "epifeed goes by the file's name, so check that it is the right table"),
             );
         }
-        if let Some(steps) = self.scalars(Field::FRAME_INDEX, episode, context)?
-            && let Some(row) = (1..steps.len()).find(|&row| steps[row] != steps[row - 1] + 1.0)
+        if let Some(steps) = self.whole_numbers(Field::FRAME_INDEX, episode, context)?
+            && let Some(row) = (1..steps.len()).find(|&row| steps[row - 1].checked_add(1) != Some(steps[row]))
         {
             let cause = format!("frame_index goes from {} to {} at row {row}", steps[row - 1], steps[row]);
             return Err(fault(cause, "rows are missing or out of order, so leave the episode out"));
         }
-        if let Some((bounds, indices)) = declared.rows.clone().zip(self.scalars("index", episode, context)?) {
-            let stored = indices[0] as i64..indices[indices.len() - 1] as i64 + 1;
-            if stored != bounds {
-                let cause =
-                    format!("its rows have the indices {stored:?}, but the metadata gives its bounds as {bounds:?}");
-                context.record(
-                    Severity::Fault,
-                    fault(cause, "mend dataset_from_index and dataset_to_index; epifeed goes by episode_index"),
-                );
-            }
+        if let Some((bounds, stored)) = declared.rows.clone().zip(self.stored_bounds(episode, context)?)
+            && stored != bounds
+        {
+            let cause =
+                format!("its rows have the indices {stored:?}, but the metadata gives its bounds as {bounds:?}");
+            context.record(
+                Severity::Fault,
+                fault(cause, "mend dataset_from_index and dataset_to_index; epifeed goes by episode_index"),
+            );
         }
         // With a camera, the clock is compared with its video instead.
         if !self.storage.iter().any(|storage| matches!(storage, Storage::Video(_)))
-            && let Some(times) = self.scalars("timestamp", episode, context)?
+            && let Some(times) = self.times(episode, context)?
             && let Some(row) =
                 (0..times.len()).find(|&row| ((times[row] - times[0]) * self.info.fps - row as f64).abs() > 0.5)
         {

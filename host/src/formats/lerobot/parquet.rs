@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use epifeed_core::{Dtype, Field};
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::basic::{LogicalType, Type as Physical};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{
-    BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type, Int64Type,
+    BoolType, ByteArray, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type, Int64Type,
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
@@ -20,12 +20,18 @@ use parquet::file::statistics::Statistics;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
 use super::claims::{Pages, ParquetFile, schema_is_too_deep};
+use super::content::{Content, number_type};
+use super::json::whole_float;
+use super::levels::{Levels, elements};
+use super::records::to_json;
 use crate::runtime::Context;
 use crate::storage::{Extent, Handle, Location, Reader};
 use crate::{Error, Result};
 
 /// Rows decoded at a time, which bounds the memory for their levels.
 const STEP_ROWS: usize = 2048;
+/// Rows that show whether byte strings are text.
+const PROBED_ROWS: u64 = 64;
 
 /// A file's footer. The file itself is opened for each read.
 pub(super) struct Table {
@@ -39,16 +45,6 @@ pub(super) struct Cells {
     pub column: usize,
     pub group: usize,
     pub rows: Range<u64>,
-}
-
-/// Some rows of a column, as Parquet encodes nesting and nulls.
-struct Decoded<'a, T> {
-    rows: usize,
-    values: &'a [T],
-    /// For each value or null, whether it is there.
-    present: &'a mut dyn Iterator<Item = bool>,
-    /// For each value or null, the depth at which its list goes on. 0 begins a row. Empty without lists.
-    repetitions: &'a [i16],
 }
 
 impl Table {
@@ -101,9 +97,9 @@ impl Table {
         self.metadata.file_metadata().schema_descr().columns()
     }
 
-    /// Each column's name and type. A struct appears once for each of its members.
-    pub fn columns(&self) -> impl Iterator<Item = (&str, Option<Dtype>)> {
-        self.leaves().iter().enumerate().map(|(column, leaf)| (leaf.path().parts()[0].as_str(), self.dtype(column)))
+    pub fn columns(&self) -> impl Iterator<Item = (&str, Content)> {
+        let columns = self.leaves().chunk_by(|a, b| a.path().parts()[0] == b.path().parts()[0]);
+        columns.map(|leaves| (leaves[0].path().parts()[0].as_str(), Content::of(leaves)))
     }
 
     /// A column by name, or that `member` of it if it is a struct.
@@ -114,26 +110,15 @@ impl Table {
         })
     }
 
-    /// Byte strings count as text.
-    pub fn dtype(&self, column: usize) -> Option<Dtype> {
+    /// Fails unless the column holds numbers.
+    pub fn dtype(&self, column: usize) -> Result<Dtype> {
+        number_type(&self.leaves()[column]).ok_or_else(|| self.damaged(column, "it does not hold numbers"))
+    }
+
+    /// A column of nothing but nulls has no type, unless its writer was told one.
+    pub fn is_untyped(&self, column: usize) -> bool {
         let leaf = &self.leaves()[column];
-        Some(match (leaf.physical_type(), leaf.converted_type()) {
-            (_, ConvertedType::DECIMAL) => return None,
-            (Physical::BOOLEAN, _) => Dtype::Bool,
-            (Physical::INT32, ConvertedType::INT_8) => Dtype::Int8,
-            (Physical::INT32, ConvertedType::INT_16) => Dtype::Int16,
-            (Physical::INT32, ConvertedType::UINT_8) => Dtype::Uint8,
-            (Physical::INT32, ConvertedType::UINT_16) => Dtype::Uint16,
-            (Physical::INT32, ConvertedType::UINT_32) => Dtype::Uint32,
-            (Physical::INT32, _) if leaf.logical_type_ref() != Some(&LogicalType::Unknown) => Dtype::Int32,
-            (Physical::INT64, ConvertedType::UINT_64) => Dtype::Uint64,
-            (Physical::INT64, _) => Dtype::Int64,
-            (Physical::FLOAT, _) => Dtype::Float32,
-            (Physical::DOUBLE, _) => Dtype::Float64,
-            (Physical::BYTE_ARRAY, _) => Dtype::Text,
-            _ if leaf.logical_type_ref() == Some(&LogicalType::Float16) => Dtype::Float16,
-            _ => return None,
-        })
+        leaf.physical_type() == Physical::INT32 && leaf.logical_type_ref() == Some(&LogicalType::Unknown)
     }
 
     fn name(&self, column: usize) -> &str {
@@ -148,7 +133,7 @@ impl Table {
         &self,
         cells: &Cells,
         context: &Context,
-        mut visit: impl FnMut(Decoded<T::T>) -> Result<()>,
+        mut visit: impl FnMut(&[T::T], Levels) -> Result<()>,
     ) -> Result<()> {
         let failed = |error: ParquetError| self.damaged(cells.column, error);
         self.file.open()?.parse(context, |reader| {
@@ -168,15 +153,13 @@ impl Table {
             let mut repetitions = Vec::new();
             while left > 0 {
                 context.check()?;
-                let (rows, _, levels) = reader
+                let (rows, _, entries) = reader
                     .read_records(left.min(STEP_ROWS), Some(&mut definitions), Some(&mut repetitions), &mut values)
                     .map_err(failed)?;
                 if rows == 0 || skipped as u64 != cells.rows.start {
                     return Err(self.damaged(cells.column, "it has fewer rows than the footer says"));
                 }
-                let mut present =
-                    (0..levels).map(|level| definitions.get(level).is_none_or(|&depth| depth == leaf.max_def_level()));
-                visit(Decoded { rows, values: &values, present: &mut present, repetitions: &repetitions })?;
+                visit(&values, Levels { leaf, rows, entries, definitions: &definitions, repetitions: &repetitions })?;
                 left -= rows;
                 values.clear();
                 definitions.clear();
@@ -191,14 +174,17 @@ impl Table {
         &self,
         cells: &Cells,
         context: &Context,
-        mut visit: impl FnMut(Decoded<u8>) -> Result<()>,
+        mut visit: impl FnMut(&[u8], Levels) -> Result<()>,
     ) -> Result<()> {
-        let dtype = self.dtype(cells.column).filter(|dtype| *dtype != Dtype::Text);
-        let size = dtype.ok_or_else(|| self.damaged(cells.column, "it does not hold numbers"))?.size();
+        if self.is_untyped(cells.column) {
+            return self.decode::<Int32Type>(cells, context, |_, levels| visit(&[], levels));
+        }
+        let size = self.dtype(cells.column)?.size();
         macro_rules! as_bytes {
             ($type:ty, $values:ident => $bytes:expr) => {
-                self.decode::<$type>(cells, context, |Decoded { rows, values: $values, present, repetitions }| {
-                    visit(Decoded { rows, values: $bytes, present, repetitions })
+                self.decode::<$type>(cells, context, |$values, levels| {
+                    let bytes: &[u8] = $bytes;
+                    visit(bytes, levels)
                 })
             };
         }
@@ -216,39 +202,90 @@ impl Table {
         }
     }
 
-    /// Appends rows that must each hold `width` numbers and no null.
-    pub fn numbers(&self, cells: &Cells, width: usize, out: &mut Vec<u8>, context: &Context) -> Result<()> {
-        let size = self.dtype(cells.column).map_or(0, Dtype::size);
-        self.decode_numbers(cells, context, |Decoded { rows, values, repetitions, .. }| {
-            let even = repetitions.is_empty()
-                || (repetitions.len() == rows * width
-                    && repetitions.iter().step_by(width.max(1)).all(|&depth| depth == 0));
-            if values.len() != rows * width * size || !(even || width == 0) {
-                return Err(self.damaged(cells.column, format!("some row has a null, or other than {width} values")));
+    /// As [`Self::decode`], for a column that must hold byte strings.
+    fn decode_strings(
+        &self,
+        cells: &Cells,
+        context: &Context,
+        mut visit: impl FnMut(&[ByteArray], Levels) -> Result<()>,
+    ) -> Result<()> {
+        if self.is_untyped(cells.column) {
+            return self.decode::<Int32Type>(cells, context, |_, levels| visit(&[], levels));
+        }
+        if self.leaves()[cells.column].physical_type() != Physical::BYTE_ARRAY {
+            return Err(self.damaged(cells.column, "it holds neither text nor files"));
+        }
+        self.decode::<ByteArrayType>(cells, context, visit)
+    }
+
+    /// Appends rows that must each have this shape. A null float is NaN, which pandas stores so.
+    ///
+    /// `dtype` is the column's own, if it has one.
+    pub fn numbers(
+        &self,
+        cells: &Cells,
+        dtype: Dtype,
+        shape: &[u64],
+        out: &mut Vec<u8>,
+        context: &Context,
+    ) -> Result<()> {
+        let size = dtype.size();
+        let width = elements(shape);
+        let mut nan = vec![0; size];
+        dtype.encode(&[f64::NAN], &mut nan);
+        self.decode_numbers(cells, context, |values, levels| {
+            if width == 0 && values.is_empty() {
+                return Ok(());
             }
-            out.extend(values);
+            let has_nulls = values.len() != levels.entries * size;
+            let has_numbers = !has_nulls || (dtype.is_float() && levels.has_every_list());
+            if !has_numbers || !levels.all_have(shape) {
+                let wanted = if shape.len() > 1 { format!(" in the shape {shape:?}") } else { String::new() };
+                let cause = format!("some row has a null, or other than {width} values{wanted}");
+                return Err(self.damaged(cells.column, cause));
+            }
+            if has_nulls {
+                let mut stored = values.chunks_exact(size);
+                for is_present in levels.present() {
+                    let value = if is_present { stored.next() } else { None };
+                    out.extend_from_slice(value.unwrap_or(&nan[..]));
+                }
+            } else {
+                out.extend_from_slice(values);
+            }
             Ok(())
         })
     }
 
-    /// The shape of the first row.
-    pub fn shape(&self, column: usize, context: &Context) -> Result<Vec<u64>> {
-        let mut shape = Vec::new();
-        let Some(group) = self.group_rows().position(|rows| rows > 0) else { return Ok(shape) };
-        self.decode_numbers(
-            &Cells { column, group, rows: 0..1 },
-            context,
-            |Decoded { values, repetitions, .. }| {
-                // The lists begun at a depth or above it are as many as the product of the axes so far.
-                let begun = |depth: i16| repetitions.iter().filter(|&&level| level <= depth).count() as u64;
-                shape.extend(
-                    (1..=self.leaves()[column].max_rep_level()).map(|depth| begun(depth) / begun(depth - 1).max(1)),
-                );
-                shape.last_mut().filter(|_| values.is_empty()).into_iter().for_each(|side| *side = 0);
-                Ok(())
-            },
-        )?;
-        Ok(shape)
+    /// Up to `most` rows from the start of a column, if it has any.
+    fn first_cells(&self, column: usize, most: u64) -> Option<Cells> {
+        let cells = self.whole(column).find(|cells| !cells.rows.is_empty())?;
+        Some(Cells { rows: 0..cells.rows.end.min(most), ..cells })
+    }
+
+    /// The shape of the first row, unless it is null, empty or ragged.
+    pub fn shape(&self, column: usize, context: &Context) -> Result<Option<Vec<u64>>> {
+        let Some(cells) = self.first_cells(column, 1).filter(|_| !self.is_untyped(column)) else { return Ok(None) };
+        let mut found = None;
+        self.decode_numbers(&cells, context, |_, levels| {
+            let shape = levels.first_shape();
+            if levels.has_every_list() && levels.all_have(&shape) {
+                found = Some(shape);
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// Whether the first rows hold at most one byte string each, and that is UTF-8.
+    pub fn begins_with_text(&self, column: usize, context: &Context) -> Result<bool> {
+        let Some(cells) = self.first_cells(column, PROBED_ROWS) else { return Ok(true) };
+        let mut is_text = true;
+        self.decode_strings(&cells, context, |values, levels| {
+            is_text &= levels.entries == levels.rows && values.iter().all(|value| str::from_utf8(value.data()).is_ok());
+            Ok(())
+        })?;
+        Ok(is_text)
     }
 
     /// All rows of each group.
@@ -270,23 +307,35 @@ impl Table {
     }
 
     /// A whole column of single numbers. Nulls, NaN and the rows of an absent column are `None`.
-    pub fn optional_numbers(&self, name: &str, context: &Context) -> Result<Vec<Option<f64>>> {
+    pub fn optional_floats(&self, name: &str, context: &Context) -> Result<Vec<Option<f64>>> {
+        self.optional(name, context, |dtype, bytes| Some(floats(dtype, bytes)))
+    }
+
+    /// As [`Self::optional_floats`], with every digit kept.
+    pub fn optional_whole_numbers(&self, name: &str, context: &Context) -> Result<Vec<Option<i64>>> {
+        self.optional(name, context, whole_numbers)
+    }
+
+    /// `convert` gives nothing if a stored value is not of the kind that it makes.
+    fn optional<T: Clone>(
+        &self,
+        name: &str,
+        context: &Context,
+        convert: impl Fn(Dtype, &[u8]) -> Option<Vec<Option<T>>>,
+    ) -> Result<Vec<Option<T>>> {
         let count = self.group_rows().sum::<u64>() as usize;
-        let mut out = Vec::new();
         if count > 1 << 28 {
             return Err(Error::damaged(self.location(), "it claims over 2^28 rows"));
         }
-        let Some((column, dtype)) = self.find(name, None).and_then(|column| Some((column, self.dtype(column)?))) else {
-            return Ok(vec![None; count]);
-        };
+        let is_typed = |&column: &usize| !self.is_untyped(column);
+        let Some(column) = self.find(name, None).filter(is_typed) else { return Ok(vec![None; count]) };
+        let dtype = self.dtype(column)?;
+        let mut out = Vec::new();
         for cells in self.whole(column) {
-            self.decode_numbers(&cells, context, |Decoded { values, present, .. }| {
-                let mut numbers = Vec::new();
-                dtype.decode(values, &mut numbers);
-                let mut numbers = numbers.into_iter();
-                out.extend(
-                    present.map(|present| present.then(|| numbers.next()).flatten().filter(|number| !number.is_nan())),
-                );
+            self.decode_numbers(&cells, context, |values, levels| {
+                let unfit = || self.damaged(column, "some value is not a whole number, or is out of range");
+                let mut numbers = convert(dtype, values).ok_or_else(unfit)?.into_iter();
+                out.extend(levels.present().map(|is_present| if is_present { numbers.next().flatten() } else { None }));
                 Ok(())
             })?;
         }
@@ -295,13 +344,10 @@ impl Table {
 
     /// One byte string or null a row.
     pub fn binary(&self, cells: &Cells, context: &Context) -> Result<Vec<Option<Bytes>>> {
-        if self.dtype(cells.column) != Some(Dtype::Text) {
-            return Err(self.damaged(cells.column, "it holds neither text nor files"));
-        }
         let mut out = Vec::new();
-        self.decode::<ByteArrayType>(cells, context, |Decoded { values, present, .. }| {
+        self.decode_strings(cells, context, |values, levels| {
             let mut values = values.iter().map(|value| Bytes::copy_from_slice(value.data()));
-            out.extend(present.map(|present| present.then(|| values.next()).flatten()));
+            out.extend(levels.present().map(|is_present| if is_present { values.next() } else { None }));
             Ok(())
         })?;
         if out.len() as u64 == cells.rows.end - cells.rows.start {
@@ -313,7 +359,7 @@ impl Table {
 
     /// Rows of any nesting, each as JSON.
     pub fn records(&self, cells: &Cells, context: &Context) -> Result<Vec<Option<Bytes>>> {
-        let read = |file: ParquetFile| {
+        let read = |file: ParquetFile| -> parquet::errors::Result<Vec<Option<Bytes>>> {
             let reader = SerializedFileReader::new(file)?;
             let schema = self.metadata.file_metadata().schema_descr();
             let projection = Type::group_type_builder(schema.name())
@@ -322,11 +368,34 @@ impl Table {
             let group = reader.get_row_group(cells.group)?;
             let rows =
                 group.get_row_iter(Some(projection))?.take(cells.rows.end as usize).skip(cells.rows.start as usize);
-            rows.map(|row| Ok(row?.get_column_iter().next().map(|(_, value)| value.to_json_value().to_string().into())))
-                .collect::<parquet::errors::Result<_>>()
+            let mut out = Vec::new();
+            for row in rows {
+                let row = row?;
+                let value = row.get_column_iter().next().map(|(_, value)| value);
+                let json = value.map(|value| to_json(value, schema.get_column_root(cells.column))).transpose()?;
+                out.push(json.map(|json| Bytes::from(json.to_string())));
+            }
+            Ok(out)
         };
         self.file.open()?.parse(context, |reader| {
             read(ParquetFile(reader)).map_err(|error: ParquetError| self.damaged(cells.column, error))
         })
     }
+}
+
+/// NaN is `None`.
+fn floats(dtype: Dtype, bytes: &[u8]) -> Vec<Option<f64>> {
+    let mut numbers = Vec::new();
+    dtype.decode(bytes, &mut numbers);
+    numbers.into_iter().map(|number| (!number.is_nan()).then_some(number)).collect()
+}
+
+/// pandas stores whole numbers as floats if some are missing. NaN is `None`. Nothing, if another value is no int64.
+fn whole_numbers(dtype: Dtype, bytes: &[u8]) -> Option<Vec<Option<i64>>> {
+    if dtype.is_float() {
+        let whole = |number: Option<f64>| number.map_or(Some(None), |number| whole_float(number).map(Some));
+        return floats(dtype, bytes).into_iter().map(whole).collect();
+    }
+    let wide = dtype.try_cast(bytes.to_vec(), Dtype::Int64)?;
+    Some(wide.as_chunks().0.iter().map(|&number| Some(i64::from_le_bytes(number))).collect())
 }

@@ -8,8 +8,8 @@ use once_cell::race::OnceBox;
 use serde_json::Value;
 
 use super::depth::DepthUnit;
-use super::episodes::read_json_lines;
 use super::info::{Info, Version};
+use super::json::read_json_lines;
 use crate::Result;
 use crate::runtime::Context;
 use crate::source::parse_stats;
@@ -21,9 +21,11 @@ type Entries = BTreeMap<String, Value>;
 pub(super) struct StoredStats(OnceBox<(BTreeMap<String, Stats>, Location)>);
 
 impl StoredStats {
-    pub fn of(&self, info: &Info, name: &str, context: &Context) -> Result<Option<(Stats, Location)>> {
+    /// Those of a camera that `is_depth` come in millimetres, as its pictures do.
+    pub fn of(&self, info: &Info, name: &str, is_depth: bool, context: &Context) -> Result<Option<(Stats, Location)>> {
         let (all, file) = self.0.get_or_try_init(|| read(info, context).map(Box::new))?;
-        let unit = info.features.get(name).map_or(1.0, |feature| f64::from(DepthUnit::new(feature).0));
+        let unit =
+            info.features.get(name).filter(|_| is_depth).map_or(1.0, |feature| f64::from(DepthUnit::new(feature).0));
         let in_millimetres = |stats: &Stats| {
             Stats::from_fn(|entry| {
                 let factor = if Stats::NAMES[entry] == "count" { 1.0 } else { unit };

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use epifeed_core::{Dtype, Field};
+use epifeed_core::{Dtype, Field, FieldKind};
 
+use super::content::Content;
 use super::episodes::Declared;
-use super::info::{Info, Version};
+use super::info::{Info, Slot, Version};
 use super::parquet::{Cells, Table};
 use crate::error::UnlessOutage;
 use crate::runtime::{Context, Recent, Severity};
@@ -49,8 +50,8 @@ pub(super) struct Tables {
     /// For each episode, its length and its file.
     episodes: Vec<(u64, Result<usize>)>,
     pieces: Vec<Piece>,
-    /// For each column, a type that holds its values in every file, and the first file that has it.
-    columns: BTreeMap<String, (Option<Dtype>, usize)>,
+    /// For each column, what it holds in all files together, and the first file that has it.
+    columns: BTreeMap<String, (Content, usize)>,
 }
 
 impl Tables {
@@ -69,10 +70,16 @@ impl Tables {
         {
             files.extend(folder.find(&["parquet"], context)?);
         }
+        let names_none = named.iter().all(Option::is_none);
+        // Where no folder can be listed, the first table is the only one that can be found.
+        if let Some(episode) = declared.first().filter(|_| files.is_empty()) {
+            files.push(info.table_path(Slot::first(episode.number))?);
+        }
         files.sort_unstable();
         files.dedup();
+        let only_file = (names_none && files.len() == 1).then_some(0);
         let file_of = |table: &Location| files.binary_search(table).ok();
-        let named: Vec<Option<usize>> = named.iter().map(|table| file_of(table.as_ref()?)).collect();
+        let named: Vec<Option<usize>> = named.iter().map(|table| table.as_ref().map_or(only_file, file_of)).collect();
 
         let footers = Recent::of_bytes(64);
         let mut tables = Self { files, footers, episodes: Vec::new(), pieces: Vec::new(), columns: BTreeMap::new() };
@@ -82,9 +89,9 @@ impl Tables {
             tables.footer(file, context).and_then(|table| Ok((survey(&table, shared, context)?, table))).unless_outage()
         };
         context.stream("Reading tables", &Vec::from_iter(0..tables.files.len()), look, |found| {
-            for (name, dtype) in found.iter().flat_map(|(_, table)| table.columns()) {
-                let (known, _) = columns.entry(name.to_owned()).or_insert((dtype, surveys.len()));
-                *known = promoted(*known, dtype);
+            for (name, content) in found.iter().flat_map(|(_, table)| table.columns()) {
+                let (known, _) = columns.entry(name.to_owned()).or_insert((content, surveys.len()));
+                *known = Content::merged(*known, content);
             }
             surveys.push(found.map(|(survey, _)| survey));
             Ok(())
@@ -137,6 +144,7 @@ impl Tables {
                 Err(_) => {}
             }
         }
+        let names_none = named.iter().all(Option::is_none);
         let runs = declared.iter().zip(named).map(|(episode, &named)| {
             let mut runs = found.remove(&episode.number).unwrap_or_default();
             // A whole copy elsewhere is a leftover. Anything else leaves the episode in doubt.
@@ -145,7 +153,7 @@ impl Tables {
                 runs.retain(|run| Some(run.file) == named);
             }
             match &runs[..] {
-                [run] if Some(run.file) == named => Ok(run.clone()),
+                [run] if Some(run.file) == named || names_none => Ok(run.clone()),
                 [run] => {
                     let cause =
                         format!("its rows are in {}, not in the file that is listed for it", self.files[run.file]);
@@ -251,15 +259,27 @@ impl Tables {
         self.columns.keys().map(String::as_str)
     }
 
-    /// Nothing, unless the tables have the column and it holds numbers or byte strings.
-    pub fn dtype(&self, column: &str) -> Option<Dtype> {
-        self.columns.get(column)?.0
+    pub fn content(&self, column: &str) -> Option<Content> {
+        self.columns.get(column).map(|(content, _)| *content)
     }
 
-    /// The shape of the first row of a column that the tables have.
-    pub fn shape(&self, column: &str, context: &Context) -> Result<Vec<u64>> {
-        let table = self.footer(self.columns[column].1, context)?;
-        table.shape(table.find(column, None).expect("the survey found it here"), context)
+    /// Nothing, unless the tables have the column and it holds numbers.
+    pub fn dtype(&self, column: &str) -> Option<Dtype> {
+        let Content::Numbers(dtype) = self.content(column)? else { return None };
+        Some(dtype)
+    }
+
+    /// Asks the first table that has a column about it. If that cannot be read, it is reported when someone reads it.
+    pub fn probe<T>(
+        &self,
+        column: &str,
+        context: &Context,
+        ask: impl FnOnce(&Table, usize, &Context) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let table = self.footer(self.columns[column].1, context);
+        let answer =
+            table.and_then(|table| table.find(column, None).map(|position| ask(&table, position, context)).transpose());
+        Ok(answer.unless_outage()?.unwrap_or(None))
     }
 
     /// The rows around `row` that share its row group.
@@ -306,14 +326,30 @@ impl Tables {
         let mut out = Vec::new();
         self.visit(&field.name, None, rows, context, |table, cells| {
             let start = out.len();
-            table.numbers(cells, field.elements() as usize, &mut out, context)?;
-            if let Some(stored) = table.dtype(cells.column).filter(|stored| *stored != field.dtype) {
-                let narrow = out.split_off(start);
-                out.extend(stored.cast(narrow, field.dtype));
+            let stored = if table.is_untyped(cells.column) { field.dtype } else { table.dtype(cells.column)? };
+            table.numbers(cells, stored, &field.shape, &mut out, context)?;
+            if stored != field.dtype {
+                let cast = stored.try_cast(out.split_off(start), field.dtype).ok_or_else(|| {
+                    let cause = format!(
+                        "{:?} is stored as {stored} here, with a value that does not fit {}",
+                        field.name, field.dtype
+                    );
+                    Error::data(table.location(), cause, "store the column alike in every table")
+                })?;
+                out.extend(cast);
             }
             Ok(())
         })?;
         Ok(out)
+    }
+
+    /// Rows of a column of single whole numbers, if the tables have it.
+    pub fn read_whole_numbers(&self, column: &str, rows: Range<u64>, context: &Context) -> Result<Option<Vec<i64>>> {
+        if self.dtype(column).is_none() {
+            return Ok(None);
+        }
+        let bytes = self.read_numbers(&Field::new(column, Dtype::Int64, &[], FieldKind::Array), rows, context)?;
+        Ok(Some(bytes.as_chunks().0.iter().map(|&number| i64::from_le_bytes(number)).collect()))
     }
 
     pub fn read_binary(
@@ -352,13 +388,13 @@ fn survey(table: &Table, with_runs: bool, context: &Context) -> Result<Survey> {
             }
         }
     } else if with_runs && table.find(Field::EPISODE_INDEX, None).is_some() {
-        let numbers = table.optional_numbers(Field::EPISODE_INDEX, context)?;
+        let numbers = table.optional_whole_numbers(Field::EPISODE_INDEX, context)?;
         let runs = runs.insert(Vec::<(i64, Range<u64>)>::new());
         for run in numbers.chunk_by(|a, b| a == b) {
             let start = runs.last().map_or(0, |(_, rows)| rows.end);
             let number =
                 run[0].ok_or_else(|| Error::damaged(table.location(), format!("row {start} has no episode_index")))?;
-            runs.push((number as i64, start..start + run.len() as u64));
+            runs.push((number, start..start + run.len() as u64));
         }
     }
     Ok(Survey { groups, runs })
@@ -369,12 +405,4 @@ fn whole_files(named: &[Option<usize>], surveys: &[Result<Survey>]) -> Vec<Resul
     let whole =
         |&file: &usize| surveys[file].as_ref().map(|survey| Run { file, rows: 0..survey.rows() }).map_err(Error::clone);
     named.iter().flatten().map(whole).collect()
-}
-
-/// A type for a column that different files store differently.
-fn promoted(a: Option<Dtype>, b: Option<Dtype>) -> Option<Dtype> {
-    match (a, b) {
-        (Some(a), Some(b)) if a != b && a != Dtype::Text && b != Dtype::Text => Some(a.promote(b)),
-        _ => a.or(b),
-    }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use epifeed_core::{Dtype, Field, FieldKind};
-
-use super::episodes::{Declared, read_json_lines};
+use super::content::Content;
+use super::episodes::Declared;
 use super::info::Info;
+use super::json::{Whole, read_json_lines};
 use super::parquet::Table;
 use super::tables::Tables;
 use crate::formats::first_file;
@@ -48,11 +48,11 @@ impl Tasks {
 
         #[derive(serde::Deserialize)]
         struct Line {
-            task_index: i64,
+            task_index: Whole<i64>,
             task: String,
         }
         let mut entries: Vec<(i64, String)> = if file.has_extension(&["jsonl"]) {
-            read_json_lines::<Line>(&file, context)?.into_iter().map(|line| (line.task_index, line.task)).collect()
+            read_json_lines::<Line>(&file, context)?.into_iter().map(|line| (line.task_index.0, line.task)).collect()
         } else {
             from_parquet(&Table::open(&file, context)?, context)?
         };
@@ -70,10 +70,8 @@ impl Tasks {
         let Self::ByRow(file, labels) = self else {
             return Ok(rows.flat_map(|row| (episodes.of_row(row) as u32).to_le_bytes()).collect());
         };
-        let indices =
-            tables.read_numbers(&Field::new(TASK_INDEX, Dtype::Int64, &[], FieldKind::Array), rows.clone(), context)?;
-        let label = |(row, index): (u64, &[u8; 8])| {
-            let index = i64::from_le_bytes(*index);
+        let indices = tables.read_whole_numbers(TASK_INDEX, rows.clone(), context)?.expect("opening found the column");
+        let label = |(row, index): (u64, i64)| {
             labels.get(&index).map(|label| label.to_le_bytes()).ok_or_else(|| {
                 let error = Error::data(
                     file,
@@ -83,14 +81,17 @@ impl Tasks {
                 episodes.blame(episodes.of_row(row))(error)
             })
         };
-        Ok(rows.zip(indices.as_chunks().0).map(label).collect::<Result<Vec<_>>>()?.into_flattened())
+        Ok(rows.zip(indices).map(label).collect::<Result<Vec<_>>>()?.into_flattened())
     }
 }
 
 /// The text is a pandas index, which has had several names.
 fn from_parquet(table: &Table, context: &Context) -> Result<Vec<(i64, String)>> {
-    let texts: Vec<&str> =
-        table.columns().filter(|(_, dtype)| *dtype == Some(Dtype::Text)).map(|(name, _)| name).collect();
+    let texts: Vec<&str> = table
+        .columns()
+        .filter(|(_, content)| matches!(content, Content::Text | Content::Bytes))
+        .map(|(name, _)| name)
+        .collect();
     let only = if let [only] = texts[..] { only } else { "" };
     let column = ["task", "__index_level_0__", only]
         .into_iter()
@@ -101,8 +102,8 @@ fn from_parquet(table: &Table, context: &Context) -> Result<Vec<(i64, String)>> 
     let texts = table.whole(column).map(|cells| table.binary(&cells, context)).collect::<Result<Vec<_>>>()?.concat();
     let numbered = table.find(TASK_INDEX, None).is_some();
     let entries =
-        (0..).zip(table.optional_numbers(TASK_INDEX, context)?).zip(texts).filter_map(|((row, index), text)| {
-            Some((if numbered { index? as i64 } else { row }, String::from_utf8(text?.into()).ok()?))
+        (0..).zip(table.optional_whole_numbers(TASK_INDEX, context)?).zip(texts).filter_map(|((row, index), text)| {
+            Some((if numbered { index? } else { row }, String::from_utf8(text?.into()).ok()?))
         });
     Ok(entries.collect())
 }

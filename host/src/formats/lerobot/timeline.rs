@@ -1,15 +1,14 @@
 //! Which frames an episode owns, and which of them each row gets.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use epifeed_core::Field;
 
 use super::LeRobot;
-use super::depth::DepthCodes;
-use super::episodes::{Declared, Stretch};
+use super::camera::Camera;
+use super::episodes::Stretch;
 use super::features::Storage;
-use super::info::{Info, setting};
+use super::info::setting;
 use crate::codecs::video::Index;
 use crate::formats::cameras::{Cameras, Timeline};
 use crate::runtime::{Context, Severity};
@@ -22,47 +21,9 @@ const TOLERANCE_SECONDS: f64 = 1e-4;
 const LEAST_TELLING_INTERVAL: usize = 5;
 const MEND: &str = "mend the episode's entry in the metadata or restore the video, or leave the episode out";
 
-pub(super) struct Camera {
-    /// Its position among the declared video keys.
-    key: usize,
-    /// In v3, the episodes that claim each file.
-    claims: HashMap<[i64; 2], Vec<usize>>,
-    pub depth: Option<DepthCodes>,
-}
-
-impl Camera {
-    /// The inner error says that none of its files is there.
-    pub fn new(
-        info: &Info,
-        declared: &[Declared],
-        name: &str,
-        depth: Option<DepthCodes>,
-        context: &Context,
-    ) -> Result<Result<Self>> {
-        let key = info.video_keys().position(|key| key == name).expect("it is declared as a video");
-        let mut claims: HashMap<[i64; 2], Vec<usize>> = HashMap::new();
-        let mut first = None;
-        let mut present = false;
-        for (episode, stretch) in
-            declared.iter().enumerate().filter_map(|(episode, entry)| Some((episode, entry.videos[key]?)))
-        {
-            stretch.slot.file.into_iter().for_each(|file| claims.entry(file).or_default().push(episode));
-            if !present {
-                let video = info.video_path(stretch.slot, name)?;
-                present = video.is_file(context)?;
-                first.get_or_insert(video);
-            }
-        }
-        if !present {
-            let cause = format!("{name:?} is declared, but this video and all its others are missing");
-            return Ok(Err(Error::data(
-                first.unwrap_or_else(|| info.location()),
-                cause,
-                "download the videos, or remove the feature",
-            )));
-        }
-        Ok(Ok(Self { key, claims, depth }))
-    }
+/// Times are stored as float32, whose steps outgrow the tolerance in long episodes.
+fn tolerance(seconds: f64) -> f64 {
+    TOLERANCE_SECONDS + seconds.abs() * f64::from(f32::EPSILON)
 }
 
 /// The boundary between frames that is nearest to a time: a frame's start, or the last one's end.
@@ -91,6 +52,11 @@ impl LeRobot {
     fn owned(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Range<u32>> {
         let Some(file) = self.stretch(field, episode)?.slot.file else { return Ok(0..index.frame_count()) };
         let camera = self.camera(field);
+        let is_timed =
+            |&other: &usize| self.declared[other].videos[camera.key].is_some_and(|own| own.seconds.is_some());
+        if !camera.claims[&file].iter().all(is_timed) {
+            return self.owned_by_length(&camera.claims[&file], episode, index);
+        }
         let fps = self.info.fps;
         let claims = camera.claims[&file]
             .iter()
@@ -142,6 +108,24 @@ impl LeRobot {
         Ok(owned)
     }
 
+    /// Without times, the episodes `sharing` a file must fill it with a frame a row, in the order of their numbers.
+    fn owned_by_length(&self, sharing: &[usize], episode: usize, index: &Index) -> Result<Range<u32>> {
+        let steps = |other: &usize| self.catalog.episodes[*other].steps;
+        let rows: u64 = sharing.iter().map(steps).sum();
+        let frames = index.frame_count();
+        let starts = sharing.iter().filter_map(|&other| Some(self.declared[other].rows.as_ref()?.start));
+        let doubt = if rows != u64::from(frames) {
+            format!("the video has {frames} frames for the {rows} rows of its episodes")
+        } else if !starts.is_sorted() {
+            "the rows of the video's episodes are not in the order of their numbers".to_owned()
+        } else {
+            let start: u64 = sharing.iter().filter(|&&other| other < episode).map(steps).sum();
+            return Ok(start as u32..(start + steps(&episode)) as u32);
+        };
+        let cause = format!("{doubt}, and the list of episodes has no times to tell their frames apart");
+        Err(Error::data(index.location(), cause, "add each camera's from_timestamp and to_timestamp to that list"))
+    }
+
     fn compare_codec(&self, field: usize, index: &Index, context: &Context) {
         let name = &self.catalog.fields[field].name;
         let Some(stated) = setting(&self.info.features[name], "codec").as_str() else { return };
@@ -156,7 +140,7 @@ impl LeRobot {
             let cause = format!("{name:?} is declared as {stated}, but its video is {}", index.codec_name());
             context.warn(
                 Severity::Note,
-                "codec",
+                &format!("codec {name}"),
                 Error::data(self.info.location(), cause, "epifeed goes by the video"),
             );
         }
@@ -177,35 +161,37 @@ impl Timeline for LeRobot {
         self.require_own_rows(episode, context)?;
         let owned = self.owned(field, episode, index, context)?;
         let steps = self.catalog.episodes[episode].steps;
-        let origin = self.stretch(field, episode)?.seconds.map_or(0.0, |[from, _]| from);
-        let times = self.scalars("timestamp", episode, context)?;
+        let name = &self.catalog.fields[field].name;
+        let stretch = self.stretch(field, episode)?;
+        let has_own_file = stretch.slot.file.is_none();
+        let mut origin = match stretch.seconds {
+            Some([from, _]) => from,
+            None if has_own_file || owned.is_empty() => 0.0,
+            None => index.seconds(owned.start),
+        };
+        let times = self.times(episode, context)?;
         let table = self.tables.location(episode)?;
-        if self.scalars(Field::FRAME_INDEX, episode, context)?.is_some_and(|steps| !steps.is_sorted_by(|a, b| a < b)) {
+        let frame_indices = self.whole_numbers(Field::FRAME_INDEX, episode, context)?;
+        if frame_indices.is_some_and(|indices| !indices.is_sorted_by(|a, b| a < b)) {
             return Err(Error::data(
                 table,
                 "its rows are not in the order of frame_index",
                 "sort the table, or leave the episode out",
             ));
         }
-        let warn = |topic, file, cause: String, remedy| {
-            context.warn(Severity::Fault, topic, self.episodes.blame(episode)(Error::data(file, cause, remedy)))
-        };
 
         if owned.len() as u64 == steps {
             let gaps =
                 times.iter().flatten().zip(owned.clone()).map(|(time, frame)| origin + time - index.seconds(frame));
             if let Some((row, gap)) = gaps.enumerate().find(|(_, gap)| gap.is_nan() || gap.abs() * self.info.fps > 0.5)
             {
-                let name = &self.catalog.fields[field].name;
                 let way = if gap > 0.0 { "late" } else { "early" };
                 let cause =
                     format!("the table's clock is {:.3} s {way} against that of {name:?} at row {row}", gap.abs());
-                warn(
-                    "clock",
-                    table,
-                    cause,
-                    "there is one frame a row, so epifeed gives row k frame k; mend `timestamp` for other readers",
-                );
+                let remedy =
+                    "there is one frame a row, so epifeed gives row k frame k; mend `timestamp` for other readers";
+                let oddity = self.episodes.blame(episode)(Error::data(table, cause, remedy));
+                context.warn(Severity::Fault, &format!("clock {name}"), oddity);
             }
             return Ok(owned.collect());
         }
@@ -213,18 +199,30 @@ impl Timeline for LeRobot {
         let counts = format!("the video has {} frames for its {steps} rows", owned.len());
         let times =
             times.filter(|_| owned.len() as u64 > steps).ok_or_else(|| Error::data(index.location(), &counts, MEND))?;
+        // A piece that was cut by stream copy starts late by the decoder's delay.
+        if has_own_file && times.first().is_some_and(|&time| index.seconds(0) - time > tolerance(time)) {
+            origin = index.seconds(0);
+        }
         let frames = times.iter().enumerate().map(|(row, time)| {
             let frame = boundary(index, origin + time, self.info.fps);
-            // Times are stored as float32, whose steps outgrow the tolerance in long episodes.
-            let tolerance = TOLERANCE_SECONDS + time.abs() * f64::from(f32::EPSILON);
-            let matches = owned.contains(&frame) && (index.seconds(frame) - origin - time).abs() <= tolerance;
+            let matches = owned.contains(&frame) && (index.seconds(frame) - origin - time).abs() <= tolerance(*time);
             matches.then_some(frame).ok_or_else(|| {
                 Error::data(index.location(), format!("{counts}, and none at row {row}'s time of {time:.4} s"), MEND)
             })
         });
         let frames = frames.collect::<Result<_>>()?;
-        let oddity = Error::data(index.location(), counts, "each row gets the frame at its timestamp");
-        context.warn(Severity::Note, "extra frames", self.episodes.blame(episode)(oddity));
+        let oddity = if has_own_file {
+            // Such a cut keeps the frames back to the keyframe before it.
+            let cause = format!(
+                "{counts}, and if {name:?} was cut from a longer video between keyframes, that may have shifted \
+                 every row to an earlier frame, which the metadata cannot tell"
+            );
+            let remedy = "each row gets the frame at its timestamp, so compare the first frames with their rows";
+            Error::data(index.location(), cause, remedy)
+        } else {
+            Error::data(index.location(), counts, "each row gets the frame at its timestamp")
+        };
+        context.warn(Severity::Note, &format!("extra frames {name}"), self.episodes.blame(episode)(oddity));
         Ok(frames)
     }
 }

@@ -72,6 +72,7 @@ pub(crate) fn open_variants(
             |cause| Error::damaged(database.location(), format!("the record {key:?} cannot be read: {cause}"));
         database
             .file
+            .open()?
             .parse(context, |reader| npz::members(reader.part(value.clone())).map_err(damaged))
             .map(|members| (value, members))
     };
@@ -182,7 +183,9 @@ impl Lmdb {
         let stored = database.bytes(value.start + part.start..end, context).unless_outage()?;
         let bytes =
             member.decode(rows, stored.map_err(|error| damaged(error.cause()))?).map_err(|cause| damaged(&cause))?;
-        let bytes = member.dtype.cast(bytes, self.catalog.fields[field].dtype);
+        let dtype = self.catalog.fields[field].dtype;
+        let inexact = || damaged(&format!("it holds a value that is no {dtype}, the type that other records call for"));
+        let bytes = member.dtype.try_cast(bytes, dtype).ok_or_else(inexact)?;
         Ok(if copies == 1 { bytes } else { bytes.repeat(copies as usize) })
     }
 }

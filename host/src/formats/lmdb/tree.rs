@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
-use crate::storage::{File, Location};
+use crate::storage::{KeptFile, Location};
 use crate::{Error, Result};
 
 const MAGIC: u64 = 0xbeef_c0de;
@@ -19,7 +19,7 @@ const LARGE: u64 = 1;
 const MAX_DEPTH: u64 = 32;
 
 pub(super) struct Database {
-    pub file: File,
+    pub file: KeptFile,
 }
 
 /// A key, and where its value lies in the file.
@@ -58,18 +58,19 @@ impl Database {
     pub fn open(location: &Location, context: &Context) -> Result<Self> {
         let inner = location.join("data.mdb");
         let is_folder = inner.is_file(context)? || !location.is_file(context)?;
-        Ok(Self { file: if is_folder { &inner } else { location }.open(context)? })
+        Ok(Self { file: KeptFile::new(if is_folder { &inner } else { location }, context)? })
     }
 
     pub fn location(&self) -> &Location {
-        self.file.location()
+        &self.file.handle.location
     }
 
     pub fn bytes(&self, range: Range<u64>, context: &Context) -> Result<Vec<u8>> {
-        if range.start > range.end || range.end > self.file.length() {
+        let file = self.file.open()?;
+        if range.start > range.end || range.end > file.length() {
             return Err(Error::damaged(self.location(), "the database is cut short"));
         }
-        self.file.bytes(range, context)
+        file.bytes(range, context)
     }
 
     /// The page at this position, if it is one of the two that describe the database.

@@ -44,10 +44,12 @@ impl Adapter {
         StorageError::Other(error.cause().into())
     }
 
-    /// An absent chunk reads as the fill value, which must not happen to all of an array that has gone.
-    fn confirmed<T>(&self, found: Result<Option<T>>) -> std::result::Result<Option<T>, StorageError> {
+    /// An absent chunk reads as the fill value, which must not happen to one that has gone, or whose array has.
+    fn confirmed<T>(&self, key: &StoreKey, found: Result<Option<T>>) -> std::result::Result<Option<T>, StorageError> {
         let confirmed = match found {
-            Ok(None) => self.chunks.store.require_still(&self.chunks.metadata_key, &self.context).map(|()| None),
+            Ok(None) => {
+                self.chunks.store.require_still(&self.chunks.metadata_key, key.as_str(), &self.context).map(|()| None)
+            }
             found => found,
         };
         confirmed.map_err(|error| self.for_zarrs(error))
@@ -56,7 +58,7 @@ impl Adapter {
 
 impl ReadableStorageTraits for Adapter {
     fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
-        let stored = self.confirmed(self.chunks.store.get(key.as_str(), self.chunks.most_bytes, &self.context))?;
+        let stored = self.confirmed(key, self.chunks.store.get(key.as_str(), self.chunks.most_bytes, &self.context))?;
         Ok(match (stored, self.chunks.picture) {
             (Some(stored), Some((codec, bytes))) => {
                 Some(codec.decode(&stored, bytes).map_err(StorageError::Other)?.into())
@@ -87,7 +89,7 @@ impl ReadableStorageTraits for Adapter {
     }
 
     fn size_key(&self, key: &StoreKey) -> std::result::Result<Option<u64>, StorageError> {
-        self.confirmed(self.chunks.store.size(key.as_str(), &self.context))
+        self.confirmed(key, self.chunks.store.size(key.as_str(), &self.context))
     }
 
     fn supports_get_partial(&self) -> bool {

@@ -62,7 +62,9 @@ impl Array {
         if codec.is_some() {
             plain["compressor"] = Value::Null;
         }
-        super::bounded::substitute(&mut plain);
+        if let Err(cause) = super::chain::substitute(&mut plain) {
+            return unsupported(cause);
+        }
         let parsed = serde_json::from_value(plain)
             .map_err(|_| Error::damaged(&location, "this is not a zarr array's metadata"))?;
 
@@ -105,7 +107,7 @@ impl Array {
             ));
         }
         let outer = inner.chunk_shape(&vec![0; shape.len()]).unwrap_or_default();
-        let stored_bytes = super::bounded::packed_bound(byte_count(
+        let stored_bytes = super::numcodecs::packed_bound(byte_count(
             &Vec::from_iter(outer.iter().map(|side| side.get())),
             Dtype::Float64,
         ));

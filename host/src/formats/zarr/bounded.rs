@@ -1,55 +1,56 @@
-//! Decompressors that stop at a chunk's size. Those of zarrs go by what the stream claims.
+//! A [`Numcodec`] as zarrs runs it, stopping at a chunk's size.
 
 use std::borrow::Cow;
-use std::io::Read;
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
-use serde_json::{Value, json};
+use serde_json::Value;
 use zarrs::metadata::Configuration;
+use zarrs::metadata::v2::MetadataV2;
 use zarrs::metadata::v3::MetadataV3;
-use zarrs::plugin::{ExtensionName, ZarrVersion};
+use zarrs::plugin::{ExtensionName, PluginCreateError, ZarrVersion};
 use zarrs_codec::{
     ArrayBytesRaw, BytesRepresentation, BytesToBytesCodecTraits, Codec, CodecError, CodecMetadataOptions, CodecOptions,
     CodecRuntimePluginV2, CodecRuntimePluginV3, CodecTraits, PartialDecoderCapability, PartialEncoderCapability,
     RecommendedConcurrency,
 };
 
-const NAMES: [&str; 5] = ["epifeed.blosc", "epifeed.bz2", "epifeed.gzip", "epifeed.zlib", "epifeed.zstd"];
+use super::numcodecs::Numcodec;
 
-/// Renames the compressors in an array's metadata to ours, at any depth of shards.
-pub(super) fn substitute(metadata: &mut Value) {
+/// Its configuration has numcodecs' id in `codec`, and that codec's own configuration in `settings`.
+pub(super) const NAME: &str = "epifeed.numcodec";
+
+pub(super) fn register() {
     static REGISTERED: OnceBox<()> = OnceBox::new();
     REGISTERED.get_or_init(|| {
-        for name in NAMES {
-            let codec = move || Ok(Codec::BytesToBytes(Arc::new(Bounded(name))));
-            zarrs_codec::register_codec_v2(CodecRuntimePluginV2::new(move |id: &str| id == name, move |_| codec()));
-            zarrs_codec::register_codec_v3(CodecRuntimePluginV3::new(move |id: &str| id == name, move |_| codec()));
-        }
+        let is_ours = |name: &str| name == NAME;
+        let v2 = |metadata: &MetadataV2| create(Some(metadata.configuration()));
+        let v3 = |metadata: &MetadataV3| create(metadata.configuration());
+        zarrs_codec::register_codec_v2(CodecRuntimePluginV2::new(is_ours, v2));
+        zarrs_codec::register_codec_v3(CodecRuntimePluginV3::new(is_ours, v3));
         Box::new(())
     });
-    match metadata {
-        Value::Array(items) => items.iter_mut().for_each(substitute),
-        Value::Object(table) => {
-            for (key, value) in table {
-                let own = format!("epifeed.{}", value.as_str().unwrap_or_default().trim_start_matches("numcodecs."));
-                match key.as_str() {
-                    "id" | "name" if NAMES.contains(&own.as_str()) => *value = own.into(),
-                    "compressor" | "filters" | "codecs" | "configuration" => substitute(value),
-                    _ => {}
-                }
-            }
-        }
-        _ => {}
-    }
+}
+
+fn create(configuration: Option<&Configuration>) -> Result<Codec, PluginCreateError> {
+    let codec = configuration.and_then(|configuration| {
+        let codec = Numcodec::new(configuration.get("codec").and_then(Value::as_str)?, configuration.get("settings")?)?;
+        Some(Bounded { codec, configuration: configuration.clone() })
+    });
+    let codec = codec.ok_or_else(|| PluginCreateError::Other(format!("{NAME} names no codec")))?;
+    Ok(Codec::BytesToBytes(Arc::new(codec)))
 }
 
 #[derive(Debug)]
-struct Bounded(&'static str);
+struct Bounded {
+    codec: Numcodec,
+    /// zarrs makes the codecs within a shard anew from this.
+    configuration: Configuration,
+}
 
 impl ExtensionName for Bounded {
     fn name(&self, _: ZarrVersion) -> Option<Cow<'static, str>> {
-        Some(self.0.into())
+        Some(NAME.into())
     }
 }
 
@@ -59,7 +60,7 @@ impl CodecTraits for Bounded {
     }
 
     fn configuration(&self, _: ZarrVersion, _: &CodecMetadataOptions) -> Option<Configuration> {
-        Some(Configuration::default())
+        Some(self.configuration.clone())
     }
 
     fn partial_decoder_capability(&self) -> PartialDecoderCapability {
@@ -69,11 +70,6 @@ impl CodecTraits for Bounded {
     fn partial_encoder_capability(&self) -> PartialEncoderCapability {
         PartialEncoderCapability { partial_encode: false }
     }
-}
-
-/// The most that any compressor makes of so many bytes.
-pub(super) fn packed_bound(bytes: u64) -> u64 {
-    bytes.saturating_mul(2).saturating_add(1 << 20)
 }
 
 impl BytesToBytesCodecTraits for Bounded {
@@ -86,9 +82,9 @@ impl BytesToBytesCodecTraits for Bounded {
     }
 
     fn encoded_representation(&self, decoded: &BytesRepresentation) -> BytesRepresentation {
-        decoded
-            .size()
-            .map_or(BytesRepresentation::UnboundedSize, |size| BytesRepresentation::BoundedSize(packed_bound(size)))
+        decoded.size().map_or(BytesRepresentation::UnboundedSize, |size| {
+            BytesRepresentation::BoundedSize(self.codec.stored_bound(size))
+        })
     }
 
     fn encode<'a>(&self, _: ArrayBytesRaw<'a>, _: &CodecOptions) -> Result<ArrayBytesRaw<'a>, CodecError> {
@@ -99,38 +95,9 @@ impl BytesToBytesCodecTraits for Bounded {
         &self,
         stored: ArrayBytesRaw<'a>,
         decoded: &BytesRepresentation,
-        options: &CodecOptions,
+        _: &CodecOptions,
     ) -> Result<ArrayBytesRaw<'a>, CodecError> {
         let most = decoded.size().unwrap_or(u64::MAX).min(super::array::MAX_CHUNK_BYTES) as usize;
-        let mut out = Vec::new();
-        match self.0 {
-            "epifeed.zstd" => out = zstd::bulk::decompress(&stored, most)?,
-            "epifeed.bz2" => drop(bzip2::read::BzDecoder::new(&*stored).take(most as u64 + 1).read_to_end(&mut out)?),
-            "epifeed.blosc" => {
-                let [_, _, _, _, a, b, c, d, ..] = *stored else { return Err("it has no Blosc header".into()) };
-                if u32::from_le_bytes([a, b, c, d]) as usize > most {
-                    return Err("it claims more bytes than a chunk has".into());
-                }
-                // The stream's header holds all the settings that decoding needs.
-                let settings = json!({"cname": "lz4", "clevel": 1, "shuffle": "noshuffle", "blocksize": 0});
-                let blosc: MetadataV3 = serde_json::from_value(json!({"name": "blosc", "configuration": settings}))
-                    .expect("it is well formed");
-                let Ok(Codec::BytesToBytes(blosc)) = Codec::from_metadata(&blosc) else {
-                    unreachable!("Blosc is built in")
-                };
-                return blosc.decode(stored, decoded, options);
-            }
-            name => {
-                out = vec![0; most];
-                let mut inflater = libdeflater::Decompressor::new();
-                let length = if name == "epifeed.gzip" {
-                    inflater.gzip_decompress(&stored, &mut out)
-                } else {
-                    inflater.zlib_decompress(&stored, &mut out)
-                };
-                out.truncate(length.map_err(|error| CodecError::Other(error.to_string()))?);
-            }
-        }
-        Ok(out.into())
+        self.codec.decode(stored, most).map_err(CodecError::Other)
     }
 }

@@ -1,5 +1,6 @@
 //! A zarr whose keys are the files below a folder.
 
+use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -8,7 +9,9 @@ use serde_json::Value;
 use super::store::{Store, folders_among};
 use crate::runtime::Context;
 use crate::storage::{Extent, Location};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
+
+const METADATA: [&str; 4] = ["zarr.json", ".zarray", ".zgroup", ".zattrs"];
 
 pub(super) struct Folder(pub Location);
 
@@ -18,7 +21,9 @@ impl Folder {
         let keys =
             |table: &Value, suffix: &str| Some(table.as_object()?.keys().map(|key| format!("{key}{suffix}")).collect());
         let json = |key: &str| super::read_json(self, key, context).map(Option::unwrap_or_default);
-        let found = match keys(&json(".zmetadata")?["metadata"], "") {
+        let second_version =
+            if self.0.join(".zmetadata").is_file(context)? { json(".zmetadata")? } else { Value::Null };
+        let found = match keys(&second_version["metadata"], "") {
             None => keys(&json("zarr.json")?["consolidated_metadata"]["metadata"], "/zarr.json"),
             found => found,
         };
@@ -27,11 +32,23 @@ impl Folder {
             Error::data(&self.0, "a web server cannot list the arrays, and no consolidated metadata names them", remedy)
         })
     }
+
+    /// A web server may refuse a file that it lacks. The consolidated metadata tells which metadata exists below the
+    /// top, but nothing tells that of a chunk.
+    fn is_lacking(&self, key: &str, error: &Error, context: &Context) -> Result<bool> {
+        Ok(error.kind() == ErrorKind::Io(io::ErrorKind::PermissionDenied)
+            && !self.0.can_list()
+            && key.rsplit_once('/').is_some_and(|(_, name)| METADATA.contains(&name))
+            && !self.consolidated(context)?.iter().any(|known| known == key))
+    }
 }
 
 impl Store for Folder {
     fn get(&self, key: &str, most: u64, context: &Context) -> Result<Option<Vec<u8>>> {
-        self.0.join(key).read_if_present(most, context)
+        match self.0.join(key).read_if_present(most, context) {
+            Err(error) if self.is_lacking(key, &error, context)? => Ok(None),
+            result => result,
+        }
     }
 
     fn keys(&self, folder: &str, context: &Context) -> Result<Vec<String>> {
@@ -62,8 +79,9 @@ impl Store for Folder {
         self.0.join(key).open(context)?.bytes(range, context)
     }
 
-    fn require_still(&self, key: &str, context: &Context) -> Result<()> {
-        self.0.join(key).require_still(context)
+    fn require_still(&self, key: &str, absent: &str, context: &Context) -> Result<()> {
+        self.0.join(key).require_still(context)?;
+        self.0.join(absent).require_absent_before()
     }
 
     fn extent(&self, key: &str, range: Option<Range<u64>>, context: &Context) -> Result<Option<Extent>> {

@@ -3,8 +3,10 @@
 mod adapter;
 mod array;
 mod bounded;
+mod chain;
 mod encoder;
 mod folder;
+mod numcodecs;
 mod picture_codec;
 mod store;
 mod zip;

@@ -40,8 +40,9 @@ pub trait Store: Send + Sync {
         part.ok_or_else(|| Error::damaged(self.name(key), "the chunk ends early"))
     }
 
-    /// Fails if a key that was there at opening has gone, as it does when a disk is unmounted.
-    fn require_still(&self, _key: &str, _context: &Context) -> Result<()> {
+    /// Fails if a key that was there at opening has gone, as it does when a disk is unmounted, or if `absent` may
+    /// have been there too.
+    fn require_still(&self, _key: &str, _absent: &str, _context: &Context) -> Result<()> {
         Ok(())
     }
 

@@ -13,12 +13,11 @@ use zip::read::{ZipArchiveMetadata, ZipFile};
 
 use super::store::Store;
 use crate::runtime::Context;
-use crate::storage::{Extent, File, Handle, Location, Reader};
+use crate::storage::{Extent, KeptFile, Location, Reader};
 use crate::{Error, Result};
 
 pub(super) struct Zip {
-    handle: Handle,
-    file: File,
+    file: KeptFile,
     directory: Arc<ZipArchiveMetadata>,
     /// Empty, unless the zip was made of the group's folder rather than of its contents.
     top: String,
@@ -26,21 +25,20 @@ pub(super) struct Zip {
 
 impl Zip {
     pub fn open(location: &Location, context: &Context) -> Result<Self> {
-        let handle = location.handle(context)?;
-        let file = handle.open()?;
-        let (directory, top) = file.parse(context, |reader| {
+        let file = KeptFile::new(location, context)?;
+        let (directory, top) = file.open()?.parse(context, |reader| {
             let refused = |error| reader.unreadable(format!("this is not a whole zip ({error})"));
             let archive = ZipArchive::new(reader.clone()).map_err(refused)?;
             let names = archive.file_names().filter(|name| !name.starts_with("__MACOSX"));
             let tops = names.filter_map(|name| Some(name.split_once("meta/episode_ends/")?.0));
             Ok((archive.metadata(), tops.min_by_key(|top| top.len()).unwrap_or_default().to_owned()))
         })?;
-        Ok(Self { handle, file, directory, top })
+        Ok(Self { file, directory, top })
     }
 
     fn with_archive<T>(&self, context: &Context, read: impl FnOnce(ZipArchive<Reader>) -> Result<T>) -> Result<T> {
-        self.file.parse(context, |reader| {
-            // SAFETY: the directory was read from this same open file.
+        self.file.open()?.parse(context, |reader| {
+            // SAFETY: the directory was read from this file, and the storage refuses another version of it.
             read(unsafe { ZipArchive::unsafe_new_with_metadata(reader, self.directory.clone()) })
         })
     }
@@ -84,11 +82,11 @@ impl Store for Zip {
     }
 
     fn name(&self, key: &str) -> PathBuf {
-        PathBuf::from(&self.handle.location).join(key)
+        PathBuf::from(&self.file.handle.location).join(key)
     }
 
     fn location(&self, _: &str) -> Option<Location> {
-        Some(self.handle.location.clone())
+        Some(self.file.handle.location.clone())
     }
 
     fn size(&self, key: &str, context: &Context) -> Result<Option<u64>> {
@@ -99,6 +97,6 @@ impl Store for Zip {
         let stored = self.with_entry(key, context, |entry| {
             Ok(entry.data_start().map(|start| start..start.saturating_add(entry.compressed_size())))
         })?;
-        Ok(stored.flatten().and_then(|range| self.handle.extent(range)))
+        Ok(stored.flatten().and_then(|range| self.file.handle.extent(range)))
     }
 }

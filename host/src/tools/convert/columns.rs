@@ -8,7 +8,7 @@ use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind, Recipe, Sampler};
 use super::Settings;
 use crate::bind::warn_of_left_out_fields;
 use crate::formats::zarr::{Encoder, compressor};
-use crate::runtime::Context;
+use crate::runtime::{Context, Severity};
 use crate::source::{Item, Source};
 use crate::{Error, Result};
 
@@ -69,6 +69,12 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, conte
         warn_of_left_out_fields(catalog, context);
     }
 
+    if let Some(field) = chosen.iter().map(|&position| &catalog.fields[position]).find(|field| field.has_final_row) {
+        let cause = format!("{:?} has a row after each episode's last step, which a replay buffer cannot", field.name);
+        let oddity = Error::usage(cause).with_remedy("such rows are left out; read the source if you need them");
+        context.warn(Severity::Note, "final rows", oddity);
+    }
+
     let episodes = source.episodes().occupied();
     chosen.iter().try_for_each(|&position| source.require_files(position, &episodes, context).map(drop))?;
     context.map("", &chosen, |position, context| {
@@ -81,7 +87,7 @@ pub(super) fn choose(source: &(dyn Source + 'static), settings: &Settings, conte
 }
 
 fn camera(source: &(dyn Source + 'static), position: usize, settings: &Settings, context: &Context) -> Result<Column> {
-    let mut field = source.catalog().fields[position].clone();
+    let mut field = Field { has_final_row: false, ..source.catalog().fields[position].clone() };
     let resize = settings.sizes.get(&field.name).copied().or(settings.size);
     match (resize, source.episodes().occupied().first()) {
         (Some(size), _) => field.shape[..2].copy_from_slice(&size.map(u64::from)),

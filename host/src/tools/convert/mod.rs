@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use self::columns::Column;
 pub(crate) use self::task::ConvertTask;
 use crate::codecs::video::DecoderPool;
+use crate::formats::Choices;
 use crate::formats::replay_buffer::{EPISODE_ENDS, NOTES, Notes, Sink, Staged, Writer};
 use crate::formats::zarr::{self, Store};
 use crate::runtime::tasks::TaskRunner;
@@ -26,6 +27,8 @@ use crate::{Error, Result, formats};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// As the recipe's key of this name.
+    pub episode_layout: Option<String>,
     /// Fields other than cameras. Absent: all. So for `cameras`.
     pub keys: Option<Vec<String>>,
     pub cameras: Option<Vec<String>>,
@@ -58,7 +61,8 @@ impl Conversion {
     pub fn new(path: &Path, settings: Settings, options: &Options) -> Result<Self> {
         let context = options.context()?;
         let encode_threads = Options { threads: settings.encode_threads, ..options.clone() }.context()?.threads();
-        let source = formats::open(&Location::parse(path)?, &DecoderPool::for_one_pass(), &context)?;
+        let choices = Choices { episode_layout: settings.episode_layout.clone(), episodes: None };
+        let source = formats::open(&Location::parse(path)?, &choices, &DecoderPool::for_one_pass(), &context)?;
         let columns = columns::choose(&*source, &settings, &context)?;
         Ok(Self { source, columns, settings, context, encode_threads, runner: None })
     }
@@ -124,7 +128,11 @@ impl Conversion {
 
         let fields = self.columns.iter().map(|column| column.field.clone()).collect();
         attributes[NOTES] = json!(Notes::of(&epifeed_core::Catalog { fields, ..source.catalog().clone() }));
-        let ends: Vec<u64> = (0..self.episodes()).map(|episode| source.episodes().rows(episode).end).collect();
+        let ends = source.catalog().episodes.iter().scan(0, |end, episode| {
+            *end += episode.steps;
+            Some(*end)
+        });
+        let ends = Vec::from_iter(ends);
         writer.finish(&ends, &attributes)
     }
 }

@@ -13,7 +13,7 @@ use crate::runtime::{Context, with_helpers};
 use crate::source::Item;
 use crate::{Error, ErrorKind, Result};
 
-/// Rows of a column that are decoded in one go.
+/// What of a column is decoded in one go: a camera's rows, or another column's steps.
 pub(super) type Job<'a> = (&'a Column, Range<u64>);
 
 /// The rows of one block of an output array.
@@ -82,13 +82,18 @@ impl Conversion {
         queue: &SyncSender<Block<'a>>,
         context: &Context,
     ) -> Result<()> {
-        let send = |row: u64, bytes| {
-            let block = Block { column, number: row / column.array.block_rows(), bytes };
+        let episodes = self.source.episodes();
+        let send = |step: u64, bytes| {
+            let block = Block { column, number: step / column.array.block_rows(), bytes };
             queue.send(block).map_err(|_| Error::new(ErrorKind::Engine, "the encoders have stopped"))
         };
         match &column.rows {
             Rows::Stored if column.field.dtype.size() > 0 && column.field.elements() == 0 => Ok(()),
-            Rows::Stored => send(rows.start, self.source.read_rows(column.position, rows, context)?),
+            Rows::Stored => {
+                let read = |run| self.source.read_rows(column.position, run, context);
+                let runs = episodes.rows_of_steps(rows.clone()).into_iter().map(read);
+                send(rows.start, runs.collect::<Result<Vec<_>>>()?.concat())
+            }
             Rows::Labels(labels) => {
                 send(rows.start, bytemuck::cast_slice(&labels[rows.start as usize..rows.end as usize]).into())
             }
@@ -101,7 +106,7 @@ impl Conversion {
                         }
                         error => error,
                     });
-                    send(row, picture?)
+                    send(episodes.step_of_row(row), picture?)
                 };
                 self.source.read_items(column.position, &Vec::from_iter(rows), &mut prepare, context)
             }

@@ -11,11 +11,10 @@ use serde_json::{Value, json};
 use super::{PAGE, column, findings, require_page, require_previewable, row_bytes, site};
 use crate::api::Dataset;
 use crate::bind::BoundDataset;
-use crate::error::AtPath;
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::source::Item;
-use crate::storage::{self, Location};
+use crate::storage::{IfBusy, Location, Stage};
 use crate::{Error, Result};
 
 /// Columns that the recipe does not read are exported for the plots if their rows are no larger than this.
@@ -109,35 +108,30 @@ impl<'a> Export<'a> {
         Ok(packed)
     }
 
+    /// Takes a destination for [`Self::write`]. Call it first, as opening the dataset can take long.
+    pub fn claim(destination: &Path) -> Result<Stage> {
+        let stage = Stage::claim(destination, IfBusy::Refuse, None)?;
+        require_vacant(stage.destination())?;
+        Ok(stage)
+    }
+
     /// The folder appears only once it is whole. Returns the bytes written, which are at most `limit`.
-    pub fn write(&self, source: &Location, destination: &Path, limit: u64) -> Result<u64> {
+    pub fn write(&self, source: &Location, stage: &Stage, limit: u64) -> Result<u64> {
         let bound = self.bound;
         let context = &self.dataset.context;
-        let destination = storage::destination(destination)?;
-        if destination.symlink_metadata().is_ok()
-            && !fs::read_dir(&destination).is_ok_and(|mut entries| entries.next().is_none())
-        {
-            return Err(Error::usage("this exists, and is not an empty folder")
-                .in_file(&destination)
-                .with_remedy("choose another path"));
-        }
-        let parent = destination.with_file_name("");
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".epifeed-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o777));
-        let stage = fs::create_dir_all(&parent).and_then(|()| builder.tempdir_in(&parent)).at(&destination)?;
         let mut written = 0;
         let mut put = |name: &str, bytes: &[u8]| {
             written += bytes.len() as u64;
             if written > limit {
                 return Err(too_large(limit));
             }
-            let path = stage.path().join(name);
-            fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, bytes)).at(&destination)
+            context.check()?;
+            stage.put(name, bytes)
         };
 
         PAGE.iter().try_for_each(|(name, bytes)| put(name, bytes))?;
         put("site.json", self.site(source)?.to_string().as_bytes())?;
-        put("check.json", &findings(source, Some(bound.sampler.episodes()), context)?)?;
+        put("check.json", &findings(source, &bound.recipe, Some(bound.sampler.episodes()), context)?)?;
         for (field, episode) in
             self.columns.iter().flat_map(|&field| self.episodes().map(move |episode| (field, episode)))
         {
@@ -158,7 +152,9 @@ impl<'a> Export<'a> {
         context.stream("Exporting", &blocks, pack, |pictures| {
             pictures.iter().try_for_each(|(name, bytes)| put(name, bytes))
         })?;
-        fs::rename(stage.path(), &destination).at(&destination)?;
+        // Something may have appeared there while we wrote.
+        require_vacant(stage.destination())?;
+        stage.commit()?;
         Ok(written)
     }
 
@@ -181,6 +177,15 @@ impl<'a> Export<'a> {
     pub fn require_within(bytes: u64, limit: u64) -> Result<()> {
         if bytes > limit { Err(too_large(limit)) } else { Ok(()) }
     }
+}
+
+fn require_vacant(destination: &Path) -> Result<()> {
+    let is_empty_folder = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_none());
+    if destination.symlink_metadata().is_ok() && !is_empty_folder {
+        let refusal = Error::usage("this exists, and is not an empty folder");
+        return Err(refusal.in_file(destination).with_remedy("choose another path"));
+    }
+    Ok(())
 }
 
 fn too_large(limit: u64) -> Error {

@@ -16,6 +16,7 @@ use super::check::check;
 use crate::bind::BoundDataset;
 use crate::codecs::grid::byte_count;
 use crate::error::UnlessOutage;
+use crate::formats::Choices;
 use crate::runtime::{Context, Severity};
 use crate::source::{Item, Source, has_items};
 use crate::storage::Location;
@@ -119,9 +120,9 @@ fn row_bytes(field: &Field) -> u64 {
 }
 
 /// `check.json`. Files are named from the dataset's folder, as an export may be published.
-fn findings(dataset: &Location, episodes: Option<&[u32]>, context: &Context) -> Result<Vec<u8>> {
+fn findings(dataset: &Location, recipe: &Recipe, episodes: Option<&[u32]>, context: &Context) -> Result<Vec<u8>> {
     let root = PathBuf::from(dataset.parent());
-    let report = check(dataset, episodes, context)?;
+    let report = check(dataset, &Choices::of(recipe), episodes, context)?;
     let findings = report.findings.iter().map(|(severity, error)| {
         json!({
             "severity": if *severity == Severity::Fault { "fault" } else { "note" }, "episode": error.episode(),

@@ -96,7 +96,12 @@ impl Live {
     /// On half of the threads, so that the samples need not wait for it.
     fn check(&self) -> Result<Vec<u8>> {
         let context = &self.dataset.context;
-        findings(&self.location, None, &context.with_parallelism(context.parallelism().div_ceil(2)))
+        findings(
+            &self.location,
+            self.dataset.resolved_recipe(),
+            None,
+            &context.with_parallelism(context.parallelism().div_ceil(2)),
+        )
     }
 
     fn resolve(&self, text: &str) -> Result<Vec<u8>> {
@@ -108,6 +113,10 @@ impl Live {
         }
         let _turn = lock(&self.resolving);
         let Dataset { feed, context, .. } = &self.dataset;
+        if recipe.episode_layout != feed.binding.recipe.episode_layout {
+            let refusal = Error::usage("episode_layout: the dataset was opened with another");
+            return Err(refusal.with_remedy("start the preview again with this recipe"));
+        }
         let binding = Binding::of_source(feed.datasets()[0].source.clone(), &recipe, context)?;
         Ok(json!({"catalog": binding.datasets[0].catalog, "recipe": binding.recipe}).to_string().into())
     }
@@ -117,7 +126,8 @@ impl Live {
         let source = &*self.dataset.feed.datasets()[0].source;
         let mut body = Vec::new();
         let rows = source.rows_of(field, episode);
-        if source.catalog().fields[field].kind != FieldKind::Picture || step >= rows.end - rows.start {
+        let stored = &source.catalog().fields[field];
+        if (stored.kind != FieldKind::Picture && stored.shape_as_picture().is_none()) || step >= rows.end - rows.start {
             return Err(Error::usage(format!("the field has no picture at step {step}")));
         }
         let mut pack = |_, item: Item| {
@@ -133,7 +143,7 @@ impl Live {
             }
             Ok(())
         };
-        source.read_items(field, &[rows.start + step], &mut pack, &self.dataset.context)?;
+        source.read_as_items(field, &[rows.start + step], &mut pack, &self.dataset.context)?;
         Ok(body)
     }
 }

@@ -1,5 +1,7 @@
 """Groups and arrays that are read on demand, in place of zarr's."""
 
+import contextlib
+import hashlib
 import json
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,16 +12,21 @@ from numpy.typing import DTypeLike, NDArray
 
 from ... import _native
 from ..._arguments import resources
-from ..._errors import RangeError, UsageError
-from ..._feed import loader_workers
+from ..._errors import DataError, MissingFileError, RangeError, UsageError, changed_data
+from ..._feed import loader_workers, time_for_worker
 from . import _stores
 
 # Rows are handed to the encoder in pieces of about this size.
 _PIECE_BYTES = 32 << 20
+# The rows of each array that a pickle compares. Saved pickles depend on the number.
+_PROBES = 32
 
 
 class Archive:
-    """An open store. It is pickled as the store alone."""
+    """An open store. It is pickled as the store, with a digest of some rows if that is a path.
+
+    Rows that were added since then change no sampler's windows, so they are let through.
+    """
 
     def __init__(self, store: Any, group: str = "", threads: int | None = None, cache_bytes: int | None = None) -> None:
         self.store = store
@@ -32,15 +39,65 @@ class Archive:
         self.native = _native.Group(self.place, *self._resources)
         self.paths = self.native.paths()
         self._layouts: dict[str, dict[str, Any]] = {}
+        # Each array's length when the archive was first pickled, and the digest.
+        self._fingerprint: tuple[dict[str, int], str] | None = None
+        self._is_checked = True
+        self._pinned_at: int | None = None
 
     def layout(self, path: str) -> dict[str, Any]:
         if path not in self._layouts:
             self._layouts[path] = json.loads(self.native.describe(path))
         return self._layouts[path]
 
+    def take(self, path: str, rows: NDArray[Any]) -> NDArray[Any]:
+        # Not while it is unpickled, since a worker that fails then cannot tell the training loop why.
+        if not self._is_checked and self._fingerprint is not None:
+            lengths, digest = self._fingerprint
+            if self._digest(lengths) != digest:
+                raise changed_data(str(self.place))
+            if self._pinned_at is not None:
+                # Only now, as added episodes rewrite the ends. Opening anew drops the chunks that the digest cached.
+                self.native = _native.Group(self.place, *self._resources)
+                self.native.pin_at(self._pinned_at)
+            self._is_checked = True
+        return self._read(path, rows)
+
+    def _read(self, path: str, rows: NDArray[Any]) -> NDArray[Any]:
+        layout = self.layout(path)
+        out = np.empty((*rows.shape, *layout["shape"][1:]), layout["dtype"])
+        self.native.take(path, rows.astype(np.uint64).ravel(), flat_bytes(out), loader_workers() > 0)
+        return out
+
+    def _lengths(self) -> dict[str, int]:
+        """Of the arrays that can be read and have rows."""
+        lengths = {}
+        for path in self.paths:
+            with contextlib.suppress(DataError, UsageError):
+                if shape := self.layout(path)["shape"]:
+                    lengths[path] = shape[0]
+        return lengths
+
+    def _digest(self, lengths: dict[str, int]) -> str:
+        """Of every episode's end, and of rows that are spread evenly over the other arrays."""
+        digest = hashlib.sha256()
+        for path, length in lengths.items():
+            count = length if path == "meta/episode_ends" else min(length, _PROBES)
+            rows = (2 * np.arange(count) + 1) * length // max(2 * count, 1)
+            try:
+                digest.update(self._read(path, rows).tobytes())
+            except (DataError, MissingFileError, UsageError):
+                digest.update(b"unreadable")
+        return digest.hexdigest()
+
     def __reduce__(self) -> tuple[Any, ...]:
         place = _stores.source(self.store, self._group) if isinstance(self.place, _stores.Keys) else self.place
-        return Archive, ((place, "") if isinstance(place, str) else (self.store, self._group)) + self._resources
+        if not isinstance(place, str):
+            return Archive, (self.store, self._group, *self._resources)
+        if self._fingerprint is None:
+            lengths = self._lengths()
+            self._fingerprint = lengths, self._digest(lengths)
+        state = {"_fingerprint": self._fingerprint, "_is_checked": False, "_pinned_at": time_for_worker(self.native)}
+        return Archive, (place, "", *self._resources), state
 
 
 class Group(Mapping[str, Any]):
@@ -118,9 +175,7 @@ class Array:
         return np.asarray(self[...], dtype)
 
     def _take(self, rows: NDArray[Any]) -> NDArray[Any]:
-        out = np.empty(rows.shape + self.shape[1:], self.dtype)
-        self.archive.native.take(self.path, rows.astype(np.uint64).ravel(), flat_bytes(out), loader_workers() > 0)
-        return out
+        return self.archive.take(self.path, rows)
 
     def __getitem__(self, index: Any) -> Any:
         first, *rest = index if isinstance(index, tuple) and index else (index,)

@@ -30,7 +30,9 @@ class Keys:
             if _is_zarr(self.mapping, "ZipStore"):
                 return _read_entry(self.mapping, self._prefix + key)
             return bytes(self.mapping[self._prefix + key])
-        except KeyError:
+        except KeyError as error:
+            if failure := _failure_behind(error):
+                raise failure from None
             return None
 
     def below(self, folder: str) -> list[str]:
@@ -62,6 +64,17 @@ class Replacing(Keys):
             self.remove("data")
             self._cleared = True
         super().put(key, value)
+
+
+def _failure_behind(error: BaseException) -> BaseException | None:
+    """zarr's FSStore raises a KeyError from any OSError, so an outage would read as a chunk of fill values."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+        if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
+            return None
+        if isinstance(error, OSError):
+            return error
+    return None
 
 
 def _is_zarr(store: object, name: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -119,11 +120,8 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         for key in (QPOS, "action"):
             if key in fields and fields[key]["shape"] != [14]:
                 raise DataError(f"{paths[0]}: {key} has steps of {fields[key]['shape']}, not [14]; pass hdf5_dataset")
-        worded = [bool(groups) for groups in fields.get("task", {}).get("wordings", [False])]
-        if "task" not in catalog["unavailable"] and not all(worded):
-            folders = list(dict.fromkeys(map(os.path.dirname, paths)))
-            bare = folders[min(worded.index(False), len(folders) - 1)]
-            raise DataError(f"{bare}: expanded_instruction_gpt-4-turbo.json is missing or empty; add it")
+        if "task" not in catalog["unavailable"]:
+            self._require_instructions(fields.get("task", {}).get("wordings", []), usable, catalog["names"])
 
         cameras = dict(enumerate(CAMERAS[: self.num_cameras]))
         for at, name in list(cameras.items()):
@@ -138,6 +136,19 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         self._labels(self._name)
         self._episodes.bind(self._recipe)
         return len(paths)
+
+    def _require_instructions(self, wordings: list[Any], usable: list[int], names: list[str]) -> None:
+        """`wordings` has an entry for each label of `task`. An episode that is too short to be used needs none."""
+        if wordings and all(wordings):
+            return
+        for episode in usable:
+            if wordings:
+                _, _, labels = self._episodes.recording.read("task", episode)
+                if wordings[labels.view(np.uint32)[0]]:
+                    continue
+            # An episode's name is its file, and then any group within that.
+            folder = next(parent for parent in Path(names[episode]).parents if parent.is_dir())
+            raise DataError(f"{folder}: expanded_instruction_gpt-4-turbo.json is missing or empty; add it")
 
     def get_dataset_name2id(self) -> dict[str, int]:
         return self.dataset_name2id
@@ -157,10 +168,12 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
 
     def _items(self, indices: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
         items = self._passes.items(indices)
-        epoch, keys = self._passes.fetch(items)
-        if self._source is not None:
-            return [self._of_stored(self._source.take(item), epoch, key) for item, key in zip(items, keys, strict=True)]
-        return [self._of_files(batch) for batch in self._episodes.bind(self._recipe).get_any(keys, self.seed, epoch)]
+        with self._passes.fetching(items) as (epoch, keys):
+            if self._source is not None:
+                pairs = zip(items, keys, strict=True)
+                return [self._of_stored(self._source.take(item), epoch, key) for item, key in pairs]
+            batches = self._episodes.bind(self._recipe).get_any(keys, self.seed, epoch)
+            return [self._of_files(batch) for batch in batches]
 
     def _of_files(self, batch: dict[str, Any]) -> dict[str, Any]:
         frames = [

@@ -1,5 +1,6 @@
 """Datasets of trajectories in HDF5. Their settings become a recipe of clips."""
 
+import functools
 import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, SupportsIndex
@@ -167,16 +168,16 @@ class VideoDataset(Dataset):
         return self._passes.items(indices)
 
     def _plan(self, indices: Sequence[SupportsIndex]) -> Callable[[], AttrDict]:
-        """Counts the fetch now. The function makes the stacked items, on any thread."""
+        """Counts the fetch now. The function makes the stacked items, on any thread and as often as it takes."""
         items = self._numbers(indices)
-        epoch, keys = self._passes.fetch(items)
-        chosen = picks([self._trajectories[item % len(self._trajectories)] for item in items], keys)
         bound = self._episodes.bind(self._recipe(self._keys, subsamples=True))
-        return lambda: self._translate(bound.get_picks(chosen, self.seed, epoch), self._keys)
+        return functools.partial(self._stacked, bound, items, *self._passes.fetch(items))
 
-    def _called_back(self, index: SupportsIndex) -> AttrDict:
-        (item,) = self._numbers([index])
-        epoch, keys = self._passes.fetch([item])
+    def _stacked(self, bound: _native.Dataset, items: list[int], epoch: int, keys: list[int]) -> AttrDict:
+        chosen = picks([self._trajectories[item % len(self._trajectories)] for item in items], keys)
+        return self._translate(bound.get_picks(chosen, self.seed, epoch), self._keys)
+
+    def _called_back(self, item: int, epoch: int, key: int) -> AttrDict:
         name = self._names[self._trajectories[item % len(self._trajectories)]]
         data = self._get_raw_data(item)
         data = AttrDict(data if self.subsampler is None else self._subsample_data(data))
@@ -185,10 +186,16 @@ class VideoDataset(Dataset):
         if "images" in data and data["images"].shape[1] == 3 != data["images"].shape[-1]:
             data["images"] = np.moveaxis(data["images"], 1, -1)
         bound = of_arrays(name, data).bind(to_json("the spec", self._recipe(data, subsamples=False)))
-        return self._translate(bound.get_picks(picks([0], keys), self.seed, epoch), data)
+        return self._translate(bound.get_picks(picks([0], [key]), self.seed, epoch), data)
 
     def _items(self, indices: Sequence[SupportsIndex]) -> list[AttrDict]:
-        batches = [self._called_back(index) for index in indices] if self._calls_back else [self._plan(indices)()]
+        items = self._numbers(indices)
+        with self._passes.fetching(items) as (epoch, keys):
+            if self._calls_back:
+                batches = [self._called_back(item, epoch, key) for item, key in zip(items, keys, strict=True)]
+            else:
+                bound = self._episodes.bind(self._recipe(self._keys, subsamples=True))
+                batches = [self._stacked(bound, items, epoch, keys)]
         return [
             AttrDict(
                 {

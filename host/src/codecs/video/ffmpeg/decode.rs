@@ -53,6 +53,10 @@ impl Codec {
         Id::from(self.id) == Id::H264
     }
 
+    pub fn is_hevc(&self) -> bool {
+        Id::from(self.id) == Id::HEVC
+    }
+
     /// Whether an MP4's header is reliable about its packets.
     pub fn is_modern(&self) -> bool {
         matches!(self.id.into(), Id::H264 | Id::HEVC | Id::AV1 | Id::VP9)

@@ -1,5 +1,7 @@
 //! Describing a decoded picture to the core.
 
+use std::ffi::CStr;
+
 use epifeed_core::pixel::{Encoding, Frame, FrameFormat, Matrix, Orientation, Plane};
 use ffmpeg_next::ffi::{self, AVColorRange, AVColorSpace};
 
@@ -33,7 +35,7 @@ impl Picture {
         let (count, bits, shift) = match encoding {
             Encoding::Yuv { bits, chroma_shift, .. } => (3, bits, chroma_shift),
             Encoding::Rgb { bits } => (3, bits, [0, 0]),
-            _ => (1, layout.comp[0].depth as u32, [0, 0]),
+            _ => (1, sample_bits(layout), [0, 0]),
         };
         let height = self.0.height();
         let width = self.0.width();
@@ -45,11 +47,12 @@ impl Picture {
         let plain = !has_flag(layout, ffi::AV_PIX_FMT_FLAG_PAL | ffi::AV_PIX_FMT_FLAG_BE)
             && layout.comp[..count].iter().all(|part| {
                 (part.step as usize, part.offset, part.shift) == (sample_bytes, 0, 0)
+                    && part.depth as u32 == bits
                     && raw.linesize[part.plane as usize] > 0
             });
 
         let unpacked: Vec<Vec<u8>> =
-            (0..count).filter(|_| !plain).map(|index| unpack(raw, layout, index, size(index), sample_bytes)).collect();
+            (0..count).filter(|_| !plain).map(|index| unpack(raw, layout, index, size(index), bits)).collect();
         let planes = (0..count).map(|index| {
             let (rows, columns) = size(index);
             let plane = layout.comp[index].plane as usize;
@@ -82,31 +85,39 @@ fn has_flag(layout: &ffi::AVPixFmtDescriptor, flags: i32) -> bool {
     layout.flags & flags as u64 != 0
 }
 
+/// The depth at which the core gets every component: that of the deepest, and at least 8 bits.
+fn sample_bits(layout: &ffi::AVPixFmtDescriptor) -> u32 {
+    layout.comp[..colours(layout)].iter().map(|part| part.depth as u32).fold(8, u32::max)
+}
+
+/// The components other than alpha.
+fn colours(layout: &ffi::AVPixFmtDescriptor) -> usize {
+    if layout.nb_components >= 3 { 3 } else { 1 }
+}
+
+fn name(layout: &ffi::AVPixFmtDescriptor) -> &CStr {
+    // SAFETY: a descriptor's name is a static C string.
+    unsafe { CStr::from_ptr(layout.name) }
+}
+
 /// The stream's own tags come first, then the container's. Untagged YUV is BT.601 in limited range.
 fn encoding(raw: &ffi::AVFrame, layout: &ffi::AVPixFmtDescriptor, codec: &Codec) -> Result<Encoding> {
     if has_flag(layout, ffi::AV_PIX_FMT_FLAG_PAL) {
         return Ok(Encoding::Rgb { bits: 8 });
     }
-    let colours = if layout.nb_components >= 3 { 3 } else { 1 };
-    let bits = layout.comp[0].depth as u32;
-    let exotic = ffi::AV_PIX_FMT_FLAG_HWACCEL
-        | ffi::AV_PIX_FMT_FLAG_BITSTREAM
-        | ffi::AV_PIX_FMT_FLAG_BAYER
-        | ffi::AV_PIX_FMT_FLAG_FLOAT;
-    // SAFETY: a descriptor's name is a static C string.
-    let name = unsafe { std::ffi::CStr::from_ptr(layout.name) };
+    let bits = sample_bits(layout);
+    let exotic = ffi::AV_PIX_FMT_FLAG_HWACCEL | ffi::AV_PIX_FMT_FLAG_BAYER | ffi::AV_PIX_FMT_FLAG_FLOAT;
     // FFmpeg before 6.1 has no flag for XYZ.
     if has_flag(layout, exotic)
-        || name.to_bytes().starts_with(b"xyz")
-        || !(8..=16).contains(&bits)
-        || layout.comp[..colours].iter().any(|part| part.depth as u32 != bits)
+        || name(layout).to_bytes().starts_with(b"xyz")
+        || bits > 16
+        || (bits > 8 && has_flag(layout, ffi::AV_PIX_FMT_FLAG_BITSTREAM))
     {
-        return Err(unsupported(&format!("the pixel format {name:?}")));
+        return Err(unsupported(&format!("the pixel format {:?}", name(layout))));
     }
-    let range =
-        [raw.color_range, codec.range].into_iter().find(|&range| range != AVColorRange::AVCOL_RANGE_UNSPECIFIED);
-    if colours == 1 {
-        return Ok(Encoding::Gray { bits, full_range: range != Some(AVColorRange::AVCOL_RANGE_MPEG) });
+    // FFmpeg takes grey to span the full range whatever its tag says, and so writes such levels under any tag.
+    if colours(layout) == 1 {
+        return Ok(Encoding::Gray { bits, full_range: true });
     }
     if has_flag(layout, ffi::AV_PIX_FMT_FLAG_RGB) {
         return Ok(Encoding::Rgb { bits });
@@ -129,18 +140,21 @@ fn encoding(raw: &ffi::AVFrame, layout: &ffi::AVPixFmtDescriptor, codec: &Codec)
         ) => Matrix::Bt601,
         Some(other) => return Err(unsupported(&format!("the colour matrix {other:?}"))),
     };
+    let range =
+        [raw.color_range, codec.range].into_iter().find(|&range| range != AVColorRange::AVCOL_RANGE_UNSPECIFIED);
     let chroma_shift = [layout.log2_chroma_h, layout.log2_chroma_w].map(u32::from);
     Ok(Encoding::Yuv { bits, full_range: range == Some(AVColorRange::AVCOL_RANGE_JPEG), matrix, chroma_shift })
 }
 
-/// Copies one component of a packed, big-endian or palette picture into a plane of its own.
+/// Copies one component of a packed, big-endian or palette picture into a plane of its own, of `bits` a sample.
 fn unpack(
     raw: &ffi::AVFrame,
     layout: &ffi::AVPixFmtDescriptor,
     index: usize,
     (rows, columns): (usize, usize),
-    sample_bytes: usize,
+    bits: u32,
 ) -> Vec<u8> {
+    let sample_bytes = bits.div_ceil(8) as usize;
     let palette = has_flag(layout, ffi::AV_PIX_FMT_FLAG_PAL);
     let mut plane = Vec::with_capacity(rows * columns * sample_bytes);
     let mut line = vec![0u16; columns];
@@ -170,10 +184,26 @@ fn unpack(
                 line.iter().map(|&entry| u32::from_ne_bytes(colours[usize::from(entry)]).to_be_bytes()[1 + index]),
             );
         } else {
+            stretch(&mut line, layout.comp[index].depth as u32, bits);
+            // In this one format a set bit is black.
+            if name(layout) == c"monow" {
+                line.iter_mut().for_each(|sample| *sample ^= 0xff);
+            }
             plane.extend(line.iter().flat_map(|sample| sample.to_le_bytes().into_iter().take(sample_bytes)));
         }
     }
     plane
+}
+
+/// Repeats each sample's `depth` bits until they fill `bits`, so that white stays white.
+fn stretch(samples: &mut [u16], depth: u32, bits: u32) {
+    if depth == bits {
+        return;
+    }
+    for sample in samples {
+        let leading = *sample << (bits - depth);
+        *sample = (0..bits).step_by(depth as usize).fold(0, |level, shift| level | (leading >> shift));
+    }
 }
 
 fn unsupported(what: &str) -> Error {

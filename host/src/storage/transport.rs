@@ -1,0 +1,132 @@
+//! Sending a request, and sending it again. Requests are made from threads that may block.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, iter, thread};
+
+use futures_util::TryStreamExt;
+use http::StatusCode;
+use object_store::ClientOptions;
+use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, ReqwestConnector};
+use once_cell::sync::OnceCell;
+
+use super::message::Reply;
+use super::network::NetworkThreads;
+use super::refusal::{TRY_AGAIN, failure};
+use crate::runtime::Context;
+use crate::runtime::sync::PerProcess;
+use crate::{Error, Result};
+
+/// The longest that Ctrl-C goes unnoticed.
+pub(super) const CHECK_PERIOD: Duration = Duration::from_millis(50);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+/// The most that one request waits, in all, at the server's bidding.
+const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_REFUSAL_BYTES: u64 = 64 << 10;
+/// The most that is allocated on the word of a header.
+const MAX_RESERVED_BYTES: u64 = 64 << 20;
+
+/// A forked child makes its sockets anew, with the same settings.
+pub(super) struct Transport {
+    options: ClientOptions,
+    attempts: u32,
+    client: PerProcess<OnceCell<HttpClient>>,
+    network: PerProcess<OnceCell<Arc<NetworkThreads>>>,
+}
+
+impl Transport {
+    pub fn new(options: ClientOptions, attempts: u32) -> Self {
+        Self { options, attempts, client: PerProcess::default(), network: PerProcess::default() }
+    }
+
+    pub fn client(&self) -> Result<&HttpClient> {
+        let client = self.client.get().get_or_try_init(|| ReqwestConnector::default().connect(&self.options));
+        client.map_err(|error| Error::usage(error).with_remedy("check the URL and the AWS_* variables"))
+    }
+
+    /// Returns the last reply, whatever its status. Each attempt is made anew, as a signature holds the time.
+    pub fn send(&self, request: impl Fn() -> Result<HttpRequest>, limit: u64, context: &Context) -> Result<Reply> {
+        let client = self.client()?;
+        let mut patience = PATIENCE;
+        let mut made = 0;
+        loop {
+            let outcome = self.block_on(exchange(client, request()?, limit), context)?;
+            made += 1;
+            let is_last = made >= self.attempts;
+            let asked = match outcome {
+                Ok(reply) => {
+                    let asked = reply.retry_after().unwrap_or_default();
+                    if is_last || !is_transient(reply.status) || asked > patience {
+                        return Ok(reply);
+                    }
+                    asked
+                }
+                Err(error) if is_last => return Err(broken(&error)),
+                Err(_) => Duration::ZERO,
+            };
+            patience -= asked;
+            sleep(asked + backoff(made), context)?;
+        }
+    }
+
+    pub fn block_on<T>(&self, work: impl Future<Output = T>, context: &Context) -> Result<T> {
+        let runtime = self.network.get().get_or_try_init(|| NetworkThreads::shared(context))?.runtime();
+        let mut work = std::pin::pin!(work);
+        loop {
+            context.check()?;
+            if let Ok(value) = runtime.block_on(async { tokio::time::timeout(CHECK_PERIOD, &mut work).await }) {
+                return Ok(value);
+            }
+        }
+    }
+}
+
+/// Stops reading a body as soon as it is known to be over the limit.
+async fn exchange(client: &HttpClient, request: HttpRequest, limit: u64) -> std::result::Result<Reply, HttpError> {
+    let (head, body) = client.execute(request).await?.into_parts();
+    let limit = if head.status.is_success() { limit } else { MAX_REFUSAL_BYTES };
+    let reply = Reply { status: head.status, headers: head.headers, body: None };
+    let announced = reply.content_length().unwrap_or(0);
+    if announced > limit {
+        return Ok(reply);
+    }
+    let mut bytes: Vec<u8> = Vec::with_capacity(announced.min(MAX_RESERVED_BYTES) as usize);
+    let mut pieces = body.bytes_stream();
+    while let Some(piece) = pieces.try_next().await? {
+        if (bytes.len() + piece.len()) as u64 > limit {
+            return Ok(reply);
+        }
+        bytes.extend_from_slice(&piece);
+    }
+    bytes.shrink_to_fit();
+    Ok(Reply { body: Some(bytes.into()), ..reply })
+}
+
+fn is_transient(status: StatusCode) -> bool {
+    matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+        || (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
+}
+
+/// Doubles with each attempt. It varies by half, so that requests that failed together do not come back together.
+fn backoff(attempts_made: u32) -> Duration {
+    let percent = 100 + (RandomState::new().hash_one(attempts_made) % 50) as u32;
+    (FIRST_BACKOFF * (1u32 << (attempts_made - 1).min(7)) * percent / 100).min(LONGEST_BACKOFF)
+}
+
+fn sleep(time: Duration, context: &Context) -> Result<()> {
+    let start = Instant::now();
+    while let Some(left) = time.checked_sub(start.elapsed()) {
+        context.check()?;
+        thread::sleep(left.min(CHECK_PERIOD));
+    }
+    Ok(())
+}
+
+/// Only the root cause is told, since those above it may quote an address that a redirect has signed.
+fn broken(error: &HttpError) -> Error {
+    let chain = iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let root = chain.last().map(ToString::to_string).unwrap_or_default();
+    failure(io::ErrorKind::ConnectionAborted, format!("the request failed, and so did its retries: {root}"), TRY_AGAIN)
+}
