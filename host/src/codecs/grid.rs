@@ -2,8 +2,13 @@
 
 use epifeed_core::Dtype;
 
+/// Saturates, so that an absurd shape fits nothing.
+pub(crate) fn element_count(shape: &[u64]) -> u64 {
+    shape.iter().fold(1, |product, &side| product.saturating_mul(side))
+}
+
 pub(crate) fn byte_count(shape: &[u64], dtype: Dtype) -> u64 {
-    shape.iter().fold(dtype.size() as u64, |bytes, &side| bytes.saturating_mul(side))
+    element_count(shape).saturating_mul(dtype.size() as u64)
 }
 
 /// Copies the part of `source` that falls within `target` when its first element is laid at `origin`.

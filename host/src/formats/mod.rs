@@ -63,8 +63,8 @@ enum Format {
         recognises: fn(&Location, &Context) -> Result<bool>,
         open: fn(&Location, &DecoderPool, &Context) -> Opened,
     },
-    /// Files with one of its extensions, found below a folder.
-    Files { extensions: &'static [&'static str], open: fn(&Found, &DecoderPool, &Context) -> Opened },
+    /// Files with one of its extensions, found below a folder. `open` gets those beside all that were found.
+    Files { extensions: &'static [&'static str], open: fn(&[Location], &Found, &DecoderPool, &Context) -> Opened },
 }
 
 /// Marks count first, and otherwise the earlier row: ALOHA leaves videos beside its HDF5 files, for people to look at.
@@ -82,23 +82,27 @@ const FORMATS: &[(&str, Format)] = &[
             open: |root, _, context| replay_buffer::open(root, context),
         },
     ),
-    ("HDF5 files", Format::Files { extensions: hdf5::EXTENSIONS, open: |found, _, context| open_hdf5(found, context) }),
+    (
+        "HDF5 files",
+        Format::Files {
+            extensions: hdf5::EXTENSIONS,
+            open: |files, found, _, context| open_hdf5(files, found, context),
+        },
+    ),
     (
         "a video or a folder of videos",
         Format::Files {
             extensions: video::EXTENSIONS,
-            open: |found, decoders, context| {
-                videos::open(found.root, &found.with_extensions(video::EXTENSIONS), decoders, context)
-            },
+            open: |files, found, decoders, context| videos::open(found.root, files, decoders, context),
         },
     ),
 ];
 
-fn open_hdf5(found: &Found, context: &Context) -> Opened {
+fn open_hdf5(files: &[Location], found: &Found, context: &Context) -> Opened {
     let layout = found.choices.episode_layout.as_deref().map(str::parse).transpose()?;
     let files = hdf5::Files {
         root: found.root,
-        files: &found.with_extensions(hdf5::EXTENSIONS),
+        files,
         videos: &found.with_extensions(video::EXTENSIONS),
         division: layout.map_or(Division::ByStructure, Division::Given),
         wanted: found.choices.episodes.as_deref(),
@@ -181,8 +185,9 @@ fn open_files(found: &Found, decoders: &DecoderPool, context: &Context) -> Optio
     FORMATS.iter().find_map(|(_, format)| {
         let Format::Files { extensions, open } = format else { return None };
         let own = found.with_extensions(extensions);
-        (!own.is_empty())
-            .then(|| refuse_inner_datasets(found.root, &own, context).and_then(|()| open(found, decoders, context)))
+        (!own.is_empty()).then(|| {
+            refuse_inner_datasets(found.root, &own, context).and_then(|()| open(&own, found, decoders, context))
+        })
     })
 }
 

@@ -11,6 +11,7 @@ use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Output, Recipe, Sampler};
 
 pub(crate) use self::task::StatsTask;
+use crate::codecs::grid::element_count;
 use crate::runtime::tasks::TaskRunner;
 use crate::runtime::{Context, Severity};
 use crate::source::Source;
@@ -40,7 +41,7 @@ pub(crate) fn is_by_last_axis(stats: &Stats, shape: &[u64]) -> bool {
 fn by_element(stats: Stats, shape: &[u64]) -> Stats {
     // A single value stands for all dimensions as it is.
     let [outer @ .., last @ 2..=u64::MAX] = shape else { return stats };
-    let repeats = outer.iter().fold(1u64, |product, &side| product.saturating_mul(side));
+    let repeats = element_count(outer);
     if !is_by_last_axis(&stats, shape) || repeats.saturating_mul(*last) > MAX_REPEATED {
         return stats;
     }

@@ -11,11 +11,12 @@ use super::connection::Connection;
 use super::downloads::Extent;
 use super::remote::Object;
 use super::snapshot::Version;
+use super::stale::stale;
 use super::{Location, local};
 use crate::error::AtPath;
 use crate::runtime::Context;
 use crate::runtime::meter::{self, Stage};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The most that is read of one file at once: a chunk, a picture or metadata.
 pub(crate) const MAX_WHOLE_BYTES: u64 = 1 << 32;
@@ -157,11 +158,7 @@ impl Location {
         if is_there {
             return Ok(());
         }
-        let gone = Error::new(ErrorKind::Io(io::ErrorKind::StaleNetworkFileHandle), "no such file or folder");
-        Err(gone
-            .in_file(self)
-            .with_remedy("it was there at opening, so bring the dataset back and go on")
-            .into_outage())
+        Err(stale(self, "no such file or folder", "it was there at opening, so bring the dataset back and go on"))
     }
 
     /// For a file that is not there. Fails if it may have been there at opening.
@@ -180,9 +177,9 @@ impl Location {
             && let Ok(path) = file.strip_prefix(connection.origin())
         {
             connection.downloads.get().forget(path);
-            connection.cutoff.allow_mending(path);
+            connection.cutoff.mendable.insert(path);
         }
-        self.snapshot.iter().for_each(|snapshot| snapshot.allow_mending(file));
+        self.snapshot.iter().for_each(|snapshot| snapshot.mendable.insert(file));
     }
 
     fn not_found(&self) -> Error {

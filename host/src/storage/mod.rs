@@ -25,6 +25,7 @@ mod s3;
 mod settings;
 mod snapshot;
 mod stage;
+mod stale;
 mod text;
 mod transport;
 

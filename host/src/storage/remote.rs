@@ -14,6 +14,7 @@ use super::downloads::MAX_UNRANGED_BYTES;
 use super::file::require_within;
 use super::message::{Reply, Request};
 use super::refusal::{TRY_AGAIN, failure};
+use super::stale::stale;
 use crate::runtime::Context;
 use crate::{Error, ErrorKind, Result};
 
@@ -176,11 +177,8 @@ impl Connection {
     fn get_front(&self, object: &Object, range: Range<u64>, context: &Context) -> Result<Bytes> {
         let path = &object.path;
         let mut reply = self.ask(Method::GET, path, Some(range.clone()), range.end - range.start, context)?;
-        let stale = |cause: &str| {
-            let remedy = "put it back, or open the dataset again";
-            failure(io::ErrorKind::StaleNetworkFileHandle, cause, remedy).in_file(self.url(path))
-        };
-        let gone = || stale("the object has gone since it was opened");
+        let differs = |cause: &str| stale(self.url(path), cause, "put it back, or open the dataset again");
+        let gone = || differs("the object has gone since it was opened");
         if reply.is_absent() {
             return Err(gone());
         }
@@ -197,7 +195,7 @@ impl Connection {
         let is_resized =
             reply.is_whole_file() && reply.body.as_ref().is_some_and(|body| body.len() as u64 != object.length);
         if reply.status == StatusCode::RANGE_NOT_SATISFIABLE || is_resized || object.has_changed_in(&reply) {
-            return Err(stale("the object has changed since it was opened"));
+            return Err(differs("the object has changed since it was opened"));
         }
         let starts_right = reply.first_byte() == Some(range.start);
         reply.body.filter(|body| starts_right && !body.is_empty()).ok_or_else(|| self.range_ignored(path))

@@ -3,16 +3,17 @@
 //! A file that opening reads, or that a recipe looks up, is known by its version. The others, such as a zarr's chunks, are
 //! too many to look at then. They go by their times, and by a witness: a file nearby that opening did see.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, Metadata};
+use std::mem;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, RwLock};
 use std::time::SystemTime;
-use std::{io, mem};
 
-use crate::runtime::sync::{PerProcess, lock};
-use crate::{Error, ErrorKind, Result};
+use super::stale::{Mendable, OPEN_AGAIN, stale};
+use crate::runtime::sync::lock;
+use crate::{Error, Result};
 
 /// In nanoseconds since 1970.
 pub(crate) type Time = i128;
@@ -113,8 +114,7 @@ pub(super) struct Snapshot {
     looked_up: RwLock<HashMap<PathBuf, Version>>,
     /// When another process opened the dataset, if this one goes on with its work.
     first_opened: OnceLock<Time>,
-    /// Files that an error has asked the user to restore.
-    mendable: PerProcess<Mutex<HashSet<PathBuf>>>,
+    pub mendable: Mendable,
 }
 
 impl Snapshot {
@@ -126,7 +126,7 @@ impl Snapshot {
             opened: OnceLock::new(),
             looked_up: RwLock::default(),
             first_opened: OnceLock::new(),
-            mendable: PerProcess::default(),
+            mendable: Mendable::default(),
         }
     }
 
@@ -176,13 +176,13 @@ impl Snapshot {
 
     /// For a file that is being read. Fails if it has changed since opening.
     pub fn admit(&self, path: &Path, version: Version) -> Result<()> {
-        if self.first_opened.get().is_some_and(|&time| is_linked_since(time, path)) && !self.is_mendable(path) {
+        if self.first_opened.get().is_some_and(|&time| is_linked_since(time, path)) && !self.mendable.contains(path) {
             return Err(changed(path));
         }
         let first = match self.opened.get() {
             Some(seen) => match seen.files.get(path) {
                 Some(first) => *first,
-                None if self.is_as_opened(seen, path, version) || self.is_mendable(path) => return Ok(()),
+                None if self.is_as_opened(seen, path, version) || self.mendable.contains(path) => return Ok(()),
                 None => return Err(changed(path)),
             },
             None => {
@@ -197,7 +197,7 @@ impl Snapshot {
     pub fn require_same(&self, path: &Path, before: Version, now: Version) -> Result<()> {
         let is_as_first_opened = || self.first_opened.get().is_none_or(|&time| now.is_unchanged_since(time, path));
         let is_same = (before.has_same_contents(now) && is_as_first_opened())
-            || (before.length == now.length && self.is_mendable(path));
+            || (before.length == now.length && self.mendable.contains(path));
         if is_same { Ok(()) } else { Err(changed(path)) }
     }
 
@@ -212,18 +212,10 @@ impl Snapshot {
     pub fn admit_absence(&self, path: &Path) -> Result<()> {
         let folder = path.ancestors().skip(1).find_map(Version::at);
         if self.time().zip(folder).is_some_and(|(time, folder)| folder.is_modified_since(time)) {
-            return Err(stale(path, "the file is absent, and its folder has changed since the dataset was opened"));
+            let cause = "the file is absent, and its folder has changed since the dataset was opened";
+            return Err(stale(path, cause, OPEN_AGAIN));
         }
         Ok(())
-    }
-
-    /// `file` is as an error names it, which may be an entry of an archive.
-    pub fn allow_mending(&self, file: &Path) {
-        lock(self.mendable.get()).extend(file.ancestors().map(PathBuf::from));
-    }
-
-    fn is_mendable(&self, path: &Path) -> bool {
-        lock(self.mendable.get()).contains(path)
     }
 }
 
@@ -252,10 +244,5 @@ impl Seen {
 }
 
 fn changed(path: &Path) -> Error {
-    stale(path, "the file has changed since the dataset was opened")
-}
-
-fn stale(path: &Path, cause: &str) -> Error {
-    let changed = Error::new(ErrorKind::Io(io::ErrorKind::StaleNetworkFileHandle), cause);
-    changed.in_file(path).with_remedy("open the dataset again, or train on a copy that nothing writes to").into_outage()
+    stale(path, "the file has changed since the dataset was opened", OPEN_AGAIN)
 }

@@ -66,35 +66,9 @@ impl Image<'_> {
         }
     }
 
-    /// Decodes the picture, and turns it as the file's EXIF orientation says.
-    pub fn decode_upright(file: &[u8]) -> Result<Image<'static>, String> {
-        Ok(Self::decode(file)?.turned(Self::stated_orientation(file)))
-    }
-
     /// The turn that a file's EXIF orientation states. Anything but a picture file states none.
     pub fn stated_orientation(file: &[u8]) -> Orientation {
         Kind::of(file).map(|kind| orientation::stated(kind, file)).unwrap_or_default()
-    }
-
-    fn turned(self, orientation: Orientation) -> Self {
-        if orientation == Orientation::default() {
-            return self;
-        }
-        let [stored_height, stored_width, channels] = self.size;
-        let [height, width] =
-            if orientation.transpose { [stored_width, stored_height] } else { [stored_height, stored_width] };
-        let pixel_bytes = channels as usize * self.dtype.size();
-        let mut bytes = Vec::with_capacity(self.bytes.len());
-        for row in 0..height {
-            let row = if orientation.flip_rows { height - 1 - row } else { row };
-            for column in 0..width {
-                let column = if orientation.flip_columns { width - 1 - column } else { column };
-                let [y, x] = if orientation.transpose { [column, row] } else { [row, column] };
-                let pixel = y as usize * stored_width as usize + x as usize;
-                bytes.extend_from_slice(&self.bytes[pixel * pixel_bytes..][..pixel_bytes]);
-            }
-        }
-        Self { bytes: bytes.into(), dtype: self.dtype, size: [height, width, channels] }
     }
 
     /// Repeats grey, drops alpha, and rounds 16 bits to 8.
@@ -120,6 +94,13 @@ impl Image<'_> {
 
     pub fn frame(&self) -> Frame<'_> {
         Frame::packed(&self.bytes, self.dtype, self.size)
+    }
+
+    /// As [`Self::frame`], for the core to turn upright.
+    pub fn turned_frame(&self, orientation: Orientation) -> Frame<'_> {
+        let mut frame = self.frame();
+        frame.format.orientation = orientation;
+        frame
     }
 }
 

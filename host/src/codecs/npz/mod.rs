@@ -87,19 +87,31 @@ fn header(file: &mut impl Read) -> Option<(u32, String)> {
     Some((prefix as u32 + u32::from(length), String::from_utf8(text).ok()?))
 }
 
+/// The type of numbers that NumPy writes as `f4`, say, after the byte order.
+pub(crate) fn dtype_of_code(code: &str) -> Option<Dtype> {
+    Some(match code {
+        "b1" => Dtype::Bool,
+        "u1" => Dtype::Uint8,
+        "u2" => Dtype::Uint16,
+        "u4" => Dtype::Uint32,
+        "u8" => Dtype::Uint64,
+        "i1" => Dtype::Int8,
+        "i2" => Dtype::Int16,
+        "i4" => Dtype::Int32,
+        "i8" => Dtype::Int64,
+        "f2" => Dtype::Float16,
+        "f4" => Dtype::Float32,
+        "f8" => Dtype::Float64,
+        _ => return None,
+    })
+}
+
 /// The type, whether it is big-endian, whether the first axis varies fastest, and the shape.
 fn describe(header: &str) -> Result<(Dtype, bool, bool, Vec<u64>), String> {
     let value = |key: &str| Some(header.split_once(&format!("'{key}':"))?.1.trim_start());
     let code = value("descr").and_then(|text| text.strip_prefix('\'')?.split('\'').next()).unwrap_or("a structure");
-    let name = match code.split_at_checked(2).and_then(|(kind, size)| Some((kind.get(1..)?, size.parse::<u8>().ok()?)))
-    {
-        Some(("b", 1)) => "bool".into(),
-        Some(("i", size)) => format!("int{}", 8 * u32::from(size)),
-        Some(("u", size)) => format!("uint{}", 8 * u32::from(size)),
-        Some(("f", size)) => format!("float{}", 8 * u32::from(size)),
-        _ => String::new(),
-    };
-    let dtype = Dtype::from_name(&name).ok_or_else(|| format!("its type {code} is not one of numbers"))?;
+    let dtype =
+        code.get(1..).and_then(dtype_of_code).ok_or_else(|| format!("its type {code} is not one of numbers"))?;
     let sides = value("shape").and_then(|text| text.strip_prefix('(')?.split(')').next()).ok_or("it has no shape")?;
     let shape =
         sides.split(',').map(str::trim).filter(|side| !side.is_empty()).map(|side| side.trim_end_matches('L').parse());

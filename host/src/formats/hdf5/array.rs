@@ -14,7 +14,7 @@ use super::file::{Hdf5File, Parsed, Structure, invalid};
 use super::filters::{Filter, MAX_FILTERS, unfilter};
 use super::header::{Header, message};
 use crate::Result;
-use crate::codecs::grid::{byte_count, copy_overlap};
+use crate::codecs::grid::{copy_overlap, element_count};
 use crate::runtime::machine::machine_memory;
 
 /// Rows that lie side by side are read in blocks of about this size.
@@ -66,7 +66,7 @@ impl Array {
         };
 
         let superblock = structure.superblock();
-        let bytes = byte_count(&shape, Dtype::Uint8).saturating_mul(element.bytes());
+        let bytes = element_count(&shape).saturating_mul(element.bytes());
         let layout = message!(header, MSG_DATA_LAYOUT, DataLayout)?.ok_or_else(|| invalid("it has no layout"))?;
         let storage = match layout.layout {
             DataLayout::Contiguous { address, .. } if Cursor::is_undefined_offset(address, superblock.offset_size) => {
@@ -104,7 +104,7 @@ impl Array {
     }
 
     pub fn row_bytes(&self) -> u64 {
-        byte_count(self.shape.get(1..).unwrap_or_default(), Dtype::Uint8).saturating_mul(self.element.bytes())
+        element_count(self.shape.get(1..).unwrap_or_default()).saturating_mul(self.element.bytes())
     }
 
     /// The rows that are read together with `row`, which is one of them.

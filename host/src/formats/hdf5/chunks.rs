@@ -1,6 +1,5 @@
 //! Where the chunks of an array lie.
 
-use epifeed_core::Dtype;
 use hdf5_reader::btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage};
 use hdf5_reader::chunk_index::{self, ChunkEntry};
 use hdf5_reader::extensible_array::collect_extensible_array_chunk_entries_storage;
@@ -11,7 +10,7 @@ use hdf5_reader::superblock::Superblock;
 
 use super::file::{Parsed, Structure, invalid};
 use super::filters::Filter;
-use crate::codecs::grid::byte_count;
+use crate::codecs::grid::element_count;
 
 /// What an array's header says of its chunks.
 #[derive(Debug)]
@@ -43,7 +42,7 @@ impl Chunks {
 
 impl Chunking {
     pub fn bytes(&self, element_bytes: u64) -> u64 {
-        byte_count(&self.shape, Dtype::Uint8).saturating_mul(element_bytes)
+        element_count(&self.shape).saturating_mul(element_bytes)
     }
 
     pub fn list(&self, array: &[u64], element_bytes: u64, structure: &Structure) -> Parsed<Chunks> {
@@ -68,7 +67,7 @@ impl Chunking {
             }
         }
         let grid = Vec::from_iter(axes().map(|(side, end)| end.div_ceil(*side)));
-        Ok(Chunks { has_gaps: (written.len() as u64) < byte_count(&grid, Dtype::Uint8), written })
+        Ok(Chunks { has_gaps: (written.len() as u64) < element_count(&grid), written })
     }
 
     fn entries(&self, array: &[u64], element_bytes: u64, structure: &Structure) -> Parsed<Vec<ChunkEntry>> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::names::{mentions_part, says_actions, says_of_episodes};
+use super::names::{last_name, mentions_part, says_actions, says_of_episodes};
 use super::tree::Arrays;
 
 /// What the arrays may mean instead, and how to store that so that it is read.
@@ -28,10 +28,6 @@ pub(super) fn of_groups(groups: &[&Arrays]) -> Option<Doubt> {
         reading: format!("each group may be one step, since {name:?} has the shape [{rows}] in all"),
         remedy: "stack the steps into arrays with a row a step",
     })
-}
-
-fn last_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
 }
 
 fn listed_episodes(arrays: &Arrays, steps: u64) -> Option<Doubt> {

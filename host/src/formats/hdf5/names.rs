@@ -26,6 +26,10 @@ const PARTS: &[&str] = &[
 ];
 const SEPARATORS: [char; 5] = ['_', '-', '.', ' ', '/'];
 
+pub(super) fn last_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
 /// `rollout_12` as `rollout_` and 12.
 pub(super) fn split_number(name: &str) -> (&str, Option<i64>) {
     let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::{Evidence, Verdict};
-use super::names::{says_actions, says_episode, split_numbered_array};
+use super::names::{last_name, says_actions, says_episode, split_numbered_array};
 use super::steps::steps;
 use super::tree::Arrays;
 
@@ -18,7 +18,7 @@ pub(super) fn by_number(arrays: &Arrays) -> BTreeMap<i64, Arrays> {
 }
 
 pub(super) fn judge(arrays: &Arrays) -> Verdict {
-    let is_actions = |path: &str| path.rsplit('/').next().is_some_and(says_actions);
+    let is_actions = |path: &str| says_actions(last_name(path));
     let numbered = || arrays.iter().filter_map(|(path, array)| Some((path, split_numbered_array(path)?.0, array)));
     let have_actions = numbered().any(|(_, field, _)| is_actions(field));
     let telling =

@@ -7,7 +7,7 @@ use super::file::{Hdf5File, Structure};
 use super::flat::{self, Cuts};
 use super::groups::{self, Verdict};
 use super::layout::{Division, Layout};
-use super::names::{says_episode, says_part, split_number};
+use super::names::{last_name, says_episode, says_part, split_number};
 use super::numbered;
 use super::steps::steps;
 use super::tree::{Arrays, Member, Object, Tree};
@@ -226,7 +226,7 @@ impl Surveyor<'_> {
     /// A group that is not called an episode, such as `train`, may hold several in a row.
     fn lengths(&self, path: &str, arrays: &Arrays) -> Result<Vec<u64>> {
         let steps = self.steps(path, arrays)?;
-        let name = path.rsplit('/').next().unwrap_or_default();
+        let name = last_name(path);
         if says_episode(name) || split_number(name).0.is_empty() {
             return Ok(vec![steps]);
         }

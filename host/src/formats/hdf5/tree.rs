@@ -11,6 +11,7 @@ use super::array::Array;
 use super::file::{Parsed, Structure, invalid};
 use super::header::Header;
 use super::links::links;
+use super::names::last_name;
 
 /// Within an episode.
 const MAX_DEPTH: usize = 8;
@@ -40,7 +41,7 @@ pub(super) enum Object {
 
 impl Member {
     pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        last_name(&self.path)
     }
 
     pub fn address(&self) -> Option<u64> {

@@ -9,10 +9,11 @@ use super::depth::{DepthCodes, DepthUnit};
 use super::episodes::Declared;
 use super::info::{Info, setting};
 use super::json::whole_number;
-use super::levels::{elements, squeezed};
+use super::levels::squeezed;
 use super::parquet::Table;
 use super::tables::Tables;
 use super::tasks::Tasks;
+use crate::codecs::grid::element_count;
 use crate::error::UnlessOutage;
 use crate::runtime::{Context, Severity};
 use crate::{Error, Result};
@@ -160,7 +161,7 @@ fn array(info: &Info, tables: &Tables, name: &str, feature: &Value, dtype: Dtype
     let stated = stated_shape(feature);
     let stored = tables.probe(name, context, Table::shape)?.flatten().unwrap_or_else(|| stated.clone());
     // A flat list takes the declared shape.
-    let is_flattened = stored.len() < 2 && elements(&stored) == elements(&stated);
+    let is_flattened = stored.len() < 2 && element_count(&stored) == element_count(&stated);
     let shapes_agree = is_flattened || squeezed(&stored) == squeezed(&stated);
     if !shapes_agree || (stated_dtype != dtype.name() && !stated_dtype.is_empty()) {
         let cause = format!("{name:?} is declared as {stated_dtype} {stated:?}, but stored as {dtype} {stored:?}");

@@ -2,6 +2,8 @@
 
 use parquet::schema::types::ColumnDescriptor;
 
+use crate::codecs::grid::element_count;
+
 /// There is an entry for each value, each null and each empty list.
 #[derive(Clone, Copy)]
 pub(super) struct Levels<'a> {
@@ -38,7 +40,7 @@ impl Levels<'_> {
 
     /// Whether every list of every row is as long as `shape` says. A flat list may stand for any shape of its size.
     pub fn all_have(&self, shape: &[u64]) -> bool {
-        let width = elements(shape);
+        let width = element_count(shape);
         if width.checked_mul(self.rows as u64) != Some(self.entries as u64) {
             return false;
         }
@@ -52,11 +54,6 @@ impl Levels<'_> {
         let expected = repetitions_of(&nesting);
         self.repetitions.chunks(expected.len()).all(|row| *row == expected[..])
     }
-}
-
-/// Saturates, so that an absurd shape fits nothing.
-pub(super) fn elements(shape: &[u64]) -> u64 {
-    shape.iter().fold(1, |product, &side| product.saturating_mul(side))
 }
 
 /// Without the axes of length 1.

@@ -153,7 +153,7 @@ impl LeRobot {
                     return deliver(row, Item::Text(cell.as_deref().unwrap_or_default()));
                 };
                 let file = cell.clone().map_or_else(|| self.image_file(name, row, context).map(Into::into), Ok)?;
-                let image = Image::decode_upright(&file)
+                let image = Image::decode(&file)
                     .inspect(|image| {
                         if depth.is_none() && image.dtype == Dtype::Uint16 {
                             let cause = format!("{name:?} has 16-bit pictures, which are read as 8-bit colour");
@@ -170,7 +170,7 @@ impl LeRobot {
                 let image = image.map_err(|cause| {
                     Error::damaged(table, format!("the picture of {name:?} at step {step} cannot be decoded: {cause}"))
                 })?;
-                deliver(row, Item::Frame(&image.frame()))
+                deliver(row, Item::Frame(&image.turned_frame(Image::stated_orientation(&file))))
             };
             pass_on().map_err(|error| self.episodes.blame(episode)(error.in_file(table)))?;
         }
@@ -236,10 +236,7 @@ impl Source for LeRobot {
         let Some(codes) = &camera.depth else { return cameras::read(self, field, rows, deliver, context) };
         let mut in_millimetres = |row, item: Item| match item {
             Item::Frame(frame) => {
-                let image = codes.apply(frame)?;
-                let mut depth = image.frame();
-                depth.format.orientation = frame.format.orientation;
-                deliver(row, Item::Frame(&depth))
+                deliver(row, Item::Frame(&codes.apply(frame)?.turned_frame(frame.format.orientation)))
             }
             text => deliver(row, text),
         };

@@ -22,8 +22,9 @@ use parquet::schema::types::{ColumnDescPtr, Type};
 use super::claims::{Pages, ParquetFile, schema_is_too_deep};
 use super::content::{Content, number_type};
 use super::json::whole_float;
-use super::levels::{Levels, elements};
+use super::levels::Levels;
 use super::records::to_json;
+use crate::codecs::grid::element_count;
 use crate::runtime::Context;
 use crate::storage::{Extent, Handle, Location, Reader};
 use crate::{Error, Result};
@@ -230,7 +231,7 @@ impl Table {
         context: &Context,
     ) -> Result<()> {
         let size = dtype.size();
-        let width = elements(shape);
+        let width = element_count(shape);
         let mut nan = vec![0; size];
         dtype.encode(&[f64::NAN], &mut nan);
         self.decode_numbers(cells, context, |values, levels| {

@@ -13,7 +13,7 @@ use zarrs::storage::byte_range::ByteRange;
 use super::Store;
 use super::adapter::{Adapter, Chunks};
 use super::picture_codec::PictureCodec;
-use crate::codecs::grid::{byte_count, copy_overlap};
+use crate::codecs::grid::{byte_count, copy_overlap, element_count};
 use crate::runtime::Context;
 use crate::runtime::machine::machine_memory;
 use crate::runtime::panics::decoding;
@@ -95,7 +95,7 @@ impl Array {
             return Err(Error::damaged(&location, "its chunks and its shape differ in their axes"));
         }
         let across: Vec<u64> = shape.iter().zip(&chunk).skip(1).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
-        if byte_count(&across, Dtype::Uint8) > MAX_CHUNKS_A_ROW {
+        if element_count(&across) > MAX_CHUNKS_A_ROW {
             return Err(Error::data(&location, "a row lies in over 65,536 chunks", "store the array in larger chunks"));
         }
         let chunk_bytes = byte_count(&chunk, dtype);

@@ -32,19 +32,8 @@ impl Checksum {
             Self::Adler32 => libdeflater::adler32(bytes),
             Self::Crc32 => libdeflater::crc32(bytes),
             Self::Crc32c => crc32c::crc32c(bytes),
-            Self::Fletcher32 => fletcher32(bytes),
+            // numcodecs has HDF5's variant.
+            Self::Fletcher32 => hdf5_reader::checksum::fletcher32(bytes),
         }
     }
-}
-
-/// HDF5's variant: of big-endian words, and with sums that are zero only if all words are.
-fn fletcher32(bytes: &[u8]) -> u32 {
-    let fold = |sum: u32| (sum & 0xffff) + (sum >> 16);
-    let mut low = 0;
-    let mut high = 0;
-    for pair in bytes.chunks(2) {
-        low = fold(low + u32::from(u16::from_be_bytes([pair[0], pair.get(1).copied().unwrap_or(0)])));
-        high = fold(high + low);
-    }
-    (high << 16) | low
 }

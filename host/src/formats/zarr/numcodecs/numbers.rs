@@ -3,21 +3,7 @@
 use epifeed_core::Dtype;
 use half::f16;
 
-/// NumPy's codes, without the byte order.
-const CODES: [(&str, Dtype); 12] = [
-    ("b1", Dtype::Bool),
-    ("u1", Dtype::Uint8),
-    ("u2", Dtype::Uint16),
-    ("u4", Dtype::Uint32),
-    ("u8", Dtype::Uint64),
-    ("i1", Dtype::Int8),
-    ("i2", Dtype::Int16),
-    ("i4", Dtype::Int32),
-    ("i8", Dtype::Int64),
-    ("f2", Dtype::Float16),
-    ("f4", Dtype::Float32),
-    ("f8", Dtype::Float64),
-];
+use crate::codecs::npz::dtype_of_code;
 
 /// Holds any element exactly.
 #[derive(Clone, Copy)]
@@ -68,7 +54,7 @@ impl Element {
     /// From a code such as `<f4`, or a name such as `float32`.
     pub fn parse(text: &str) -> Option<Self> {
         let code = text.strip_prefix(['<', '>', '|', '=']).unwrap_or(text);
-        let &(_, dtype) = CODES.iter().find(|(known, dtype)| *known == code || dtype.name() == text)?;
+        let dtype = dtype_of_code(code).or_else(|| Dtype::from_name(text).filter(|dtype| *dtype != Dtype::Text))?;
         Some(Self { dtype, is_big_endian: text.starts_with('>') && dtype.size() > 1 })
     }
 
