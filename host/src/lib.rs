@@ -60,7 +60,7 @@ pub mod internal {
     pub use epifeed_core::stats::AffineFit;
     pub use epifeed_core::{Pick, Shuffle, pad_ragged};
 
-    pub use crate::api::Position;
+    pub use crate::api::{Position, Report};
     pub use crate::bind::load_recipe;
     pub use crate::cli::{Terminal, run as run_command};
     pub use crate::codecs::torch::Embedding;

@@ -20,5 +20,6 @@ mod transpose;
 pub(crate) use self::crop::CropTransform;
 pub use self::frame::{Encoding, Frame, FrameFormat, Matrix, Orientation, Plane};
 pub(crate) use self::planes::Planes;
-pub(crate) use self::prepare::Preparation;
+#[doc(hidden)]
+pub use self::prepare::Preparation;
 pub(crate) use self::stage::Staging;

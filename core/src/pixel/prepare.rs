@@ -1,5 +1,7 @@
 //! The steps of a picture field that draw nothing, whose result a host may cache.
 
+use serde::{Deserialize, Serialize};
+
 use super::channels::reorder;
 use super::colour::{to_bytes, yuv_to_rgb};
 use super::frame::{Encoding, Frame, FrameFormat, Matrix, Plane};
@@ -17,25 +19,31 @@ use crate::error::{Error, Result};
 /// The longest side of a stored frame.
 const MAX_STORED_SIDE: u32 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Preparation {
-    pub dtype: Dtype,
-    pub channels: u32,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preparation {
+    pub(crate) dtype: Dtype,
+    pub(crate) channels: u32,
     /// Height and width of the result.
-    pub size: [u32; 2],
+    pub(crate) size: [u32; 2],
     /// Absent: frames must already have `size`.
-    pub fit: Option<Fit>,
-    pub filter: ResizeFilter,
-    pub layout: Layout,
-    pub staging: Option<Staging>,
+    pub(crate) fit: Option<Fit>,
+    pub(crate) filter: ResizeFilter,
+    pub(crate) layout: Layout,
+    pub(crate) staging: Option<Staging>,
 }
 
 impl Preparation {
     /// The size of what [`Self::apply`] returns, or 0 if that varies.
-    pub fn row_bytes(&self) -> u64 {
+    pub(crate) fn row_bytes(&self) -> u64 {
         let fixed = self.staging.is_none_or(|staging| !staging.deferred);
         [self.size[0], self.size[1], self.channels, fixed.into()].map(u64::from).iter().product::<u64>()
             * self.dtype.size() as u64
+    }
+
+    /// For people to tell the results of two preparations apart.
+    pub fn describe(&self) -> String {
+        let [height, width] = self.size;
+        if self.row_bytes() == 0 { "before augmenting".into() } else { format!("{width}x{height}") }
     }
 
     pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {
@@ -61,7 +69,7 @@ impl Preparation {
     }
 
     /// Pads and resizes a staged picture.
-    pub fn finish(&self, size: [usize; 2], levels: &[u8]) -> Result<Vec<u8>> {
+    pub(crate) fn finish(&self, size: [usize; 2], levels: &[u8]) -> Result<Vec<u8>> {
         let square = self.staging.and_then(|staging| staging.square);
         let shown = if square.is_some() { [size[0].max(size[1]); 2] } else { size };
         let [height, width] = shown.map(|side| side as u32);

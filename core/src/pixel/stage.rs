@@ -1,10 +1,12 @@
 //! What is done to a picture between decoding and resizing.
 
+use serde::{Deserialize, Serialize};
+
 use super::options::{Brighten, Channels, Prescale};
 use super::planes::Planes;
 
 /// The steps before resizing that draw nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Staging {
     pub channels: Channels,
     pub prescale: Option<Prescale>,

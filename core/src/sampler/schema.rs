@@ -48,6 +48,12 @@ impl Input {
         self.preparation.map(|picture| if self.row_bytes.is_some() { picture.layout } else { Layout::Chw })
     }
 
+    /// All that decides what a frame becomes.
+    #[doc(hidden)]
+    pub fn preparation(&self) -> Option<Preparation> {
+        self.preparation
+    }
+
     /// Whether rows are frames that must pass through `Mixture::prepare`.
     pub fn is_picture(&self) -> bool {
         self.preparation.is_some()

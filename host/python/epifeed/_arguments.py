@@ -12,6 +12,8 @@ from ._errors import UsageError
 
 PathLike = str | os.PathLike[str]
 RecipeLike = Mapping[str, Any] | PathLike | None
+# The disk cache's folder and budget.
+Disk = tuple[str | None, int | None]
 
 
 def whole(name: str, value: Any, least: int = 0, bits: int = 64) -> int:
@@ -25,12 +27,19 @@ def whole(name: str, value: Any, least: int = 0, bits: int = 64) -> int:
 
 
 def resources(threads: int | None, cache_bytes: Any) -> tuple[int | None, int | None]:
+    return None if threads is None else whole("threads", threads, least=1, bits=32), _size("cache_bytes", cache_bytes)
+
+
+def disk(disk_cache: PathLike | None, disk_cache_bytes: Any) -> Disk:
+    if disk_cache is not None and not (isinstance(disk_cache, str | os.PathLike) and os.fspath(disk_cache)):
+        raise UsageError(f"disk_cache must be the path of a folder, not {disk_cache!r}")
+    return None if disk_cache is None else absolute(disk_cache), _size("disk_cache_bytes", disk_cache_bytes)
+
+
+def _size(name: str, value: Any) -> int | None:
     # Sizes are often written as 4e9.
-    size = int(cache_bytes) if isinstance(cache_bytes, float) and cache_bytes.is_integer() else cache_bytes
-    return (
-        None if threads is None else whole("threads", threads, least=1, bits=32),
-        None if size is None else whole("cache_bytes", size),
-    )
+    size = int(value) if isinstance(value, float) and value.is_integer() else value
+    return None if size is None else whole(name, size)
 
 
 def absolute(path: PathLike) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from multiprocessing import context, sharedctypes
 from typing import Any, Literal, SupportsIndex
 
-from ._arguments import PathLike, RecipeLike, whole
+from ._arguments import PathLike, RecipeLike, disk, whole
 from ._errors import RangeError
 from ._feed import Feed, Opened
 
@@ -33,6 +33,9 @@ class Dataset(Feed):
         engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
         threads: For decoding. None is this process's share of the cores.
         cache_bytes: The budget for decoded pictures. None is a quarter of this process's share of the memory.
+        disk_cache: A folder on a local disk that keeps decoded pictures for all epochs, ranks and runs. None is what
+            EPIFEED_DISK_CACHE names, if anything.
+        disk_cache_bytes: The most that the folder may hold. None is half of the room on its disk, and 0 turns it off.
     """
 
     def __init__(
@@ -43,9 +46,11 @@ class Dataset(Feed):
         engine: Literal["native", "wasm"] = "native",
         threads: int | None = None,
         cache_bytes: int | None = None,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
     ) -> None:
         self._seed = whole("seed", seed)
-        self._opened = Opened(path, recipe, engine, threads, cache_bytes)
+        self._opened = Opened(path, recipe, engine, threads, cache_bytes, disk(disk_cache, disk_cache_bytes))
         self._length = self._opened.native.samples()
         self._epoch = SharedEpoch()
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import PathLike, RecipeLike, absolute, recipe_json, resources, whole
+from ._arguments import Disk, PathLike, RecipeLike, absolute, recipe_json, resources, whole
 from ._errors import UsageError, changed_data
 from ._ranks import local_ranks
 
@@ -23,10 +23,10 @@ class Opened:
     """
 
     def __init__(
-        self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None
+        self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None, disk: Disk
     ) -> None:
         self.path = absolute(path)
-        self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks())
+        self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks(), disk)
         self._recipe = recipe_json(recipe)
         self._fingerprints: list[str] | None = None
         self._pinned_at: int | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import PathLike, RecipeLike, to_json, whole
+from ._arguments import PathLike, RecipeLike, disk, to_json, whole
 from ._errors import UsageError, warn
 from ._feed import Feed, Opened, loader_workers
 from ._ranks import place_in_world, require_same_place
@@ -35,6 +35,9 @@ class Loader(Feed):
         each_once: For evaluation: several ranks do not fill the last step, and so may differ by one batch.
         pin_memory: With output="torch", copy each batch to page-locked memory where there is CUDA.
         max_substitutions: How many samples with damaged or missing data may be replaced before the loader stops.
+        disk_cache: A folder on a local disk that keeps decoded pictures for all epochs, ranks and runs. None is what
+            EPIFEED_DISK_CACHE names, if anything.
+        disk_cache_bytes: The most that the folder may hold. None is half of the room on its disk, and 0 turns it off.
     """
 
     # Lightning reads this from whatever has a `sampler`.
@@ -60,6 +63,8 @@ class Loader(Feed):
         each_once: bool = False,
         pin_memory: bool = False,
         max_substitutions: int = 0,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
     ) -> None:
         if output not in ("numpy", "torch"):
             raise UsageError(f'output must be "numpy" or "torch", not {output!r}')
@@ -87,7 +92,7 @@ class Loader(Feed):
             bool(each_once),
             whole("max_substitutions", max_substitutions),
         )
-        self._opened = Opened(path, recipe, engine, threads, cache_bytes)
+        self._opened = Opened(path, recipe, engine, threads, cache_bytes, disk(disk_cache, disk_cache_bytes))
         self._native = _native.Loader(self._opened.native, self._schedule)
 
     def __len__(self) -> int:
@@ -129,6 +134,11 @@ class Loader(Feed):
         """The `epoch`, `position`, `sample`, `substitute` and `error` of each sample that has been replaced."""
         substitutions: list[dict[str, Any]] = json.loads(self._native.substitutions())
         return substitutions
+
+    def report(self) -> dict[str, Any]:
+        """What `epifeed bench --json` gives, for this run so far: the loop's wait, the stages, and the caches' hits."""
+        report: dict[str, Any] = json.loads(self._native.report())
+        return report
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. After `load_state_dict`, the loaded epoch keeps its position."""

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import PathLike, RecipeLike, absolute, resources, whole
+from ._arguments import PathLike, RecipeLike, absolute, disk, resources, whole
 from ._errors import EngineError, FileError, UsageError
 from ._loader import Loader
 
@@ -37,6 +37,8 @@ def read(
     threads: int = 1,
     cache_bytes: int = 256 << 20,
     engine: Literal["native", "wasm"] = "native",
+    disk_cache: PathLike | None = None,
+    disk_cache_bytes: int | None = None,
     **read_options: Any,
 ) -> Any:
     """One epoch as a `ray.data.Dataset`. Its rows are the samples of a `Loader`, in the same order.
@@ -50,6 +52,7 @@ def read(
         threads: Each read task's threads, and the CPUs that it reserves.
         cache_bytes: Each read task's budget for decoded pictures.
         engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
+        disk_cache, disk_cache_bytes: As for `Loader`. Each node has its own folder at that path.
         read_options: Passed to `ray.data.read_datasource`, such as `override_num_blocks` or `concurrency`.
     """
     data = _require("ray.data")
@@ -58,6 +61,7 @@ def read(
     epoch = whole("epoch", epoch)
     # Inside a Ray Train worker, a loader would otherwise take only that rank's share.
     options: dict[str, Any] = {"seed": seed, "shuffle": shuffle, "engine": engine, "rank": 0, "world_size": 1}
+    options["disk_cache"], options["disk_cache_bytes"] = disk(disk_cache, disk_cache_bytes)
     loader = Loader(path, recipe, batch_size=1, cache_bytes=0, **options)
     loader.set_epoch(epoch)
     state = loader.state_dict()

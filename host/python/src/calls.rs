@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -97,6 +98,17 @@ impl PythonObserver {
             self.has_warnings.store(true, Ordering::Release);
         }
         outcome
+    }
+}
+
+/// The disk cache's folder and budget, as far as the caller has given them.
+#[derive(Default, FromPyObject)]
+pub struct Disk(Option<PathBuf>, Option<u64>);
+
+impl Disk {
+    pub fn add_to(self, options: &mut Options) {
+        options.disk_cache = self.0.or(options.disk_cache.take());
+        options.disk_cache_bytes = self.1;
     }
 }
 

@@ -9,7 +9,7 @@ use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::calls::{PythonObserver, parse, to_python};
+use crate::calls::{Disk, PythonObserver, parse, to_python};
 use crate::stores::Place;
 
 #[pyclass(frozen)]
@@ -21,8 +21,15 @@ pub struct Group {
 #[pymethods]
 impl Group {
     #[new]
-    fn new(py: Python<'_>, place: Place, threads: Option<usize>, cache_bytes: Option<u64>) -> PyResult<Self> {
-        let (observer, options) = PythonObserver::with_options(threads, cache_bytes);
+    fn new(
+        py: Python<'_>,
+        place: Place,
+        threads: Option<usize>,
+        cache_bytes: Option<u64>,
+        disk: Disk,
+    ) -> PyResult<Self> {
+        let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
+        disk.add_to(&mut options);
         Ok(Self { inner: observer.call(py, || place.into_group(&options))?, observer })
     }
 

@@ -12,7 +12,7 @@ use pyo3::pyclass::{PyTraverseError, PyVisit};
 use pyo3::types::PyDict;
 
 use crate::arrays::to_dict;
-use crate::calls::{PythonObserver, to_python};
+use crate::calls::{Disk, PythonObserver, to_python};
 
 /// Reads a recipe file, and returns it as JSON.
 #[pyfunction]
@@ -36,6 +36,8 @@ pub struct Dataset {
 #[pymethods]
 impl Dataset {
     #[new]
+    #[pyo3(signature = (path, recipe, engine, threads, cache_bytes, local_ranks, disk = Disk::default()))]
+    #[expect(clippy::too_many_arguments, reason = "pickles hold them in this order")]
     fn new(
         py: Python<'_>,
         path: PathBuf,
@@ -44,8 +46,10 @@ impl Dataset {
         threads: Option<usize>,
         cache_bytes: Option<u64>,
         local_ranks: Option<usize>,
+        disk: Disk,
     ) -> PyResult<Self> {
         let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
+        disk.add_to(&mut options);
         // `local_ranks` is only a guess, so a launcher's word goes first.
         if options.processes == 1 {
             options.processes = local_ranks.unwrap_or(1);
@@ -188,6 +192,11 @@ impl Loader {
     /// As JSON.
     fn substitutions(&self) -> String {
         serde_json::json!(self.inner.substitutions()).to_string()
+    }
+
+    /// As JSON.
+    fn report(&self) -> String {
+        serde_json::json!(self.inner.report()).to_string()
     }
 
     fn load_state(&self, py: Python<'_>, state: &str) -> PyResult<()> {

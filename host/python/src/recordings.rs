@@ -7,7 +7,7 @@ use epifeed::{Recipe, Tensor, internal};
 use pyo3::prelude::*;
 
 use crate::arrays::{Flat, Given, flat, tensors};
-use crate::calls::{PythonObserver, to_python};
+use crate::calls::{Disk, PythonObserver, to_python};
 use crate::feeds::Dataset;
 
 /// Threads, and the cache's bytes.
@@ -23,9 +23,11 @@ impl Recording {
     fn open(
         py: Python<'_>,
         (threads, cache_bytes): Resources,
+        disk: Disk,
         open: impl FnOnce(epifeed::Options) -> epifeed::Result<internal::Recording> + Send,
     ) -> PyResult<Self> {
-        let (observer, options) = PythonObserver::with_options(threads, cache_bytes);
+        let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
+        disk.add_to(&mut options);
         Ok(Self { inner: observer.call(py, || open(options))?, observer })
     }
 }
@@ -33,8 +35,9 @@ impl Recording {
 #[pymethods]
 impl Recording {
     #[staticmethod]
-    fn of_hdf5(py: Python<'_>, paths: Vec<PathBuf>, resources: Resources) -> PyResult<Self> {
-        Self::open(py, resources, |options| internal::Recording::of_hdf5(&paths, options))
+    #[pyo3(signature = (paths, resources, disk = Disk::default()))]
+    fn of_hdf5(py: Python<'_>, paths: Vec<PathBuf>, resources: Resources, disk: Disk) -> PyResult<Self> {
+        Self::open(py, resources, disk, |options| internal::Recording::of_hdf5(&paths, options))
     }
 
     #[staticmethod]
@@ -43,8 +46,15 @@ impl Recording {
     }
 
     #[staticmethod]
-    fn of_lmdb(py: Python<'_>, paths: Vec<PathBuf>, keys: Vec<String>, resources: Resources) -> PyResult<Self> {
-        Self::open(py, resources, |options| internal::Recording::of_lmdb(&paths, keys, options))
+    #[pyo3(signature = (paths, keys, resources, disk = Disk::default()))]
+    fn of_lmdb(
+        py: Python<'_>,
+        paths: Vec<PathBuf>,
+        keys: Vec<String>,
+        resources: Resources,
+        disk: Disk,
+    ) -> PyResult<Self> {
+        Self::open(py, resources, disk, |options| internal::Recording::of_lmdb(&paths, keys, options))
     }
 
     #[staticmethod]
@@ -56,7 +66,9 @@ impl Recording {
     #[staticmethod]
     fn of_arrays(py: Python<'_>, name: &str, arrays: Vec<Given>, threads: Option<usize>) -> PyResult<Self> {
         let arrays = tensors(arrays)?;
-        Self::open(py, (threads, Some(0)), |options| internal::Recording::of_arrays(name, arrays, options))
+        Self::open(py, (threads, Some(0)), Disk::default(), |options| {
+            internal::Recording::of_arrays(name, arrays, options)
+        })
     }
 
     /// As JSON.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use epifeed_core::{Pick, Recipe, Sampler};
 use ndarray::{ArrayD, ArrayViewD, Axis, CowArray};
@@ -11,6 +12,7 @@ use crate::engine::Batch;
 use crate::feed::{Batcher, Feed, InFlight, Request, Samples};
 use crate::runtime::sync::PerProcess;
 use crate::runtime::{Context, Options};
+use crate::storage::DiskCache;
 use crate::{Error, Result};
 
 /// Enough for a batch of samples that were made one by one. No more are ever kept than were in use at once.
@@ -21,6 +23,8 @@ pub struct Dataset {
     pub(crate) feed: Arc<Feed>,
     pub(crate) options: Options,
     pub(crate) context: Context,
+    /// How long it took to open.
+    pub(super) opening: Duration,
     batcher: PerProcess<OnceLock<Arc<Batcher>>>,
 }
 
@@ -29,19 +33,28 @@ impl Dataset {
     /// loads the statistics that it needs. Nothing is written into the dataset.
     pub fn open(path: impl AsRef<Path>, recipe: &Recipe, options: &Options) -> Result<Self> {
         let context = options.context()?;
-        Self::new(Binding::open(path.as_ref(), recipe, &context)?, options, context)
+        let start = Instant::now();
+        let disk = DiskCache::open(options)?;
+        let dataset = Self::new(Binding::open(path.as_ref(), recipe, disk.as_ref(), &context)?, options, context)?;
+        Ok(Self { opening: start.elapsed(), ..dataset })
     }
 
     pub(crate) fn new(binding: Binding, options: &Options, context: Context) -> Result<Self> {
         let feed = Feed::new(binding, options, &context)?;
-        Ok(Self { feed, options: options.clone(), context, batcher: PerProcess::default() })
+        Ok(Self { feed, options: options.clone(), context, opening: Duration::ZERO, batcher: PerProcess::default() })
     }
 
     /// The same dataset for one of `workers` processes that divide this one's cores and memory.
     #[doc(hidden)]
     pub fn for_worker(&self, workers: usize) -> Result<Self> {
         let options = Options { processes: self.options.processes.saturating_mul(workers), ..self.options.clone() };
-        Ok(Self { feed: self.feed.clone(), context: options.context()?, options, batcher: PerProcess::default() })
+        Ok(Self {
+            feed: self.feed.clone(),
+            context: options.context()?,
+            options,
+            opening: self.opening,
+            batcher: PerProcess::default(),
+        })
     }
 
     /// The number of samples in an epoch: at least 1.

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use epifeed_core::Span;
 
-use super::{Dataset, Schedule, State};
+use super::report::Monitor;
+use super::{Dataset, Report, Schedule, State};
 use crate::engine::Batch;
 use crate::feed::{Batcher, Feed, InFlight, Prefetcher, Substitution};
 use crate::runtime::sync::{PerProcess, lock};
@@ -57,6 +59,7 @@ pub struct Loader {
     feed: Arc<Feed>,
     schedule: Schedule,
     context: Context,
+    monitor: Monitor,
     cache_bytes: u64,
     batch_bytes: u64,
     in_flight: InFlight,
@@ -91,10 +94,12 @@ impl Loader {
         }
         let largest = if world_size == 1 { dataset.samples().min(batch_size.into()) } else { batch_size.into() };
         let batch_bytes = feed.batch_bytes(largest)?;
+        let monitor = Monitor::new(dataset, schedule.shuffle, schedule.shard().batches(feed.samples(), 0));
         let loader = Self {
             feed: feed.clone(),
             schedule,
-            context: dataset.context.clone(),
+            context: dataset.context.metered(&monitor.meter),
+            monitor,
             cache_bytes: dataset.cache_bytes(),
             batch_bytes,
             in_flight: dataset.in_flight(batch_bytes),
@@ -145,7 +150,9 @@ impl Loader {
         let Some(span) = self.schedule.shard().span(self.feed.samples(), from.offset) else {
             return Ok((None, Step { from, to: from.next_epoch(), substitutions: Vec::new() }));
         };
+        let asked = Instant::now();
         let (batch, substitutions) = self.batch_at(from, span)?;
+        self.monitor.note_batch(asked, batch.size(), &self.context);
         Ok((Some(batch), Step { from, to: Position { offset: span.next, ..from }, substitutions }))
     }
 
@@ -237,6 +244,12 @@ impl Loader {
     /// Every sample that has been replaced in the batches handed out so far.
     pub fn substitutions(&self) -> Vec<Substitution> {
         lock(&self.substitutions).values().cloned().collect()
+    }
+
+    /// What `epifeed bench --json` prints, for the run so far. It is read through `Serialize`.
+    #[doc(hidden)]
+    pub fn report(&self) -> Report {
+        self.monitor.report()
     }
 
     /// Counts the batches handed out, not those made ahead.

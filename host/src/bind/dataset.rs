@@ -8,11 +8,11 @@ use epifeed_core::{Catalog, Mixture, Recipe, Sampler};
 
 use super::embed::Embedder;
 use super::resolve::resolve;
-use crate::codecs::video::DecoderPool;
+use crate::codecs::video::{DecoderPool, VideoReader};
 use crate::formats::Choices;
 use crate::runtime::Context;
 use crate::source::Source;
-use crate::storage::{Location, Storage};
+use crate::storage::{DatasetCache, DiskCache, Location, Storage};
 use crate::{Error, ErrorKind, Result, formats};
 
 /// One dataset with its own recipe.
@@ -25,6 +25,9 @@ pub(crate) struct BoundDataset {
     pub sampler: Arc<Sampler>,
     /// In a mixture, how warnings name it.
     pub label: Option<Arc<str>>,
+    /// As it was opened. Nowhere, if a drop-in has chosen its episodes.
+    pub location: Location,
+    pub disk: Option<DatasetCache>,
 }
 
 /// A whole recipe with its datasets.
@@ -44,31 +47,41 @@ impl BoundDataset {
         recipe: &Recipe,
         storage: &mut Storage,
         decoders: &DecoderPool,
+        disk: Option<&Arc<DiskCache>>,
         context: &Context,
     ) -> Result<Self> {
-        let source = formats::open(location, &Choices::of(recipe), decoders, context)?;
-        let bound = Self::new(source, recipe, storage, context);
+        let disk = disk.map(|disk| disk.dataset(location, recipe.episode_layout.clone().unwrap_or_default()));
+        let source =
+            formats::open(location, &Choices::of(recipe), &VideoReader::new(decoders, disk.as_ref()), context)?;
+        let bound =
+            Self::new(source, recipe, disk, storage, context).map(|bound| Self { location: location.clone(), ..bound });
         bound.map_err(|error| if error.kind() == ErrorKind::Data { error.in_file(location) } else { error })
     }
 
-    fn new(source: Arc<dyn Source>, recipe: &Recipe, storage: &mut Storage, context: &Context) -> Result<Self> {
+    fn new(
+        source: Arc<dyn Source>,
+        recipe: &Recipe,
+        disk: Option<DatasetCache>,
+        storage: &mut Storage,
+        context: &Context,
+    ) -> Result<Self> {
         let (catalog, recipe) = resolve(&*source, recipe, storage, context)?;
         let sampler = Arc::new(Sampler::new(&catalog, &recipe)?);
         for input in sampler.inputs() {
             source.require_files(input.field, sampler.episodes(), context)?;
         }
-        Ok(Self { source, catalog, recipe, sampler, label: None })
+        Ok(Self { source, catalog, recipe, sampler, label: None, location: Location::default(), disk })
     }
 }
 
 impl Binding {
     /// For a mixture, `path` is the folder that its paths start from.
-    pub fn open(path: &Path, recipe: &Recipe, context: &Context) -> Result<Self> {
+    pub fn open(path: &Path, recipe: &Recipe, disk: Option<&Arc<DiskCache>>, context: &Context) -> Result<Self> {
         let storage = &mut Storage::default();
         let root = storage.locate(path)?;
         let decoders = DecoderPool::for_sampling(recipe.members().len());
         let Some(listed) = &recipe.datasets else {
-            return Self::lone(BoundDataset::open(&root, recipe, storage, &decoders, context)?, storage, context);
+            return Self::lone(BoundDataset::open(&root, recipe, storage, &decoders, disk, context)?, storage, context);
         };
 
         let blame = |dataset: usize| move |error: Error| error.under(&format!("datasets[{dataset}]"));
@@ -87,7 +100,8 @@ impl Binding {
         let mut datasets = Vec::new();
         for (entry, location) in resolved.datasets.iter_mut().flatten().zip(&locations) {
             let label = Arc::from(format!("datasets[{}] ({})", datasets.len(), entry.path));
-            let bound = BoundDataset::open(location, &entry.recipe, storage, &decoders, &context.about(Some(&label)));
+            let bound =
+                BoundDataset::open(location, &entry.recipe, storage, &decoders, disk, &context.about(Some(&label)));
             let bound = BoundDataset { label: Some(label), ..bound.map_err(blame(datasets.len()))? };
             entry.recipe = bound.recipe.clone();
             datasets.push(bound);
@@ -96,9 +110,14 @@ impl Binding {
     }
 
     /// For a dataset that is open already.
-    pub fn of_source(source: Arc<dyn Source>, recipe: &Recipe, context: &Context) -> Result<Self> {
+    pub fn of_source(
+        source: Arc<dyn Source>,
+        recipe: &Recipe,
+        disk: Option<DatasetCache>,
+        context: &Context,
+    ) -> Result<Self> {
         let storage = &mut Storage::default();
-        Self::lone(BoundDataset::new(source, recipe, storage, context)?, storage, context)
+        Self::lone(BoundDataset::new(source, recipe, disk, storage, context)?, storage, context)
     }
 
     fn lone(dataset: BoundDataset, storage: &mut Storage, context: &Context) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! The `epifeed` command. Results go to standard output, and all else to standard error.
 
-mod advice;
 mod bench;
+mod cache;
 mod check;
 mod component;
 mod contact_sheet;
@@ -23,7 +23,7 @@ use epifeed_core::Recipe;
 pub use self::terminal::Terminal;
 use crate::api::Dataset;
 use crate::bind::load_recipe;
-use crate::codecs::video::DecoderPool;
+use crate::codecs::video::VideoReader;
 use crate::formats::Choices;
 use crate::runtime::tasks::TaskRunner;
 use crate::runtime::{Context, Engine, Options};
@@ -57,6 +57,7 @@ enum Command {
     Preview(preview::Preview),
     Convert(convert::Convert),
     Bench(bench::Bench),
+    Cache(cache::Cache),
     Component(component::Component),
 }
 
@@ -89,6 +90,19 @@ struct Sampling {
     /// Where the core runs; both give the same bytes
     #[arg(long, default_value = "native", value_parser = PossibleValuesParser::new(["native", "wasm"]).try_map(|name| name.parse::<Engine>()))]
     engine: Engine,
+    #[command(flatten)]
+    disk: Disk,
+}
+
+/// The arguments of the commands that fill the disk cache.
+#[derive(Args)]
+struct Disk {
+    /// A folder on a local disk that keeps decoded pictures for all epochs, ranks and runs [default: $EPIFEED_DISK_CACHE]
+    #[arg(long, value_name = "FOLDER")]
+    disk_cache: Option<PathBuf>,
+    /// The most that it may hold; 0 turns it off [default: half of the room on its disk]
+    #[arg(long, value_name = "BYTES")]
+    disk_cache_bytes: Option<u64>,
 }
 
 /// The argument of the commands that a cluster can share.
@@ -119,7 +133,7 @@ impl Input {
 
     /// For a command that goes through the dataset once, without a recipe's samples.
     fn open(&self, choices: &Choices, context: &Context) -> Result<Arc<dyn Source>> {
-        formats::open(&self.location()?, choices, &DecoderPool::for_one_pass(), context)
+        formats::open(&self.location()?, choices, &VideoReader::for_one_pass(), context)
     }
 
     /// The recipe in `file`, or the default, with this command's layout.
@@ -166,9 +180,16 @@ impl Ray {
     }
 }
 
+impl Disk {
+    fn added_to(&self, options: Options) -> Options {
+        let disk_cache = self.disk_cache.clone().or(options.disk_cache);
+        Options { disk_cache, disk_cache_bytes: self.disk_cache_bytes, ..options }
+    }
+}
+
 impl Sampling {
     fn open(&self, cache_bytes: Option<u64>, terminal: &Arc<Terminal>) -> Result<Dataset> {
-        let options = Options { engine: self.engine, cache_bytes, ..self.input.options(terminal) };
+        let options = self.disk.added_to(Options { engine: self.engine, cache_bytes, ..self.input.options(terminal) });
         Dataset::open(&self.input.dataset, &self.input.recipe(self.recipe.as_ref(), terminal)?, &options)
     }
 }
@@ -193,6 +214,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, ray: Option<Arc<dyn Cl
         Command::Convert(command) => command.run(&terminal, ray.as_ref()).map(succeeded),
         Command::Preview(command) => command.run(&terminal).map(succeeded),
         Command::Component(command) => command.run().map(succeeded),
+        Command::Cache(command) => command.run(&terminal, ray.as_ref()).map(succeeded),
         Command::Bench(command) => command.run(&terminal).map(succeeded),
     };
     match status {

@@ -10,17 +10,24 @@ use crate::bind::Binding;
 use crate::formats::hdf5::{Division, Files};
 use crate::runtime::Options;
 use crate::source::{Item, Source, has_items};
-use crate::storage::{Location, Storage};
+use crate::storage::{DatasetCache, DiskCache, Location, Storage, sha256};
 use crate::{Result, formats};
 
 pub struct Recording {
     source: Arc<dyn Source>,
+    disk: Option<DatasetCache>,
     options: Options,
 }
 
 fn locate_all(paths: &[PathBuf]) -> Result<Vec<Location>> {
     let mut storage = Storage::default();
     paths.iter().map(|path| storage.locate(path)).collect()
+}
+
+/// The share of the disk cache for just these files and keys, under the name of the folder that holds them all.
+fn disk_share(files: &[Location], keys: &[String], options: &Options) -> Result<Option<DatasetCache>> {
+    let selection = || sha256(format!("{files:?} {keys:?}").as_bytes());
+    Ok(DiskCache::open(options)?.map(|disk| disk.dataset(&Location::common_ancestor(files), selection())))
 }
 
 impl Recording {
@@ -31,14 +38,17 @@ impl Recording {
             let root = &Location::default();
             formats::hdf5::open(&Files { root, files, videos: &[], division: Division::ByName, wanted: None }, &context)
         };
-        Ok(Self { source: Location::pinning_all(&locate_all(paths)?, open)?, options })
+        let files = locate_all(paths)?;
+        Ok(Self { disk: disk_share(&files, &[], &options)?, source: Location::pinning_all(&files, open)?, options })
     }
 
     /// These records, with a variant from each database.
     pub fn of_lmdb(paths: &[PathBuf], keys: Vec<String>, options: Options) -> Result<Self> {
         let context = options.context()?;
+        let databases = locate_all(paths)?;
+        let disk = disk_share(&databases, &keys, &options)?;
         let open = |databases: &[Location]| formats::lmdb::open_variants(databases, Some(keys), &context);
-        Ok(Self { source: Location::pinning_all(&locate_all(paths)?, open)?, options })
+        Ok(Self { source: Location::pinning_all(&databases, open)?, disk, options })
     }
 
     pub fn lmdb_keys(path: &Path, options: &Options) -> Result<Vec<String>> {
@@ -47,7 +57,7 @@ impl Recording {
 
     /// One episode. `name` stands for it in messages.
     pub fn of_arrays(name: &str, arrays: Vec<Tensor>, options: Options) -> Result<Self> {
-        Ok(Self { source: Arc::new(formats::memory::Memory::new(name, arrays)?), options })
+        Ok(Self { source: Arc::new(formats::memory::Memory::new(name, arrays)?), disk: None, options })
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -71,7 +81,11 @@ impl Recording {
 
     pub fn bind(&self, recipe: &Recipe) -> Result<Dataset> {
         let context = self.options.context()?;
-        Dataset::new(Binding::of_source(self.source.clone(), recipe, &context)?, &self.options, context)
+        Dataset::new(
+            Binding::of_source(self.source.clone(), recipe, self.disk.clone(), &context)?,
+            &self.options,
+            context,
+        )
     }
 
     /// All rows that an episode has of a field, at their stored size.

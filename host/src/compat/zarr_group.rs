@@ -1,6 +1,8 @@
 //! A replay buffer's arrays by name, for callers that choose their own rows.
 
 use std::collections::BTreeMap;
+use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -9,12 +11,15 @@ use crate::codecs::grid::byte_count;
 use crate::formats::replay_buffer::episode_ends;
 use crate::formats::zarr::{self, Array, Store};
 use crate::runtime::{Context, Options, Recent};
-use crate::storage::Location;
+use crate::storage::{DiskCache, Location, Shelf};
 use crate::{Error, Result};
 
 const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
 /// Less than this decodes sooner than another thread wakes.
 const LEAST_SHARED_BYTES: usize = 256 << 10;
+
+/// Smaller rows are read from the dataset as fast as from the disk cache.
+const LEAST_SHELVED_ROW_BYTES: u64 = 4096;
 
 pub struct Group {
     store: Arc<dyn Store>,
@@ -22,6 +27,8 @@ pub struct Group {
     arrays: BTreeMap<String, Result<Array>>,
     /// Blocks of which a read used only a part, by path and first row.
     blocks: Option<Recent<(String, u64), Vec<u8>>>,
+    /// By path, the arrays' places in the disk cache.
+    shelves: BTreeMap<String, Shelf>,
     context: Context,
     /// Nowhere, unless it was opened by its location.
     location: Location,
@@ -29,9 +36,15 @@ pub struct Group {
 
 impl Group {
     pub fn open_at(location: &Location, options: &Options) -> Result<Self> {
+        let disk = DiskCache::open(options)?.map(|disk| disk.dataset(location, String::new()));
         location.pinning(|location| {
             let group = Self::open(zarr::open_store(location, &options.context()?)?, options)?;
-            Ok(Self { location: location.clone(), ..group })
+            let is_large = |array: &Array| {
+                array.shape.len() > 1 && byte_count(&array.shape[1..], array.dtype) > LEAST_SHELVED_ROW_BYTES
+            };
+            let large = group.arrays.iter().filter(|(_, array)| array.as_ref().is_ok_and(is_large));
+            let shelves = large.filter_map(|(path, _)| Some((path.clone(), disk.as_ref()?.shelf(path, "as stored"))));
+            Ok(Self { location: location.clone(), shelves: shelves.collect(), ..group })
         })
     }
 
@@ -49,6 +62,7 @@ impl Group {
             store,
             arrays,
             blocks: (budget > 0).then(|| Recent::new(budget)),
+            shelves: BTreeMap::new(),
             context,
             location: Location::default(),
         })
@@ -102,8 +116,11 @@ impl Group {
         let threads = if alone || out.len() < LEAST_SHARED_BYTES { 1 } else { self.context.parallelism() };
         let read = |run: &&[u64], context: &_| {
             let block = block_of(run[0]);
-            let load =
-                || if array.shape.is_empty() { array.read_scalar(context) } else { array.read(block.clone(), context) };
+            let load = || match self.shelves.get(path) {
+                Some(shelf) => read_through(shelf, array, block.clone(), context),
+                None if array.shape.is_empty() => array.read_scalar(context),
+                None => array.read(block.clone(), context),
+            };
             match self.blocks.as_ref().filter(|_| (run.len() as u64) < block.end - block.start) {
                 Some(blocks) => blocks.get(&(path.into(), block.start), context, load, Vec::len),
                 None => load().map(Arc::new),
@@ -120,4 +137,20 @@ impl Group {
             Ok(())
         })
     }
+}
+
+/// A block from the disk cache, or else from the array and then into the disk cache.
+fn read_through(shelf: &Shelf, array: &Array, block: Range<u64>, context: &Context) -> Result<Vec<u8>> {
+    let rows = Vec::from_iter(block.clone());
+    let slots = array.provenance(&rows, context)?;
+    let mut found = Vec::new();
+    shelf.read(&slots, |_, entry| found.push(entry), context);
+    if found.len() == rows.len() {
+        return Ok(found.concat());
+    }
+    let bytes = array.read(block, context)?;
+    let mut writer = shelf.writer(&slots, context);
+    iter::zip(&slots, bytes.chunks(bytes.len() / rows.len()))
+        .for_each(|(slot, row)| writer.add(slot.row, Arc::new(row.into())));
+    Ok(bytes)
 }

@@ -9,10 +9,11 @@ use super::cache::Cache;
 use super::opened::Feed;
 use super::read_ahead::read_ahead;
 use super::request::Request;
+use super::rows::Loaded;
 use super::scheduler::{InFlight, Scheduler};
 use crate::Result;
 use crate::engine::{Batch, Buffer, BufferPool};
-use crate::runtime::meter::{self, Stage};
+use crate::runtime::meter::Stage;
 use crate::runtime::panics::catch_panic;
 use crate::runtime::{Context, TaskQueue};
 
@@ -49,7 +50,9 @@ impl Batcher {
         if self.slice_count(request.size(), 1, context) == 1 {
             let plan = self.feed.plan(&request)?;
             if self.keys(&plan).is_empty() && self.feed.tables.unread_parts(&plan.reads).is_empty() {
-                let assemble = || self.assemble(&plan, None, &mut |_, length| self.buffers.take(length), context);
+                let assemble = || {
+                    self.assemble(&plan, None, Loaded::default(), &mut |_, length| self.buffers.take(length), context)
+                };
                 let batch = catch_panic(|| self.finish(assemble()?, context));
                 return batch.inspect_err(|error| self.feed.allow_mending(error));
             }
@@ -98,7 +101,7 @@ impl Batcher {
     /// The last step of every batch.
     pub(super) fn finish(&self, mut tensors: Vec<Tensor<Buffer>>, context: &Context) -> Result<Batch> {
         for embedder in &self.feed.binding.embedders {
-            meter::timed(Stage::Assembling, || embedder.apply(&mut tensors, &self.buffers, context))?;
+            context.timed(Stage::Assembling, || embedder.apply(&mut tensors, &self.buffers, context))?;
         }
         Ok(Batch(tensors))
     }

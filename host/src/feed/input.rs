@@ -8,9 +8,9 @@ use epifeed_core::{Input, Read, Sampler};
 
 use crate::bind::BoundDataset;
 use crate::source::{Source, has_items};
-use crate::storage::Location;
+use crate::storage::{Location, Shelf};
 
-pub(super) struct BoundInput {
+pub(crate) struct BoundInput {
     pub source: Arc<dyn Source>,
     pub sampler: Arc<Sampler>,
     pub input: Input,
@@ -22,6 +22,8 @@ pub(super) struct BoundInput {
     /// Where its first rows lie, which stands for all.
     pub location: Location,
     pub usual_row_bytes: usize,
+    /// Its place in the disk cache, if there is one and its rows go through the caches.
+    pub shelf: Option<Shelf>,
     largest_row_bytes: AtomicUsize,
 }
 
@@ -39,6 +41,7 @@ impl BoundInput {
             is_direct: !has_items(field) && source.layout(input.field).is_direct,
             location: first.unwrap_or_default(),
             usual_row_bytes: input.usual_bytes(field),
+            shelf: None,
             largest_row_bytes: input.usual_bytes(field).into(),
         }
     }
@@ -49,9 +52,11 @@ impl BoundInput {
         start..start + u64::from(read.count)
     }
 
-    /// A chunk may reach into episodes that the recipe leaves out.
+    /// A chunk may reach into episodes that the recipe leaves out, and a field may end before its episode does.
     pub fn uses(&self, row: u64) -> bool {
-        self.sampler.episodes().binary_search(&(self.source.episodes().of_row(row) as u32)).is_ok()
+        let episode = self.source.episodes().of_row(row);
+        self.sampler.episodes().binary_search(&(episode as u32)).is_ok()
+            && self.source.rows_of(self.input.field, episode).contains(&row)
     }
 
     /// Of the episodes that samples come from.

@@ -1,4 +1,4 @@
-//! From plans to batches: reading ahead, and the memory cache.
+//! From plans to batches: reading ahead, and the memory and disk caches.
 //!
 //! The [`scheduler`] plans the coming batches and cuts each into slices of a few samples. A [`slice`] has tasks of the
 //! thread pool load the [`rows`] that it lacks, and the last of them assembles its part of the batch.
@@ -6,6 +6,7 @@
 mod batcher;
 mod cache;
 mod claims;
+mod disk;
 mod input;
 mod opened;
 mod prefetcher;
@@ -20,6 +21,7 @@ mod tables;
 mod tests;
 
 pub(crate) use self::batcher::Batcher;
+pub(crate) use self::input::BoundInput;
 pub(crate) use self::opened::Feed;
 pub(crate) use self::prefetcher::Prefetcher;
 pub(crate) use self::request::{Request, Samples};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use epifeed_core::{Pick, Plan};
 
 use super::cache::{self, Cache};
+use super::disk::shelf_of;
 use super::input::BoundInput;
 use super::request::Request;
 use super::tables::Tables;
@@ -12,7 +13,7 @@ use crate::bind::{Binding, BoundDataset, Embedder};
 use crate::engine::{self, Core};
 use crate::runtime::machine::machine_memory;
 use crate::runtime::{Context, Options, platform};
-use crate::storage::Location;
+use crate::storage::{DiskCache, Location};
 use crate::{Error, Result};
 
 /// A read from a file takes about as long as copying this many bytes.
@@ -29,15 +30,25 @@ pub(crate) struct Feed {
     pub(super) sample_work_bytes: u64,
 }
 
+fn is_cached(tables: &Tables, input: u32, bound: &BoundInput) -> bool {
+    !tables.holds(input) && !bound.is_direct
+}
+
 impl Feed {
     pub fn new(binding: Binding, options: &Options, context: &Context) -> Result<Arc<Self>> {
-        let inputs: Vec<BoundInput> = (binding.datasets.iter())
+        let mut inputs: Vec<BoundInput> = (binding.datasets.iter())
             .flat_map(|dataset| dataset.sampler.inputs().iter().map(|input| BoundInput::new(dataset, input)))
             .collect();
         if inputs.iter().any(|bound| bound.input.is_picture()) {
             platform::keep_freed_memory();
         }
         let tables = Tables::new(&inputs, options.memory_share() / 4, context)?;
+        let owners = binding.datasets.iter().flat_map(|dataset| dataset.sampler.inputs().iter().map(move |_| dataset));
+        for ((number, bound), dataset) in (0..).zip(&mut inputs).zip(owners) {
+            if is_cached(&tables, number, bound) {
+                bound.shelf = shelf_of(dataset, &bound.input);
+            }
+        }
         let catalogs: Vec<_> = binding.datasets.iter().map(|dataset| &dataset.catalog).collect();
         let core = engine::start(options.engine, &binding.mixture, &catalogs, &binding.recipe)?;
         let mut feed = Self { binding, core, inputs, tables, sample_work_bytes: 0 };
@@ -123,11 +134,17 @@ impl Feed {
     }
 
     pub(super) fn is_cached(&self, input: u32) -> bool {
-        !self.tables.holds(input) && !self.inputs[input as usize].is_direct
+        is_cached(&self.tables, input, &self.inputs[input as usize])
     }
 
-    fn cached_inputs(&self) -> impl Iterator<Item = &BoundInput> {
+    /// Those whose rows go through the caches.
+    pub fn cached_inputs(&self) -> impl Iterator<Item = &BoundInput> {
         (0..).zip(&self.inputs).filter(|(input, _)| self.is_cached(*input)).map(|(_, bound)| bound)
+    }
+
+    /// The one that all of its datasets share.
+    pub fn disk_cache(&self) -> Option<&DiskCache> {
+        Some(self.datasets()[0].disk.as_ref()?.whole())
     }
 
     /// About how much this feed could put in a cache.

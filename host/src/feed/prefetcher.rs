@@ -9,7 +9,7 @@ use super::request::Request;
 use super::scheduler::Scheduler;
 use crate::Result;
 use crate::engine::Batch;
-use crate::runtime::{Context, TaskQueue};
+use crate::runtime::{Context, Resource, TaskQueue};
 
 /// Dropping it stops the work, and waits for the tasks that are running.
 pub(crate) struct Prefetcher {
@@ -37,7 +37,7 @@ impl Prefetcher {
         let context = context.child();
         let again = || Box::new(requests.clone());
         let read_ahead = batcher.feed.read_ahead_location().map(|_| ReadAhead::start(batcher, again(), &context));
-        let queue = TaskQueue::new(context.parallelism());
+        let queue = TaskQueue::sharing(Resource::Cores, context.parallelism());
         let scheduler = Scheduler::start(batcher, again(), Some(again()), batcher.in_flight, queue, &context);
         Self { read_ahead, scheduler, _future: ForgetFuture(batcher.cache.clone()), context }
     }

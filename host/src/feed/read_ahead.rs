@@ -45,7 +45,9 @@ fn extents(batcher: &Batcher, read: &Read, context: &Context) -> Result<Vec<Exte
     let context = &context.about(bound.label.as_ref());
     let mut extents = Vec::new();
     for block in bound.source.blocks(bound.input.field, bound.rows(read), context)? {
-        extents.extend(bound.source.extents(bound.input.field, block, context)?);
+        if !bound.is_on_disk(&Vec::from_iter(block.clone()), context)? {
+            extents.extend(bound.source.extents(bound.input.field, block, context)?);
+        }
     }
     Ok(extents)
 }

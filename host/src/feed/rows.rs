@@ -1,8 +1,11 @@
 //! Getting a plan's rows into the cache a block at a time, and from there into the core.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
+use epifeed_core::pixel::Frame;
 use epifeed_core::{Plan, Read, Tensor};
 
 use super::batcher::Batcher;
@@ -11,8 +14,9 @@ use super::input::BoundInput;
 use crate::Result;
 use crate::engine::{Allocate, Buffer};
 use crate::runtime::Context;
-use crate::runtime::meter::{self, Stage};
-use crate::source::Item;
+use crate::runtime::meter::{Count, Stage};
+use crate::source::Prepare;
+use crate::storage::Slot;
 
 /// A chunk or keyframe interval of one input.
 pub(super) struct Block {
@@ -20,6 +24,13 @@ pub(super) struct Block {
     pub rows: Range<u64>,
     /// The rows of it that a sample reads. They ascend.
     pub needed: Vec<Key>,
+}
+
+/// How many of a slice's rows were not in memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Loaded {
+    pub from_disk: u64,
+    pub decoded: u64,
 }
 
 impl Batcher {
@@ -56,65 +67,64 @@ impl Batcher {
         let first = keys[0];
         let bound = self.input(first.input);
         let context = &context.about(bound.label.as_ref());
-        let rows = meter::timed(Stage::Reading, || bound.source.block(bound.input.field, first.row, context))?;
+        let rows = context.timed(Stage::Reading, || bound.source.block(bound.input.field, first.row, context))?;
         let count = keys.partition_point(|key| key.input == first.input && key.row < rows.end);
         Ok(Block { input: first.input, rows, needed: keys.split_off(..count).expect("counted above").into() })
     }
 
-    /// Decodes a block's needed rows into the cache, and with them those that other samples are waiting for or will need.
-    pub(super) fn load_block(&self, block: &Block, context: &Context) -> Result<()> {
+    /// Decodes a block's needed rows into the caches, and with them those that other samples are waiting for or will need.
+    pub(super) fn load_block(&self, block: &Block, context: &Context) -> Result<Loaded> {
+        // Another task or process may have decoded them while this one waited for its turn.
+        let from_disk = self.load_from_disk(&block.needed, context)?;
         let still_needed = || Vec::from_iter(self.cache.missing(&block.needed).iter().map(|key| key.row));
         let needed = still_needed();
+        let loaded = Loaded { from_disk, decoded: needed.len() as u64 };
         if needed.is_empty() {
-            return Ok(());
+            return Ok(loaded);
         }
-        let mut rows = self.cache.wanted_rows(block.input, block.rows.clone());
-        rows.retain(|&row| self.input(block.input).uses(row));
-        rows.extend(&needed);
-        rows.sort_unstable();
-        rows.dedup();
+        let bound = self.input(block.input);
+        let mut wanted = self.cache.wanted_rows(block.input, block.rows.clone());
+        wanted.retain(|&row| bound.uses(row));
+        let mut rows = BTreeSet::from_iter(wanted.iter().chain(&needed).copied());
+        let slots = bound.slots_to_fill(block, &Vec::from_iter(rows.clone()), context)?;
+        rows.extend(slots.iter().map(|slot| slot.row));
+
         let is_one_run = rows.len() == needed.len() && needed.is_sorted_by(|a, b| a + 1 == *b);
-        match self.decode(block, &rows, context) {
+        let decode = |rows: &[u64]| self.decode(block, rows, &slots, context);
+        match decode(&Vec::from_iter(rows)) {
             // Damage in a row that this slice does not read must not fail it, even between two that it does.
             Err(error) if !error.is_outage() && !is_one_run => {
-                still_needed().chunk_by(|a, b| a + 1 == *b).try_for_each(|run| self.decode(block, run, context))
+                still_needed().chunk_by(|a, b| a + 1 == *b).try_for_each(decode)?
             }
-            decoded => decoded,
+            decoded => decoded?,
         }
+        Ok(loaded)
     }
 
-    /// `rows` ascend, and lie in the block.
-    fn decode(&self, block: &Block, rows: &[u64], context: &Context) -> Result<()> {
-        let Some((&first, &last)) = rows.first().zip(rows.last()) else { return Ok(()) };
-        let bound @ BoundInput { source, input, .. } = self.input(block.input);
-        let context = &context.about(bound.label.as_ref());
-        let keep = |row, bytes: Vec<u8>| {
-            bound.note_row(bytes.len());
-            self.cache.insert(Key { input: block.input, row }, bytes);
+    /// `rows` ascend, and lie in the block. Those that have one of `slots` go to the disk too.
+    fn decode(&self, block: &Block, rows: &[u64], slots: &[Slot], context: &Context) -> Result<()> {
+        let BoundInput { source, input, label, shelf, .. } = self.input(block.input);
+        let context = &context.about(label.as_ref());
+        let mut writer = shelf.as_ref().map(|shelf| shelf.writer(slots, context));
+        let keep = |row, bytes| {
+            let bytes = Arc::new(bytes);
+            self.keep(Key { input: block.input, row }, Arc::clone(&bytes));
+            writer.iter_mut().for_each(|writer| writer.add(row, bytes.clone()));
         };
-        let read_items = || {
-            let mut deliver = |row, item: Item| {
-                let bytes = match item {
-                    Item::Frame(frame) => meter::timed(Stage::Resizing, || self.feed.core.prepare(block.input, frame))?,
-                    Item::Text(text) => text.into(),
-                };
-                keep(row, bytes);
-                Ok(())
-            };
-            source.read_as_items(input.field, rows, &mut deliver, context)
-        };
-        let read_numbers = || {
-            let bytes = source.read_rows(input.field, first..last + 1, context)?;
-            let row_bytes = bytes.len() / (last + 1 - first) as usize;
-            rows.iter().for_each(|&row| keep(row, bytes[(row - first) as usize * row_bytes..][..row_bytes].into()));
-            Ok(())
-        };
-        let work = || meter::timed(Stage::Decoding, || if bound.has_items { read_items() } else { read_numbers() });
+        let prepare = |frame: &Frame| self.feed.core.prepare(block.input, frame);
+        let prepare = input.is_picture().then_some(&prepare as &Prepare);
+        let work =
+            || context.timed(Stage::Decoding, || source.read_prepared(input.field, rows, prepare, keep, context));
         if !input.is_picture() {
             return work();
         }
         let is_encoded = source.layout(input.field).is_encoded;
-        meter::counting_frames(if is_encoded { rows.len() as u64 } else { block.rows.end - block.rows.start }, work)
+        context.counting_frames(if is_encoded { rows.len() as u64 } else { block.rows.end - block.rows.start }, work)
+    }
+
+    pub(super) fn keep(&self, key: Key, row: Arc<Vec<u8>>) {
+        self.input(key.input).note_row(row.len());
+        self.cache.insert(key, row);
     }
 
     /// Makes a plan's tensors. Its parts of the tables have been read, and its keys are resident or in the lease.
@@ -122,6 +132,7 @@ impl Batcher {
         &self,
         plan: &Plan,
         lease: Option<&Lease>,
+        loaded: Loaded,
         allocate: &mut Allocate,
         context: &Context,
     ) -> Result<Vec<Tensor<Buffer>>> {
@@ -133,9 +144,21 @@ impl Batcher {
                 None => self.rows_beyond_tables(read, &leased, context)?,
             });
         }
-        meter::note_used(|| plan.reads.iter().filter(|read| self.input(read.input).input.is_picture()).count());
+        if !self.feed.is_resident() {
+            self.count_rows(plan, loaded, context);
+        }
         let rows = Vec::from_iter(rows.iter().map(|rows| &rows[..]));
-        meter::timed(Stage::Assembling, || self.feed.core.assemble(&plan.token, &rows, allocate))
+        context.timed(Stage::Assembling, || self.feed.core.assemble(&plan.token, &rows, allocate))
+    }
+
+    fn count_rows(&self, plan: &Plan, Loaded { from_disk, decoded }: Loaded, context: &Context) {
+        let cached = plan.reads.iter().filter(|read| self.feed.is_cached(read.input));
+        let pictures = cached.clone().filter(|read| self.input(read.input).input.is_picture());
+        let rows: u64 = cached.map(|read| u64::from(read.count)).sum();
+        context.count(Count::FramesUsed, pictures.count() as u64);
+        context.count(Count::RowsFromMemory, rows.saturating_sub(from_disk + decoded));
+        context.count(Count::RowsFromDisk, from_disk);
+        context.count(Count::RowsFromDataset, decoded);
     }
 
     fn rows_beyond_tables<'a>(
@@ -148,7 +171,7 @@ impl Batcher {
         let rows = bound.rows(read);
         if !self.feed.is_cached(read.input) {
             let read = || bound.source.read_rows(bound.input.field, rows, context);
-            return meter::timed(Stage::Decoding, read).map(Cow::Owned);
+            return context.timed(Stage::Decoding, read).map(Cow::Owned);
         }
         let cached = |row| {
             let key = Key { input: read.input, row };

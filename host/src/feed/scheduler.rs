@@ -15,7 +15,7 @@ use crate::Result;
 use crate::engine::Batch;
 use crate::runtime::panics::catch_panic;
 use crate::runtime::sync::lock;
-use crate::runtime::{Context, TaskQueue};
+use crate::runtime::{Context, Resource, TaskQueue};
 
 /// The most uses to look ahead for at a time, so that the first batch does not wait long.
 const FORESIGHT_STEP: usize = 1 << 14;
@@ -23,6 +23,9 @@ const FORESIGHT_STEP: usize = 1 << 14;
 /// batches away, and moves on by at most so many with each batch.
 const FIRST_HORIZON_BATCHES: u64 = 2048;
 const HORIZON_PACE_BATCHES: u64 = 32;
+
+/// A solid-state disk reaches its speed only with several reads under way.
+const LEAST_DISK_READS: usize = 8;
 
 pub(super) type Requests = Box<dyn Iterator<Item = Request> + Send>;
 
@@ -46,6 +49,7 @@ impl InFlight {
 pub(super) struct Scheduler {
     shared: Arc<Shared>,
     queue: TaskQueue,
+    disk_queue: TaskQueue,
 }
 
 struct Shared {
@@ -84,19 +88,28 @@ impl Scheduler {
         queue: TaskQueue,
         context: &Context,
     ) -> Self {
-        let workspace =
-            Workspace { batcher: batcher.clone(), spawner: queue.spawner().clone(), context: context.child() };
+        let disk_queue = TaskQueue::sharing(Resource::Disk, context.parallelism().max(LEAST_DISK_READS));
+        let workspace = Workspace {
+            batcher: batcher.clone(),
+            spawner: queue.spawner().clone(),
+            disk_spawner: disk_queue.spawner().clone(),
+            context: context.child(),
+        };
         let horizon = horizon.map(|horizon| (0..).zip(horizon).peekable());
         let planner = Planner { requests, number: 0, horizon, waiting: VecDeque::new() };
         let shared = Arc::new(Shared { workspace, limits, state: Mutex::default() });
         shared.spawn_planner(Box::new(planner));
-        Self { shared, queue }
+        Self { shared, queue, disk_queue }
     }
 
     /// The next request's batch. After the outer error, which is of the wait itself, that is still to come.
     /// Call it no more often than there are requests.
     pub fn next(&self, context: &Context) -> Result<Result<Batch>> {
-        let batch = self.queue.wait_for(context, || lock(&self.shared.state).batches.front_mut()?.take())?;
+        let poll = || {
+            let batch = lock(&self.shared.state).batches.front_mut().and_then(Option::take);
+            batch.map(Ok).or_else(|| self.disk_queue.require_started().err().map(Err))
+        };
+        let batch = self.queue.wait_for(context, poll)??;
         let mut state = lock(&self.shared.state);
         state.batches.pop_front();
         state.handed_out += 1;

@@ -9,6 +9,7 @@ use epifeed_core::{Dtype, Plan, Tensor};
 
 use super::batcher::Batcher;
 use super::cache::{Key, Lease};
+use super::rows::Loaded;
 use crate::engine::{Batch, Buffer};
 use crate::runtime::panics::catch_panic;
 use crate::runtime::sync::lock;
@@ -19,6 +20,8 @@ use crate::{Error, Result};
 pub(super) struct Workspace {
     pub batcher: Arc<Batcher>,
     pub spawner: Spawner,
+    /// For tasks that wait for the disk cache, and so leave the cores to others.
+    pub disk_spawner: Spawner,
     pub context: Context,
 }
 
@@ -78,10 +81,13 @@ pub(super) struct Slice {
     lease: Mutex<Option<Lease>>,
     unfinished_loads: AtomicUsize,
     has_failed: AtomicBool,
+    loaded: Mutex<Loaded>,
 }
 
 enum Load {
     Table(u32),
+    /// Consecutive rows of one input, which the disk cache may have.
+    Disk(Vec<Key>),
     /// Sorted, and of one episode of one input.
     Rows(Vec<Key>),
 }
@@ -174,7 +180,16 @@ impl PlannedSlice {
         let Self { batch, position, plan, keys, row_bytes } = self;
         let lease = batch.listener.workspace().batcher.cache.lease(keys, Some(batch.number));
         let lease = Mutex::new(Some(lease));
-        Slice { batch, position, plan, row_bytes, lease, unfinished_loads: 0.into(), has_failed: false.into() }
+        Slice {
+            batch,
+            position,
+            plan,
+            row_bytes,
+            lease,
+            unfinished_loads: 0.into(),
+            has_failed: false.into(),
+            loaded: Mutex::default(),
+        }
     }
 }
 
@@ -193,13 +208,17 @@ impl Slice {
         let missing = lock(&self.lease).as_ref().map(Lease::missing).unwrap_or_default();
         let episode = |key: &Key| (key.input, batcher.input(key.input).source.episodes().of_row(key.row));
         let tables = batcher.feed.tables.unread_parts(&self.plan.reads).into_iter().map(Load::Table);
-        let rows = missing.chunk_by(|a, b| episode(a) == episode(b)).map(|keys| Load::Rows(keys.into()));
-        let loads = Vec::from_iter(tables.chain(rows));
+        let mut loads = Vec::from_iter(tables);
+        for keys in missing.chunk_by(|a, b| episode(a) == episode(b)) {
+            match batcher.input(keys[0].input).shelf {
+                Some(_) => loads.extend(keys.chunk_by(|a, b| a.row + 1 == b.row).map(|run| Load::Disk(run.into()))),
+                None => loads.push(Load::Rows(keys.into())),
+            }
+        }
 
         let slice = Arc::new(self);
         if loads.is_empty() {
-            let assembling = slice.clone();
-            return slice.workspace().spawner.spawn(slice.priority(), move || assembling.assemble());
+            return slice.spawn_assembly();
         }
         slice.unfinished_loads.store(loads.len(), Ordering::Relaxed);
         loads.into_iter().for_each(|load| slice.spawn(load));
@@ -208,16 +227,32 @@ impl Slice {
     /// The load is counted among the unfinished already.
     fn spawn(self: &Arc<Self>, load: Load) {
         let slice = self.clone();
-        self.workspace().spawner.spawn(self.priority(), move || slice.run(&load));
+        let Workspace { spawner, disk_spawner, .. } = self.workspace();
+        let spawner = if matches!(load, Load::Disk(_)) { disk_spawner } else { spawner };
+        spawner.spawn(self.priority(), move || slice.run(&load));
+    }
+
+    /// For a load that another one leaves over.
+    fn spawn_further(self: &Arc<Self>, keys: &[Key]) {
+        if !keys.is_empty() {
+            self.unfinished_loads.fetch_add(1, Ordering::Relaxed);
+            self.spawn(Load::Rows(keys.into()));
+        }
+    }
+
+    fn spawn_assembly(self: &Arc<Self>) {
+        let slice = self.clone();
+        self.workspace().spawner.spawn(self.priority(), move || slice.assemble());
     }
 
     fn run(self: &Arc<Self>, load: &Load) {
         let loading = match load {
             Load::Table(part) => self.attempt(Step::Table(*part), || self.load_table(*part)),
+            Load::Disk(keys) => self.attempt(Step::Block(keys[0]), || self.load_from_disk(keys)),
             Load::Rows(keys) => self.attempt(Step::Block(keys[0]), || self.load_first_block(keys)),
         };
         if loading != Some(Loading::Deferred) && self.unfinished_loads.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.assemble();
+            if matches!(load, Load::Disk(_)) { self.spawn_assembly() } else { self.assemble() }
         }
     }
 
@@ -239,21 +274,31 @@ impl Slice {
         batcher.feed.tables.load(part, context).map(|()| Loading::Done)
     }
 
+    /// Leaves those that are not there to be decoded.
+    fn load_from_disk(self: &Arc<Self>, keys: &[Key]) -> Result<Loading> {
+        let Workspace { batcher, context, .. } = self.workspace();
+        let from_disk = batcher.load_from_disk(keys, context)?;
+        lock(&self.loaded).from_disk += from_disk;
+        self.spawn_further(&batcher.cache.missing(keys));
+        Ok(Loading::Done)
+    }
+
     /// Leaves the other blocks of `keys` to another task.
     fn load_first_block(self: &Arc<Self>, mut keys: &[Key]) -> Result<Loading> {
         let Workspace { batcher, context, .. } = self.workspace();
         let block = batcher.split_block(&mut keys, context)?;
-        if !keys.is_empty() {
-            self.unfinished_loads.fetch_add(1, Ordering::Relaxed);
-            self.spawn(Load::Rows(keys.into()));
-        }
+        self.spawn_further(keys);
         let slice = self.clone();
         let again = Load::Rows(block.needed.clone());
         let first = Key { input: block.input, row: block.rows.start };
         let Some(_claim) = batcher.cache.claims.claim(first, move || slice.spawn(again)) else {
             return Ok(Loading::Deferred);
         };
-        batcher.load_block(&block, context).map(|()| Loading::Done)
+        let Loaded { from_disk, decoded } = batcher.load_block(&block, context)?;
+        let mut loaded = lock(&self.loaded);
+        loaded.from_disk += from_disk;
+        loaded.decoded += decoded;
+        Ok(Loading::Done)
     }
 
     fn assemble(&self) {
@@ -265,7 +310,7 @@ impl Slice {
                 Some(position) => parts.swap_remove(position).1,
                 None => batcher.buffers.take(length),
             };
-            batcher.assemble(&self.plan, Some(&lease), &mut allocate, context)
+            batcher.assemble(&self.plan, Some(&lease), *lock(&self.loaded), &mut allocate, context)
         };
         let is_loaded = !self.has_failed.load(Ordering::Relaxed);
         let tensors = is_loaded.then(|| self.attempt(Step::Assembly(self.position), work)).flatten();

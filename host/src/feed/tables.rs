@@ -13,7 +13,7 @@ use super::claims::Claims;
 use super::input::BoundInput;
 use crate::Result;
 use crate::runtime::Context;
-use crate::runtime::meter::{self, Stage};
+use crate::runtime::meter::Stage;
 use crate::runtime::sync::PerProcess;
 use crate::source::{Segment, Source};
 
@@ -121,7 +121,7 @@ impl Tables {
         if !part.is_unread() {
             return Ok(());
         }
-        match meter::timed(Stage::Decoding, || part.source.read_rows(part.field, part.segment.rows.clone(), context)) {
+        match context.timed(Stage::Decoding, || part.source.read_rows(part.field, part.segment.rows.clone(), context)) {
             Err(error) if error.is_bad_data() => part.is_damaged.store(true, Ordering::Release),
             rows => {
                 let is_first = part.bytes.set(Box::new(rows?)).is_ok();

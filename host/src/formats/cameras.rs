@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use epifeed_core::pixel::{Encoding, Frame};
-use epifeed_core::{Dtype, Field};
+use epifeed_core::{Dtype, Field, FieldKind};
 
-use crate::codecs::video::{DecoderPool, Index, VideoReader};
+use crate::codecs::video::{Index, VideoReader};
 use crate::runtime::{Context, Recent, Severity};
 use crate::source::{Deliver, Item, Source};
-use crate::storage::{Extent, Location};
+use crate::storage::{Extent, Location, Slot};
 use crate::{Error, Result};
 
 /// A format's rule for which frame of which file each step gets.
@@ -18,20 +18,25 @@ pub(super) trait Timeline: Source {
 
     fn video(&self, field: usize, episode: usize) -> Result<Location>;
 
+    /// The first episode whose frames of this camera lie in the same file.
+    fn first_sharing_video(&self, _field: usize, episode: usize) -> usize {
+        episode
+    }
+
     /// One frame number for each step of the episode.
     fn frames(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Vec<u32>>;
 }
 
 /// What has been learnt of one dataset's videos.
 pub(super) struct Cameras {
-    reader: VideoReader,
+    reader: Arc<VideoReader>,
     /// By field and episode.
     frames: Recent<(usize, usize), Vec<u32>>,
 }
 
 impl Cameras {
-    pub fn new(decoders: &DecoderPool) -> Self {
-        Self { reader: VideoReader::new(decoders), frames: Recent::of_bytes(128) }
+    pub fn new(reader: &Arc<VideoReader>) -> Self {
+        Self { reader: reader.clone(), frames: Recent::of_bytes(128) }
     }
 }
 
@@ -49,7 +54,8 @@ impl EpisodeVideo {
         let episodes = timeline.episodes();
         let episode = episodes.of_row(row);
         let load = || {
-            let index = cameras.reader.index(&timeline.video(field, episode)?, context)?;
+            let number = || video_number(timeline, field, episode);
+            let index = cameras.reader.index(&timeline.video(field, episode)?, number, context)?;
             let map = || timeline.frames(field, episode, &index, context);
             let frames =
                 cameras.frames.get(&(field, episode), context, map, |frames| 100 + size_of_val(&frames[..]))?;
@@ -61,6 +67,13 @@ impl EpisodeVideo {
     fn frame(&self, row: u64) -> u32 {
         self.frames[(row - self.first_row) as usize]
     }
+}
+
+/// Counts through each episode's cameras, so that it stays the same when episodes are added.
+fn video_number(timeline: &impl Timeline, field: usize, episode: usize) -> u64 {
+    let fields = &timeline.catalog().fields;
+    let cameras = |fields: &[Field]| fields.iter().filter(|field| field.kind == FieldKind::Picture).count();
+    (timeline.first_sharing_video(field, episode) * cameras(fields) + cameras(&fields[..field])) as u64
 }
 
 /// The run of rows around `row` whose frames share a keyframe.
@@ -82,6 +95,13 @@ pub(super) fn extents(
 ) -> Result<Vec<Extent>> {
     let video = EpisodeVideo::at(timeline, field, block.start, context)?;
     Ok(Vec::from_iter(video.index.extent(video.frame(block.start))))
+}
+
+/// Which frame of which file each of `rows` gets. They share a [`block`].
+pub(super) fn provenance(timeline: &impl Timeline, field: usize, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+    let video = EpisodeVideo::at(timeline, field, rows[0], context)?;
+    let Some(file) = video.index.tag() else { return Ok(Vec::new()) };
+    Ok(rows.iter().map(|&row| Slot { row, tag: file.at(video.frame(row).into()) }).collect())
 }
 
 /// Decodes the frames of `rows`, which share a [`block`].

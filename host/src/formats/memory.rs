@@ -53,7 +53,7 @@ impl Source for Memory {
     }
 
     fn layout(&self, _: usize) -> FieldLayout {
-        FieldLayout { is_encoded: false, is_direct: true, has_one_location: true }
+        FieldLayout { is_direct: true, has_one_location: true, ..FieldLayout::default() }
     }
 
     fn location(&self, _: usize, _: usize) -> Result<Location> {

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::hdf5::Division;
 use self::raw_recording::RawRecording;
 use self::replay_buffer::ReplayBuffer;
-use crate::codecs::video::{self, DecoderPool};
+use crate::codecs::video::{self, VideoReader};
 use crate::runtime::Context;
 use crate::source::Source;
 use crate::storage::Location;
@@ -61,10 +61,10 @@ enum Format {
     /// A file or folder that bears its mark.
     Marked {
         recognises: fn(&Location, &Context) -> Result<bool>,
-        open: fn(&Location, &DecoderPool, &Context) -> Opened,
+        open: fn(&Location, &Arc<VideoReader>, &Context) -> Opened,
     },
     /// Files with one of its extensions, found below a folder. `open` gets those beside all that were found.
-    Files { extensions: &'static [&'static str], open: fn(&[Location], &Found, &DecoderPool, &Context) -> Opened },
+    Files { extensions: &'static [&'static str], open: fn(&[Location], &Found, &Arc<VideoReader>, &Context) -> Opened },
 }
 
 /// Marks count first, and otherwise the earlier row: ALOHA leaves videos beside its HDF5 files, for people to look at.
@@ -93,7 +93,7 @@ const FORMATS: &[(&str, Format)] = &[
         "a video or a folder of videos",
         Format::Files {
             extensions: video::EXTENSIONS,
-            open: |files, found, decoders, context| videos::open(found.root, files, decoders, context),
+            open: |files, found, reader, context| videos::open(found.root, files, reader, context),
         },
     ),
 ];
@@ -127,8 +127,8 @@ impl Format {
     }
 }
 
-pub(crate) fn open(location: &Location, choices: &Choices, decoders: &DecoderPool, context: &Context) -> Opened {
-    let source = location.pinning(|location| recognise_and_open(location, choices, decoders, context))?;
+pub(crate) fn open(location: &Location, choices: &Choices, reader: &Arc<VideoReader>, context: &Context) -> Opened {
+    let source = location.pinning(|location| recognise_and_open(location, choices, reader, context))?;
     if choices.episode_layout.is_some() && source.episode_layouts().is_empty() {
         let cause = format!("episode_layout: the format {} says itself where its episodes lie", source.format());
         return Err(Error::usage(cause).with_remedy("leave it out"));
@@ -136,7 +136,7 @@ pub(crate) fn open(location: &Location, choices: &Choices, decoders: &DecoderPoo
     Ok(source)
 }
 
-fn recognise_and_open(location: &Location, choices: &Choices, decoders: &DecoderPool, context: &Context) -> Opened {
+fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<VideoReader>, context: &Context) -> Opened {
     let extensions: Vec<&str> = FORMATS.iter().flat_map(|(_, format)| format.extensions()).copied().collect();
     let is_folder = if location.can_list() {
         location.require(context)?;
@@ -145,11 +145,11 @@ fn recognise_and_open(location: &Location, choices: &Choices, decoders: &Decoder
         !location.has_extension(&extensions)
     };
     if let Some(Format::Marked { open, .. }) = Format::by_mark(location, context)? {
-        return open(location, decoders, context);
+        return open(location, reader, context);
     }
     if !is_folder {
         let found = Found { root: &location.parent(), files: std::slice::from_ref(location), choices };
-        return open_files(&found, decoders, context).unwrap_or_else(|| Err(unknown(location)));
+        return open_files(&found, reader, context).unwrap_or_else(|| Err(unknown(location)));
     }
 
     // Downloads often unpack into a folder with the dataset one level down.
@@ -163,14 +163,14 @@ fn recognise_and_open(location: &Location, choices: &Choices, decoders: &Decoder
         }
     }
     match &inner[..] {
-        [only] if !has_episodes => recognise_and_open(only, choices, decoders, context),
+        [only] if !has_episodes => recognise_and_open(only, choices, reader, context),
         [_, ..] if are_databases => lmdb::open_variants(&inner, None, context),
         [first, ..] if !has_episodes => {
             Err(Error::data(location, "this folder holds several datasets", format!("name one, such as {first}")))
         }
         _ => {
             let found = Found { root: location, files: &location.find(&extensions, context)?, choices };
-            open_files(&found, decoders, context).unwrap_or_else(|| Err(unknown(location)))
+            open_files(&found, reader, context).unwrap_or_else(|| Err(unknown(location)))
         }
     }
 }
@@ -181,13 +181,12 @@ fn unknown(location: &Location) -> Error {
 }
 
 /// Opens those of `found` that belong to the first format to have any.
-fn open_files(found: &Found, decoders: &DecoderPool, context: &Context) -> Option<Opened> {
+fn open_files(found: &Found, reader: &Arc<VideoReader>, context: &Context) -> Option<Opened> {
     FORMATS.iter().find_map(|(_, format)| {
         let Format::Files { extensions, open } = format else { return None };
         let own = found.with_extensions(extensions);
-        (!own.is_empty()).then(|| {
-            refuse_inner_datasets(found.root, &own, context).and_then(|()| open(&own, found, decoders, context))
-        })
+        (!own.is_empty())
+            .then(|| refuse_inner_datasets(found.root, &own, context).and_then(|()| open(&own, found, reader, context)))
     })
 }
 

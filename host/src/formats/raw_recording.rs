@@ -9,11 +9,11 @@ use epifeed_core::{Catalog, Dtype, Field, FieldKind};
 use super::cameras::{self, Cameras, Timeline};
 use super::replay_buffer::ReplayBuffer;
 use super::zarr;
-use crate::codecs::video::{DecoderPool, Index};
+use crate::codecs::video::{Index, VideoReader};
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::source::{Deliver, Episodes, FieldLayout, Source};
-use crate::storage::{Extent, Location};
+use crate::storage::{Extent, Location, Slot};
 use crate::{Error, Result};
 
 const BUFFER: &str = "replay_buffer.zarr";
@@ -36,7 +36,7 @@ pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool>
     Ok(location.join(BUFFER).is_folder(context)? && location.join("videos").is_folder(context)?)
 }
 
-pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -> Result<Arc<dyn Source>> {
+pub(super) fn open(root: &Location, reader: &Arc<VideoReader>, context: &Context) -> Result<Arc<dyn Source>> {
     let buffer = ReplayBuffer::open(&zarr::open_store(&root.join(BUFFER), context)?, context)?;
     let numbered = |entry: Location| {
         let stem = entry.file_stem().filter(|stem| stem.bytes().all(|byte| byte.is_ascii_digit()))?;
@@ -67,7 +67,7 @@ pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -
         catalog.fields.push(Field::new(&name, Dtype::Uint8, &[0, 0, 3], FieldKind::Picture));
     }
     let videos = videos.into_iter().collect();
-    Ok(Arc::new(RawRecording { root: root.clone(), buffer, catalog, videos, period, cameras: Cameras::new(decoders) }))
+    Ok(Arc::new(RawRecording { root: root.clone(), buffer, catalog, videos, period, cameras: Cameras::new(reader) }))
 }
 
 /// The first two timestamps of the first episode that has two decide for the whole recording.
@@ -162,6 +162,13 @@ impl Source for RawRecording {
         match self.camera(field) {
             Some(_) => cameras::extents(self, field, block, context),
             None => self.buffer.extents(field, block, context),
+        }
+    }
+
+    fn provenance(&self, field: usize, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        match self.camera(field) {
+            Some(_) => cameras::provenance(self, field, rows, context),
+            None => self.buffer.provenance(field, rows, context),
         }
     }
 

@@ -7,11 +7,11 @@ use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 
 use super::cameras::{self, Cameras, Timeline};
 use super::lerobot;
-use crate::codecs::video::{self, DecoderPool, Index};
+use crate::codecs::video::{Index, VideoReader};
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::source::{Deliver, Episodes, FieldLayout, Source};
-use crate::storage::{Extent, Location};
+use crate::storage::{Extent, Location, Slot};
 use crate::{Error, Result};
 
 struct VideoFiles {
@@ -26,12 +26,13 @@ struct VideoFiles {
 pub(super) fn open(
     root: &Location,
     files: &[Location],
-    decoders: &DecoderPool,
+    reader: &Arc<VideoReader>,
     context: &Context,
 ) -> Result<Arc<dyn Source>> {
     lerobot::refuse_partial_download(root, files, context)?;
-    let summarize = |file: &Location, context: &Context| video::summarize(file, context).unless_outage();
-    let summaries = root.for_reads(context).map("Counting frames", files, summarize)?;
+    let summarize =
+        |&number: &usize, context: &Context| reader.summarize(&files[number], number as u64, context).unless_outage();
+    let summaries = root.for_reads(context).map("Counting frames", &Vec::from_iter(0..files.len()), summarize)?;
     if let [Err(error)] = &summaries[..] {
         return Err(error.clone());
     }
@@ -50,7 +51,7 @@ pub(super) fn open(
     };
     let episodes = Episodes::new(&catalog.episodes);
     let files = files.iter().zip(summaries).map(|(file, summary)| summary.map(|_| file.clone())).collect();
-    Ok(Arc::new(VideoFiles { files, catalog, episodes, cameras: Cameras::new(decoders) }))
+    Ok(Arc::new(VideoFiles { files, catalog, episodes, cameras: Cameras::new(reader) }))
 }
 
 impl Timeline for VideoFiles {
@@ -98,6 +99,10 @@ impl Source for VideoFiles {
 
     fn extents(&self, field: usize, block: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
         cameras::extents(self, field, block, context)
+    }
+
+    fn provenance(&self, field: usize, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        cameras::provenance(self, field, rows, context)
     }
 
     fn block(&self, field: usize, row: u64, context: &Context) -> Result<Range<u64>> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use super::cancel::Cancel;
+use super::meter::Meter;
 use super::observer::{Findings, Observer, Severity};
 use super::sync::{PerProcess, lock};
 use crate::{Error, ErrorKind, Result};
@@ -17,6 +18,7 @@ pub struct Context {
     reporter: Arc<Reporter>,
     /// The dataset of a mixture that its warnings are about.
     subject: Option<Arc<str>>,
+    meter: Option<Arc<Meter>>,
 }
 
 struct Reporter {
@@ -30,7 +32,8 @@ struct Reporter {
 impl Context {
     pub(super) fn new(threads: usize, observer: Arc<dyn Observer>) -> Self {
         let reporter = Reporter { observer, topics: PerProcess::default(), findings: None };
-        Self { threads, parallelism: threads, cancel: Cancel::default(), reporter: Arc::new(reporter), subject: None }
+        let reporter = Arc::new(reporter);
+        Self { threads, parallelism: threads, cancel: Cancel::default(), reporter, subject: None, meter: None }
     }
 
     /// The `threads` of the options. The numbers of decoders and requests follow it.
@@ -60,9 +63,18 @@ impl Context {
             .map_or(Cow::Borrowed(self), |subject| Cow::Owned(Self { subject: Some(subject.clone()), ..self.clone() }))
     }
 
+    /// A context whose work is charged to `meter`.
+    pub(crate) fn metered(&self, meter: &Arc<Meter>) -> Self {
+        Self { meter: Some(meter.clone()), ..self.clone() }
+    }
+
+    pub(super) fn meter(&self) -> Option<&Meter> {
+        self.meter.as_deref()
+    }
+
     /// A context that can be cancelled without this one.
     pub(crate) fn child(&self) -> Self {
-        Self { cancel: self.cancel.child(), reporter: self.reporter.clone(), subject: self.subject.clone(), ..*self }
+        Self { cancel: self.cancel.child(), ..self.clone() }
     }
 
     pub(crate) fn cancel(&self) {

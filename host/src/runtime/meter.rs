@@ -1,9 +1,11 @@
-//! Where this process's threads spend their time. It is off unless `epifeed bench` turns it on.
+//! Where one loader's threads spend their time, and where its rows come from.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
+
+use super::Context;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Stage {
@@ -16,10 +18,15 @@ pub(crate) enum Stage {
 /// In the order of [`Stage`].
 pub(crate) const STAGES: [&str; 4] = ["reading", "decoding", "resizing", "assembling"];
 
-static IS_ON: AtomicBool = AtomicBool::new(false);
-static NANOSECONDS: [AtomicU64; STAGES.len()] = [const { AtomicU64::new(0) }; STAGES.len()];
-static DECODED: AtomicU64 = AtomicU64::new(0);
-static USED: AtomicU64 = AtomicU64::new(0);
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    FramesDecoded,
+    FramesUsed,
+    /// Rows of the kinds that the caches hold, by where a batch has had them from.
+    RowsFromMemory,
+    RowsFromDisk,
+    RowsFromDataset,
+}
 
 thread_local! {
     /// All of this thread's time that some stage has been charged with, and the video frames that it has decoded.
@@ -27,52 +34,58 @@ thread_local! {
     static VIDEO_FRAMES: Cell<u64> = const { Cell::new(0) };
 }
 
-pub(crate) struct Reading {
-    pub seconds: [f64; STAGES.len()],
-    pub frames_decoded: u64,
-    pub frames_used: u64,
+#[derive(Default)]
+pub(crate) struct Meter {
+    nanoseconds: [AtomicU64; STAGES.len()],
+    counts: [AtomicU64; Count::RowsFromDataset as usize + 1],
 }
 
-pub(crate) fn start() {
-    NANOSECONDS.iter().chain([&DECODED, &USED]).for_each(|count| count.store(0, Relaxed));
-    IS_ON.store(true, Relaxed);
-}
-
-pub(crate) fn stop() -> Reading {
-    IS_ON.store(false, Relaxed);
-    let seconds = NANOSECONDS.each_ref().map(|count| count.load(Relaxed) as f64 / 1e9);
-    Reading { seconds, frames_decoded: DECODED.load(Relaxed), frames_used: USED.load(Relaxed) }
-}
-
-/// Charges the stage with the time of `work`, less that of the stages within it.
-#[inline]
-pub(crate) fn timed<T>(stage: Stage, work: impl FnOnce() -> T) -> T {
-    let start = IS_ON.load(Relaxed).then(|| (Instant::now(), CHARGED.get()));
-    let result = work();
-    if let Some((start, before)) = start {
-        let elapsed = start.elapsed().as_nanos() as u64;
-        let within = CHARGED.replace(before + elapsed) - before;
-        NANOSECONDS[stage as usize].fetch_add(elapsed.saturating_sub(within), Relaxed);
+impl Meter {
+    /// In the order of [`Stage`].
+    pub fn seconds(&self) -> [f64; STAGES.len()] {
+        self.nanoseconds.each_ref().map(|count| count.load(Relaxed) as f64 / 1e9)
     }
-    result
+
+    /// Of the time of all stages.
+    pub fn share(&self, stage: Stage) -> f64 {
+        let seconds = self.seconds();
+        seconds[stage as usize] / seconds.iter().sum::<f64>().max(f64::MIN_POSITIVE)
+    }
+
+    pub fn total(&self, count: Count) -> u64 {
+        self.counts[count as usize].load(Relaxed)
+    }
+}
+
+impl Context {
+    /// Charges the stage with the time of `work`, less that of the stages within it.
+    #[inline]
+    pub(crate) fn timed<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
+        let start = self.meter().map(|meter| (meter, Instant::now(), CHARGED.get()));
+        let result = work();
+        if let Some((meter, start, before)) = start {
+            let elapsed = start.elapsed().as_nanos() as u64;
+            let within = CHARGED.replace(before + elapsed) - before;
+            meter.nanoseconds[stage as usize].fetch_add(elapsed.saturating_sub(within), Relaxed);
+        }
+        result
+    }
+
+    pub(crate) fn count(&self, count: Count, more: u64) {
+        if let Some(meter) = self.meter().filter(|_| more > 0) {
+            meter.counts[count as usize].fetch_add(more, Relaxed);
+        }
+    }
+
+    /// Counts the video frames that `work` decodes, or else `stills`.
+    pub(crate) fn counting_frames<T>(&self, stills: u64, work: impl FnOnce() -> T) -> T {
+        VIDEO_FRAMES.set(0);
+        let result = work();
+        self.count(Count::FramesDecoded, Some(VIDEO_FRAMES.get()).filter(|&frames| frames > 0).unwrap_or(stills));
+        result
+    }
 }
 
 pub(crate) fn note_video_frame() {
     VIDEO_FRAMES.set(VIDEO_FRAMES.get() + 1);
-}
-
-/// Counts the video frames that `work` decodes, or else `stills`.
-pub(crate) fn counting_frames<T>(stills: u64, work: impl FnOnce() -> T) -> T {
-    VIDEO_FRAMES.set(0);
-    let result = work();
-    if IS_ON.load(Relaxed) {
-        DECODED.fetch_add(Some(VIDEO_FRAMES.get()).filter(|&frames| frames > 0).unwrap_or(stills), Relaxed);
-    }
-    result
-}
-
-pub(crate) fn note_used(frames: impl FnOnce() -> usize) {
-    if IS_ON.load(Relaxed) {
-        USED.fetch_add(frames() as u64, Relaxed);
-    }
 }

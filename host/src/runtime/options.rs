@@ -1,7 +1,8 @@
 //! Settings that change speed and memory, never a byte of a sample.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
+use std::{env, thread};
 
 use super::context::Context;
 use super::launch::{Launch, local_processes};
@@ -44,6 +45,11 @@ pub struct Options {
     /// The most that decoded pictures and large rows may take, beyond the batches in flight.
     /// Absent: a quarter of this process's share of the memory.
     pub cache_bytes: Option<u64>,
+    /// A folder on a local disk that keeps them for all epochs, processes and runs.
+    /// The default is what `EPIFEED_DISK_CACHE` names, or none.
+    pub disk_cache: Option<PathBuf>,
+    /// The most that this folder may hold, where 0 turns the disk cache off. Absent: half of the room on its disk.
+    pub disk_cache_bytes: Option<u64>,
     /// How many processes share the machine. The default is what torchrun, Slurm or MPI has said, or 1.
     /// Cores that a launcher has bound to one of them are not divided again.
     pub processes: usize,
@@ -56,6 +62,8 @@ impl Default for Options {
             engine: Engine::Native,
             threads: None,
             cache_bytes: None,
+            disk_cache: env::var_os("EPIFEED_DISK_CACHE").filter(|folder| !folder.is_empty()).map(PathBuf::from),
+            disk_cache_bytes: None,
             processes: local_processes(),
             observer: Arc::new(DefaultObserver),
         }

@@ -10,7 +10,7 @@ mod linux {
     use std::path::Path;
     use std::{fs, io, thread};
 
-    use rustix::fs::{CWD, RenameFlags};
+    use rustix::fs::{Advice, CWD, RenameFlags};
     use rustix::thread::{CpuSet, sched_setaffinity};
 
     /// The program that opens an address in a browser.
@@ -61,6 +61,11 @@ mod linux {
         Ok(rustix::fs::syncfs(file)?)
     }
 
+    /// Keeps the system from reading beyond what is asked of `file`.
+    pub fn expect_random_reads(file: &fs::File) {
+        rustix::fs::fadvise(file, 0, None, Advice::Random).ok();
+    }
+
     /// Puts the folder `new` in the place of `old`, in one step if the file system can. NFS cannot.
     /// The old folder ends up at `new` or at `aside`.
     pub fn replace_folder(new: &Path, old: &Path, aside: &Path) -> io::Result<()> {
@@ -98,6 +103,8 @@ mod portable {
         rustix::fs::sync();
         Ok(())
     }
+
+    pub fn expect_random_reads(_: &fs::File) {}
 
     /// A kill between the two steps leaves the old folder at `aside`.
     pub fn replace_folder(new: &Path, old: &Path, aside: &Path) -> io::Result<()> {

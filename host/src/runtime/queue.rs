@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::context::Context;
 use super::panics::catch_panic;
+use super::share::{Resource, Share};
 use super::sync::{lock, wait_briefly};
 use super::thread_pool::ThreadPool;
 use crate::{Error, Result};
@@ -25,6 +26,8 @@ pub(crate) struct Spawner(Arc<Shared>);
 struct Shared {
     /// The most threads to take from the pool.
     limit: usize,
+    /// If present, it may allow fewer.
+    share: Option<&'static Share>,
     state: Mutex<State>,
     /// What the queue's owner waits on.
     owner: Condvar,
@@ -49,7 +52,16 @@ struct State {
 impl TaskQueue {
     /// Runs its tasks on up to `threads` of the pool's.
     pub fn new(threads: usize) -> Self {
-        Self(Spawner(Arc::new(Shared { limit: threads, state: Mutex::default(), owner: Condvar::new() })))
+        Self::with_share(threads, None)
+    }
+
+    /// As [`Self::new`], but it takes fewer while other queues are busy with the same resource.
+    pub fn sharing(resource: Resource, threads: usize) -> Self {
+        Self::with_share(threads, Some(Share::of(resource)))
+    }
+
+    fn with_share(limit: usize, share: Option<&'static Share>) -> Self {
+        Self(Spawner(Arc::new(Shared { limit, share, state: Mutex::default(), owner: Condvar::new() })))
     }
 
     /// The owner is one of the `threads`, and takes its share in [`Self::wait_for`]. A lone task wakes no other thread.
@@ -115,11 +127,9 @@ impl Spawner {
         if state.owner_is_free && state.owner_is_waiting {
             shared.owner.notify_one();
         }
-        let takers = state.workers - state.running + usize::from(state.owner_is_free);
-        if state.waiting.len() > takers && state.workers < shared.limit {
-            state.workers += 1;
+        if shared.count_worker_in(&mut state) {
             drop(state);
-            self.add_worker();
+            shared.start_worker();
         }
     }
 
@@ -129,36 +139,61 @@ impl Spawner {
             self.0.owner.notify_one();
         }
     }
+}
 
-    fn add_worker(&self) {
-        let shared = self.0.clone();
+impl Shared {
+    /// Whether there is work and room for one more, which the caller must then start.
+    fn count_worker_in(&self, state: &mut State) -> bool {
+        let takers = state.workers - state.running + usize::from(state.owner_is_free);
+        let is_added = state.waiting.len() > takers
+            && state.workers < self.limit
+            && self.share.is_none_or(|share| share.try_add(self.limit, state.workers));
+        state.workers += usize::from(is_added);
+        is_added
+    }
+
+    fn count_worker_out(&self, state: &mut State) {
+        state.workers -= 1;
+        self.share.inspect(|share| share.remove(self.limit, state.workers));
+    }
+
+    fn start_worker(self: &Arc<Self>) {
+        let shared = self.clone();
         if let Err(error) = ThreadPool::global().execute(Box::new(move || shared.work())) {
-            let mut state = lock(&self.0.state);
-            state.workers -= 1;
+            let mut state = lock(&self.state);
+            self.count_worker_out(&mut state);
             // Fewer threads than asked for only cost time.
             if state.workers == 0 {
                 state.failure = Some(error);
             }
         }
     }
-}
 
-impl Shared {
-    fn work(&self) {
+    fn work(self: &Arc<Self>) {
         let mut state = lock(&self.state);
-        while let Some((_, task)) = state.waiting.pop_first() {
+        while !self.share.is_some_and(|share| share.is_exceeded(self.limit, state.workers))
+            && let Some((_, task)) = state.waiting.pop_first()
+        {
             state.running += 1;
+            // Another queue may have left threads since this one's tasks were spawned.
+            let has_room = self.count_worker_in(&mut state);
+            let task = || {
+                if has_room {
+                    self.start_worker();
+                }
+                task();
+            };
             state = self.run(state, task);
             state.running -= 1;
         }
-        state.workers -= 1;
+        self.count_worker_out(&mut state);
         if state.is_closed {
             self.owner.notify_one();
         }
     }
 
     /// Gives up the lock for the length of the task.
-    fn run<'a>(&'a self, state: MutexGuard<'a, State>, task: Task) -> MutexGuard<'a, State> {
+    fn run<'a>(&'a self, state: MutexGuard<'a, State>, task: impl FnOnce()) -> MutexGuard<'a, State> {
         drop(state);
         let outcome = catch_panic(|| {
             task();

@@ -1,7 +1,7 @@
 //! The one pool of threads that a process has. Work reaches it through a [`TaskQueue`](super::TaskQueue).
 //!
 //! A thread starts when none is idle, and ends after a moment without work. So the pool's size follows the queues'
-//! limits, a stalled server holds up no other dataset, and a program that has stopped reading holds no threads.
+//! limits and [shares](super::share), and a program that has stopped reading holds no threads.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};

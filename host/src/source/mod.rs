@@ -3,6 +3,7 @@
 mod episodes;
 mod identity;
 mod pictures;
+mod prepared;
 mod rows;
 mod stored_stats;
 
@@ -15,11 +16,12 @@ use epifeed_core::{Catalog, Dtype, Field, FieldKind};
 
 pub(crate) use self::episodes::Episodes;
 pub(crate) use self::pictures::deliver_stored;
+pub(crate) use self::prepared::Prepare;
 pub(crate) use self::rows::Segment;
 pub(crate) use self::stored_stats::parse_stats;
 use crate::Result;
 use crate::runtime::Context;
-use crate::storage::{Extent, Location};
+use crate::storage::{Extent, Location, Slot};
 
 /// An open dataset.
 ///
@@ -59,6 +61,12 @@ pub(crate) trait Source: Any + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// For the disk cache: what each of `rows` is made from. They ascend and share a block, and there is at least one.
+    /// It leaves out a row if a change to that might go unseen.
+    fn provenance(&self, _field: usize, _rows: &[u64], _context: &Context) -> Result<Vec<Slot>> {
+        Ok(Vec::new())
+    }
+
     /// A file or folder, beyond each [`Self::location`], that decides what the rows hold.
     fn metadata_location(&self) -> Option<Location> {
         None
@@ -80,6 +88,8 @@ pub(crate) trait Source: Any + Send + Sync {
 pub(crate) struct FieldLayout {
     /// Its pictures are video frames or image files, whose size is known only by decoding one.
     pub is_encoded: bool,
+    /// Each row is an image file, so decoding one yields no other of its block.
+    pub has_stills: bool,
     /// Reading a few rows costs no more than a look in the cache, so none need be kept.
     pub is_direct: bool,
     /// All episodes share its [`Source::location`], which opening has found already.
@@ -87,7 +97,7 @@ pub(crate) struct FieldLayout {
 }
 
 impl FieldLayout {
-    pub const ENCODED: Self = Self { is_encoded: true, is_direct: false, has_one_location: false };
+    pub const ENCODED: Self = Self { is_encoded: true, has_stills: false, is_direct: false, has_one_location: false };
 }
 
 pub(crate) enum Item<'a> {

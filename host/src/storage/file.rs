@@ -15,7 +15,7 @@ use super::stale::stale;
 use super::{Location, local};
 use crate::error::AtPath;
 use crate::runtime::Context;
-use crate::runtime::meter::{self, Stage};
+use crate::runtime::meter::Stage;
 use crate::{Error, Result};
 
 /// The most that is read of one file at once: a chunk, a picture or metadata.
@@ -40,11 +40,11 @@ enum Contents {
 #[derive(Clone, Debug)]
 pub(crate) struct Handle {
     pub location: Location,
-    target: Target,
+    pub(super) target: Target,
 }
 
 #[derive(Clone, Debug)]
-enum Target {
+pub(super) enum Target {
     Local(Version),
     Remote(Arc<Object>),
 }
@@ -79,7 +79,7 @@ impl Location {
 
     /// A whole file of at most `limit` bytes, or nothing if there is none.
     pub(crate) fn read_if_present(&self, limit: u64, context: &Context) -> Result<Option<Vec<u8>>> {
-        meter::timed(Stage::Reading, || {
+        context.timed(Stage::Reading, || {
             if let Some(connection) = &self.connection {
                 let Some(bytes) = connection.read_whole(&self.path, limit, context)? else { return Ok(None) };
                 return require_within(self, bytes.len() as u64, limit).map(|()| Some(bytes.into()));
@@ -195,6 +195,13 @@ pub(super) fn require_within(file: impl Into<PathBuf>, length: u64, limit: u64) 
     Ok(())
 }
 
+/// Leads nowhere, as the default location does.
+impl Default for Handle {
+    fn default() -> Self {
+        Self { location: Location::default(), target: Target::Local(Version::default()) }
+    }
+}
+
 impl Handle {
     pub fn open(&self) -> Result<File> {
         let location = self.location.clone();
@@ -232,7 +239,7 @@ impl File {
 
     /// May read less than there is.
     pub fn read_at(&self, bytes: &mut [u8], position: u64, context: &Context) -> Result<usize> {
-        meter::timed(Stage::Reading, || match &self.0.contents {
+        context.timed(Stage::Reading, || match &self.0.contents {
             Contents::Remote(connection, object) => connection.read_at(object, bytes, position, context),
             Contents::Local(file, opened) => {
                 let failed = |error| local::read_failure(&self.location().path, &error);

@@ -3,9 +3,7 @@
 use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use super::remote::Object;
@@ -15,9 +13,6 @@ use super::{Location, local};
 use crate::error::AtPath;
 use crate::runtime::Context;
 use crate::{Error, Result};
-
-/// File times move in ticks, so a second write within one leaves no trace.
-const TICK: Duration = Duration::from_millis(20);
 
 /// A file below a folder.
 pub(crate) struct Entry {
@@ -99,18 +94,12 @@ impl Location {
             return Ok(own.as_deref().into_iter().chain(below).map(entry).collect());
         }
         let mut files = Vec::new();
-        let now = SystemTime::now();
         for entry in walkdir::WalkDir::new(&self.path).follow_links(true).sort_by_file_name() {
             let (file, entry) =
                 entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from).at(self)?;
-            let settled = file.modified().is_ok_and(|time| now.duration_since(time).is_ok_and(|age| age > TICK));
-            // A dataset may still hold the old bytes, and what comes of those must not be kept under the new stamp.
-            let settled =
-                settled && self.snapshot.iter().all(|snapshot| snapshot.is_untouched(entry.path(), Version::of(&file)));
-            let marks = [file.size() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
             if file.is_file() {
-                files
-                    .push(Entry { location: self.at(entry.into_path()), stamp: settled.then(|| format!("{marks:?}")) });
+                let stamp = self.stamp_on_disk(entry.path(), Version::of(&file));
+                files.push(Entry { location: self.at(entry.into_path()), stamp });
             }
         }
         Ok(files)
@@ -174,6 +163,7 @@ fn natural_order(a: &OsStr, b: &OsStr) -> Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::snapshot::TICK;
 
     #[test]
     fn numbers_in_names_sort_by_value() {

@@ -152,6 +152,13 @@ impl Location {
         self.at(self.path.parent().unwrap_or(&self.path))
     }
 
+    /// The deepest place that is or holds each of them, where the first lies.
+    pub(crate) fn common_ancestor(locations: &[Self]) -> Self {
+        let Some(first) = locations.first() else { return Self::default() };
+        let holds_all = |top: &&Path| locations.iter().all(|location| location.path.starts_with(top));
+        first.at(first.path.ancestors().find(holds_all).unwrap_or(&first.path))
+    }
+
     /// The folders between `root` and this file, the nearest first.
     pub(crate) fn folders_below(&self, root: &Self) -> impl Iterator<Item = Self> {
         self.path.ancestors().skip(1).take_while(|folder| *folder != root.path).map(|folder| self.at(folder))
@@ -188,6 +195,11 @@ impl Location {
     /// Its path on this machine without links, if it is there.
     pub(crate) fn real_path(&self) -> Option<PathBuf> {
         self.connection.is_none().then(|| self.path.canonicalize().ok()).flatten()
+    }
+
+    /// The same by whichever link it was reached.
+    pub(super) fn without_links(&self) -> PathBuf {
+        self.real_path().unwrap_or_else(|| self.into())
     }
 
     /// Whether reads are worth announcing to [`download`](super::download). On disk the system reads ahead.

@@ -9,6 +9,7 @@ mod cache_file;
 mod coding;
 mod connection;
 mod cutoff;
+mod disk_cache;
 mod downloads;
 mod file;
 mod kept;
@@ -26,10 +27,12 @@ mod settings;
 mod snapshot;
 mod stage;
 mod stale;
+mod stamp;
 mod text;
 mod transport;
 
 pub(crate) use self::cache_file::CacheFile;
+pub(crate) use self::disk_cache::{DatasetCache, DiskCache, Inventory, Shelf, ShelfSummary, Slot, Tag};
 pub use self::downloads::Extent;
 pub(crate) use self::downloads::{DOWNLOAD_BYTES, download};
 pub(crate) use self::file::{File, Handle, MAX_WHOLE_BYTES};
@@ -43,4 +46,9 @@ pub(crate) use self::text::{MAX_TEXT_BYTES, decode_text, parse_json, refuse_lfs_
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     epifeed_core::hex(&<sha2::Sha256 as sha2::Digest>::digest(bytes))
+}
+
+/// For people to read.
+pub(crate) fn describe_bytes(bytes: u64) -> String {
+    indicatif::DecimalBytes(bytes).to_string()
 }

@@ -9,16 +9,19 @@ use std::mem;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, RwLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::stale::{Mendable, OPEN_AGAIN, stale};
 use crate::runtime::sync::lock;
 use crate::{Error, Result};
 
+/// File times move in ticks, so a second write within one leaves no trace.
+pub(super) const TICK: Duration = Duration::from_millis(20);
+
 /// In nanoseconds since 1970.
 pub(crate) type Time = i128;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Version {
     pub length: u64,
     modified: Time,
@@ -48,6 +51,12 @@ impl Version {
 
     fn at(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Self::of)
+    }
+
+    /// Nothing, while the file is too new for a further write to show.
+    pub fn stamp(self) -> Option<String> {
+        let is_settled = self.touched < since_1970(SystemTime::now() - TICK);
+        is_settled.then(|| format!("{} {} {}", self.length, self.modified, self.touched))
     }
 
     /// `chmod` touches a file and keeps its inode, and some mounts renumber inodes without touching them.

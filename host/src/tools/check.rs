@@ -9,7 +9,7 @@ use epifeed_core::stats::{Levels, Stats};
 use epifeed_core::{Catalog, Dtype, Field, FieldKind, Recipe, Sampler};
 
 use crate::bind::left_out_fields;
-use crate::codecs::video::DecoderPool;
+use crate::codecs::video::VideoReader;
 use crate::error::UnlessOutage;
 use crate::formats::Choices;
 use crate::runtime::sync::lock;
@@ -33,7 +33,7 @@ pub(crate) fn check(location: &Location, choices: &Choices, only: Option<&[u32]>
     let context = context.collecting(oddities.clone());
     let mut failures = Vec::new();
     let mut numbers = Vec::new();
-    match formats::open(location, choices, &DecoderPool::for_one_pass(), &context).unless_outage()? {
+    match formats::open(location, choices, &VideoReader::for_one_pass(), &context).unless_outage()? {
         // Nothing is known of a dataset that is not there.
         Err(error) if error.file() == Some(&PathBuf::from(location)) && error.is_not_found() => return Err(error),
         Err(error) => failures.push(error),

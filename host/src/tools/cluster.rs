@@ -1,4 +1,4 @@
-//! Running the tasks of `stats` and `convert` on a cluster: the driver's side, and the worker's.
+//! Running the tasks of `stats`, `convert` and `cache fill` on a cluster: the driver's side, and the worker's.
 
 use std::any::Any;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,8 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::convert::{Conversion, ConvertTask};
-use crate::codecs::video::DecoderPool;
+use super::fill::FillTask;
+use crate::codecs::video::VideoReader;
 use crate::formats::Choices;
 use crate::runtime::Options;
 use crate::runtime::panics::catch_panic;
@@ -122,14 +123,12 @@ pub fn run_task(message: &[u8]) -> Vec<u8> {
 
 fn perform(Message { release, run, kind, task }: Message) -> Result<Vec<u8>> {
     let options = Options { threads: Some(1), ..Options::default() };
+    let context = options.context()?;
+    let open = || formats::open(&Location::parse(&run.dataset)?, &run.choices, &VideoReader::for_one_pass(), &context);
+    let source = || run.opened(open, |source| &**source);
     match (release, kind) {
-        (RELEASE, StatsTask::KIND) => {
-            let context = options.context()?;
-            let open =
-                || formats::open(&Location::parse(&run.dataset)?, &run.choices, &DecoderPool::for_one_pass(), &context);
-            let source = run.opened(open, |source| &**source)?;
-            Ok(encode(&decode::<StatsTask>(task)?.perform(&**source, &context)?))
-        }
+        (RELEASE, StatsTask::KIND) => Ok(encode(&decode::<StatsTask>(task)?.perform(&**source()?, &context)?)),
+        (RELEASE, FillTask::KIND) => Ok(encode(&decode::<FillTask>(task)?.perform(&**source()?, &context)?)),
         (RELEASE, ConvertTask::KIND) => {
             let task: ConvertTask = decode(task)?;
             let conversion =

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from .. import _native
-from .._arguments import PathLike, absolute, resources, whole
+from .._arguments import PathLike, absolute, disk, resources, whole
 from .._errors import DataError, UsageError
 from ._collation import Items
 from ._episodes import Episodes, overrides, picks, refuse_overrides
@@ -69,6 +69,7 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         seed: Keys the random choices.
         threads: For opening the databases. None is this process's share of the cores.
         cache_bytes: For deflated records. Others are read afresh for every item.
+        disk_cache, disk_cache_bytes: As for `epifeed.Loader`, and for deflated records too.
     """
 
     def __init__(
@@ -88,6 +89,8 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         seed: int = 0,
         threads: int | None = None,
         cache_bytes: int | None = None,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
     ) -> None:
         refuse_overrides(self, _NATIVE_METHODS)
         if isinstance(lmdb_paths, str | os.PathLike) or len(lmdb_paths) == 0:
@@ -112,7 +115,9 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
             self.keys = [key for key in self.keys if self.key_preprocess(key) in wanted]
         self._passes = Passes(len(self.keys))
         self._opened_keys = list(self.keys)
-        self._episodes = Episodes("lmdb", paths, self._opened_keys, resources(threads, cache_bytes))
+        self._episodes = Episodes(
+            "lmdb", paths, self._opened_keys, resources(threads, cache_bytes), disk(disk_cache, disk_cache_bytes)
+        )
         if self.keys:
             self._require_frames(paths)
 
@@ -201,6 +206,8 @@ class VideoTokenRandAugDataset(VideoTokenDataset):
         seed: int = 0,
         threads: int | None = None,
         cache_bytes: int | None = None,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
     ) -> None:
         self.lmdb_path = lmdb_path
         self.total_num_epochs = num_epochs
@@ -215,6 +222,8 @@ class VideoTokenRandAugDataset(VideoTokenDataset):
             seed=seed,
             threads=threads,
             cache_bytes=cache_bytes,
+            disk_cache=disk_cache,
+            disk_cache_bytes=disk_cache_bytes,
         )
 
     @classmethod

@@ -27,7 +27,7 @@ impl DecoderPool {
     }
 
     /// For work that reads each keyframe interval once, and so resumes no decoder.
-    pub fn for_one_pass() -> Self {
+    pub(super) fn for_one_pass() -> Self {
         Self::new(0, 1)
     }
 

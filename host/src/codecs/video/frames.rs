@@ -1,13 +1,15 @@
 //! The frames that a video shows. A large dataset has hundreds of millions, so the usual case takes no memory.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Shown {
     pub packet: u32,
     pub rank: u32,
     pub ticks: i64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Frames {
     /// Every packet, in order and at a steady rate.
     Regular {

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use epifeed_core::pixel::Orientation;
 use once_cell::race::OnceBox;
+use serde::{Deserialize, Serialize};
 
 use super::ffmpeg::Codec;
 use super::frames::Frames;
 use super::h264;
-use crate::storage::{Extent, Handle, Location};
+use crate::storage::{Extent, Handle, Location, Tag};
 
 /// Where a packet's bytes are.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +24,7 @@ pub(super) enum Place {
 }
 
 /// In 16 bytes, as there is one for every frame of a dataset.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Packet {
     /// A position in the file, or the complement of an offset into [`Index::held`].
     place: i64,
@@ -68,19 +69,24 @@ impl Packet {
 }
 
 /// A packet at which decoding can begin.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub packet: u32,
     /// Pictures of lower rank need an earlier entry, even if their packets come later.
     pub rank: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Index {
+    #[serde(skip)]
     pub(super) file: Handle,
+    /// Of the file, once it has one.
+    #[serde(skip)]
+    pub(super) tag: OnceBox<Tag>,
     /// It was made from the container's header alone, which may call a packet a keyframe that is none.
     pub(super) is_skimmed: bool,
     /// The index made from the packets themselves, once that has been tried.
+    #[serde(skip)]
     pub(super) thorough: OnceBox<Option<Arc<Index>>>,
     pub(super) codec: Codec,
     /// The container's, or else the one that the first keyframe states.
@@ -104,6 +110,11 @@ pub(crate) struct Index {
 impl Index {
     pub fn location(&self) -> &Location {
         &self.file.location
+    }
+
+    /// What the file's frames are made from.
+    pub fn tag(&self) -> Option<Tag> {
+        self.tag.get_or_try_init(|| Tag::of([&self.file], "frames").map(Box::new).ok_or(())).ok().copied()
     }
 
     /// FFmpeg's name for the codec.

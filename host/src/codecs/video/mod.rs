@@ -17,13 +17,16 @@ mod scan;
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use self::cursor::Cursor;
 pub(crate) use self::decoder_pool::DecoderPool;
+pub(crate) use self::ffmpeg::ffmpeg_version;
 pub(crate) use self::index::Index;
-pub(crate) use self::scan::summarize;
+use self::scan::Summary;
 use crate::runtime::{Context, Recent};
-use crate::storage::Location;
+use crate::storage::{DatasetCache, Handle, Location, Shelf, Slot, Tag};
 use crate::{ErrorKind, Result};
 
 pub(crate) const EXTENSIONS: &[&str] = &[
@@ -32,19 +35,44 @@ pub(crate) const EXTENSIONS: &[&str] = &[
 ];
 
 /// The indexes of one dataset's videos, and the decoders that read them.
+///
+/// A video's `number` is its place in the disk cache. It must be the same from run to run, and no other video's.
 pub(crate) struct VideoReader {
     indexes: Recent<Location, Index>,
     decoders: DecoderPool,
+    kept_indexes: Option<Shelf>,
+    kept_summaries: Option<Shelf>,
 }
 
 impl VideoReader {
-    pub fn new(decoders: &DecoderPool) -> Self {
-        Self { indexes: Recent::of_bytes(16), decoders: decoders.clone() }
+    pub fn new(decoders: &DecoderPool, disk: Option<&DatasetCache>) -> Arc<Self> {
+        let shelf = |contents| disk.map(|disk| disk.shelf(contents, &ffmpeg_version()));
+        Arc::new(Self {
+            indexes: Recent::of_bytes(16),
+            decoders: decoders.clone(),
+            kept_indexes: shelf("video indexes"),
+            kept_summaries: shelf("video lengths"),
+        })
     }
 
-    pub fn index(&self, video: &Location, context: &Context) -> Result<Arc<Index>> {
-        let index =
-            self.indexes.get(video, context, || scan::scan(&video.handle(context)?, true, context), Index::memory)?;
+    /// For work that reads each keyframe interval once.
+    pub fn for_one_pass() -> Arc<Self> {
+        Self::new(&DecoderPool::for_one_pass(), None)
+    }
+
+    pub fn summarize(&self, video: &Location, number: u64, context: &Context) -> Result<Summary> {
+        let file = video.handle(context)?;
+        kept_or_made(self.kept_summaries.as_ref(), &file, number, || scan::summarize(&file, context), context)
+    }
+
+    pub fn index(&self, video: &Location, number: impl FnOnce() -> u64, context: &Context) -> Result<Arc<Index>> {
+        let load = || {
+            let file = video.handle(context)?;
+            let scan = || scan::scan(&file, true, context);
+            let index = kept_or_made(self.kept_indexes.as_ref(), &file, number(), scan, context)?;
+            Ok(Index { file, ..index })
+        };
+        let index = self.indexes.get(video, context, load, Index::memory)?;
         Ok(index.thorough.get().cloned().flatten().unwrap_or(index))
     }
 
@@ -77,6 +105,19 @@ impl VideoReader {
             read => read,
         });
         read.map_err(|error| error.in_file(index.location()))
+    }
+}
+
+fn kept_or_made<T: Serialize + DeserializeOwned>(
+    shelf: Option<&Shelf>,
+    file: &Handle,
+    number: u64,
+    make: impl FnOnce() -> Result<T>,
+    context: &Context,
+) -> Result<T> {
+    match shelf.and_then(|shelf| Some((shelf, Tag::of([file], "")?))) {
+        Some((shelf, tag)) => shelf.get_or_make(Slot { row: number, tag }, make, context),
+        None => make(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Building a video's index.
 
 use epifeed_core::pixel::Orientation;
+use serde::{Deserialize, Serialize};
 
 use super::cursor::load_packet;
 use super::ffmpeg::{Decoder, Demuxed, Demuxer};
@@ -8,7 +9,7 @@ use super::frames::{Frames, Shown};
 use super::index::{Entry, Index, Packet, Place};
 use super::{h264, orientation};
 use crate::runtime::Context;
-use crate::storage::{File, Handle, Location};
+use crate::storage::{File, Handle};
 use crate::{Error, Result};
 
 const REMUX: &str = "copy it into an MP4 with `ffmpeg -i INPUT -c copy OUTPUT.mp4`";
@@ -48,6 +49,7 @@ fn starts_cleanly(stamps: &[Stamp]) -> bool {
         .is_some_and(|first| first.key && stamps.iter().all(|stamp| stamp.pts.is_some() && stamp.pts >= first.pts))
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub frames: u64,
     /// Frames a second, if the container states one constant rate.
@@ -55,11 +57,10 @@ pub(crate) struct Summary {
 }
 
 /// Counts frames, from the header alone where that can be trusted.
-pub(crate) fn summarize(video: &Location, context: &Context) -> Result<Summary> {
+pub(super) fn summarize(file: &Handle, context: &Context) -> Result<Summary> {
     /// More than any codec reorders.
     const OPENING_PACKETS: usize = 18;
-    let file = video.handle(context)?;
-    let mut demuxer = Demuxer::open(&file, context)?;
+    let mut demuxer = Demuxer::open(file, context)?;
     demuxer.skim();
     if let Some(listed) = demuxer.listed_frames().filter(|_| demuxer.codec.has_one_picture_a_packet()) {
         let mut opening = Vec::new();
@@ -75,7 +76,7 @@ pub(crate) fn summarize(video: &Location, context: &Context) -> Result<Summary> 
             });
         }
     }
-    let index = scan(&file, true, context)?;
+    let index = scan(file, true, context)?;
     let ticks: Vec<i64> = index.frames.iter().map(|frame| frame.ticks).collect();
     Ok(Summary { frames: ticks.len() as u64, fps: steady_rate(&ticks, index.time_base) })
 }
@@ -97,6 +98,7 @@ pub(super) fn scan(handle: &Handle, may_skim: bool, context: &Context) -> Result
     let mut index = Index {
         file: handle.clone(),
         is_skimmed: may_skim && demuxer.skim_whole(context)?,
+        tag: Default::default(),
         thorough: Default::default(),
         codec: demuxer.codec.clone(),
         orientation: demuxer.orientation,

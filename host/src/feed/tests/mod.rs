@@ -30,7 +30,8 @@ impl Setup {
     fn new(source: TestSource, recipe: &str, threads: usize, cache_bytes: u64, row_bytes: u64) -> Self {
         let probe = source.probe.clone();
         let context = Context::for_test(threads);
-        let binding = Binding::of_source(Arc::new(source), &Recipe::from_json(recipe).unwrap(), &context).unwrap();
+        let binding =
+            Binding::of_source(Arc::new(source), &Recipe::from_json(recipe).unwrap(), None, &context).unwrap();
         let feed = Feed::new(binding, &Options::default(), &context).unwrap();
         let in_flight = InFlight { batches: threads + 2, row_bytes };
         Self { probe, batcher: Batcher::new(&feed, cache_bytes, in_flight, 4), context }

@@ -1,6 +1,7 @@
 //! Reading the rows of an open dataset of HDF5 files.
 
 use std::ops::Range;
+use std::slice;
 use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
@@ -14,7 +15,7 @@ use super::recordings::Recording;
 use crate::codecs::image::Image;
 use crate::runtime::{Context, Recent, Severity};
 use crate::source::{Deliver, Episodes, FieldLayout, Item, Source};
-use crate::storage::Location;
+use crate::storage::{Location, Slot, Tag};
 use crate::{Error, Result};
 
 pub(super) struct Hdf5 {
@@ -214,10 +215,19 @@ impl Source for Hdf5 {
             .map_err(self.episodes.blame_rows(&(first..last + 1)))
     }
 
+    fn provenance(&self, field: usize, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        let recording = self.spans.of_row(rows[0]);
+        let origin = self.spans.span(recording).start;
+        let array = self.array(field, recording).ok().flatten().filter(|array| rows[0] - origin < array.rows());
+        let Some(array) = array else { return Ok(Vec::new()) };
+        let tag = Tag::look_up(slice::from_ref(&self.recordings[recording].file), &array.key, context)?;
+        Ok(tag.map(|tag| tag.slots(rows, origin)).unwrap_or_default())
+    }
+
     fn layout(&self, field: usize) -> FieldLayout {
         let is_encoded =
             self.columns.get(field).is_some_and(|column| matches!(column.contents, Contents::Files { .. }));
-        FieldLayout { is_encoded, ..FieldLayout::default() }
+        FieldLayout { is_encoded, has_stills: is_encoded, ..FieldLayout::default() }
     }
 
     fn audit(&self, episode: usize, context: &Context) -> Result<()> {

@@ -34,7 +34,11 @@ impl DepthUnit {
 }
 
 /// The millimetres that each 12-bit code of a depth video stands for.
-pub(super) struct DepthCodes(Vec<f32>);
+pub(super) struct DepthCodes {
+    millimetres: Vec<f32>,
+    /// All that decides them, for the disk cache.
+    pub settings: String,
+}
 
 impl DepthCodes {
     /// The scale and offset are in `f64` and the rest in `f32`, as in LeRobot.
@@ -49,7 +53,7 @@ impl DepthCodes {
             let metres = if logarithmic { libm::expf(linear) - shift as f32 } else { linear };
             (metres.max(low as f32).min(high as f32) * 1000.0).round_ties_even().clamp(0.0, 65_535.0)
         });
-        Self(millimetres.collect())
+        Self { millimetres: millimetres.collect(), settings: format!("{low} {high} {shift} {logarithmic}") }
     }
 
     pub fn apply(&self, frame: &Frame) -> Result<Image<'static>> {
@@ -61,6 +65,10 @@ impl DepthCodes {
         let width = frame.format.width;
         let plane = frame.planes[0];
         let codes = plane.bytes.chunks(plane.stride).flat_map(|row| &row.as_chunks().0[..width as usize]);
-        Ok(image(codes.map(|&code| self.0[usize::from(u16::from_le_bytes(code).min(LARGEST_CODE))]), height, width))
+        Ok(image(
+            codes.map(|&code| self.millimetres[usize::from(u16::from_le_bytes(code).min(LARGEST_CODE))]),
+            height,
+            width,
+        ))
     }
 }

@@ -12,6 +12,7 @@ mod json;
 mod levels;
 mod parquet;
 mod partial;
+mod provenance;
 mod records;
 mod stored_stats;
 mod tables;
@@ -34,11 +35,11 @@ use self::tables::Tables;
 use super::cameras::{self, Cameras, Timeline};
 use super::first_file;
 use crate::codecs::image::Image;
-use crate::codecs::video::DecoderPool;
+use crate::codecs::video::VideoReader;
 use crate::error::UnlessOutage;
 use crate::runtime::{Context, Severity};
 use crate::source::{Deliver, Episodes, FieldLayout, Item, Source};
-use crate::storage::{Extent, Location, MAX_TEXT_BYTES};
+use crate::storage::{Extent, Location, MAX_TEXT_BYTES, Slot};
 use crate::{Error, Result};
 
 /// Pictures of a table that are read together. Each read inflates the page that holds them.
@@ -65,7 +66,7 @@ pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool>
         || v1::has_info(location, context)?)
 }
 
-pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -> Result<Arc<dyn Source>> {
+pub(super) fn open(root: &Location, reader: &Arc<VideoReader>, context: &Context) -> Result<Arc<dyn Source>> {
     let info = Info::read(root, context)?;
     let context = &root.for_reads(context);
     let declared = episodes::read(&info, context)?;
@@ -79,7 +80,7 @@ pub(super) fn open(root: &Location, decoders: &DecoderPool, context: &Context) -
     info.compare_totals(&catalog, context);
     let storage = features::describe(&info, &declared, &tables, &mut catalog, context)?;
     let episodes = Episodes::new(&catalog.episodes);
-    let cameras = Cameras::new(decoders);
+    let cameras = Cameras::new(reader);
     Ok(Arc::new(LeRobot { info, declared, tables, catalog, storage, episodes, cameras, stats: StoredStats::default() }))
 }
 
@@ -198,8 +199,8 @@ impl Source for LeRobot {
         }
     }
 
-    fn layout(&self, _: usize) -> FieldLayout {
-        FieldLayout::ENCODED
+    fn layout(&self, field: usize) -> FieldLayout {
+        FieldLayout { has_stills: matches!(self.storage[field], Storage::Images(_)), ..FieldLayout::ENCODED }
     }
 
     fn extents(&self, field: usize, block: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
@@ -241,6 +242,10 @@ impl Source for LeRobot {
             text => deliver(row, text),
         };
         cameras::read(self, field, rows, &mut in_millimetres, context)
+    }
+
+    fn provenance(&self, field: usize, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        self.slots(field, rows, context)
     }
 
     fn stored_stats(&self, field: usize, context: &Context) -> Result<Option<(Stats, Location)>> {

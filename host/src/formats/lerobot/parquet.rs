@@ -26,7 +26,7 @@ use super::levels::Levels;
 use super::records::to_json;
 use crate::codecs::grid::element_count;
 use crate::runtime::Context;
-use crate::storage::{Extent, Handle, Location, Reader};
+use crate::storage::{Extent, Handle, Location, Reader, Tag};
 use crate::{Error, Result};
 
 /// Rows decoded at a time, which bounds the memory for their levels.
@@ -57,10 +57,11 @@ impl Table {
             if schema_is_too_deep(&footer) {
                 return Err(Error::damaged(location, "its columns are nested over 64 deep"));
             }
-            // Parsing statistics takes half of the time, and only one column's are used.
+            // Parsing statistics takes half of the time, and only those of `episode_index` and of pictures are used.
             let wanted = ParquetMetaDataReader::decode_schema(&footer).map_err(|error| refused(error.to_string()))?;
-            let wanted =
-                Vec::from_iter(wanted.columns().iter().position(|leaf| leaf.path().parts() == [Field::EPISODE_INDEX]));
+            let is_used = |path: &[String]| path == [Field::EPISODE_INDEX] || path[1..] == ["bytes"];
+            let leaves = wanted.columns();
+            let wanted = Vec::from_iter((0..leaves.len()).filter(|&leaf| is_used(leaves[leaf].path().parts())));
             let options = ParquetMetaDataOptions::new()
                 .with_column_stats_policy(ParquetStatisticsPolicy::skip_except(&wanted))
                 .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
@@ -88,6 +89,17 @@ impl Table {
         let chunk = self.metadata.row_group(cells.group).column(cells.column);
         let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
         self.file.extent(start..start.checked_add_signed(chunk.compressed_size())?)
+    }
+
+    /// What the first of these cells is made from. The others follow it.
+    pub fn tag(&self, cells: &Cells) -> Option<Tag> {
+        Some(Tag::of([&self.file], &cells.group.to_string())?.at(cells.rows.start))
+    }
+
+    /// Whether the footer says that none of the cells is null.
+    pub fn is_full(&self, cells: &Cells) -> bool {
+        let statistics = self.metadata.row_group(cells.group).column(cells.column).statistics();
+        statistics.and_then(Statistics::null_count_opt) == Some(0)
     }
 
     pub fn group_rows(&self) -> impl Iterator<Item = u64> {

@@ -321,6 +321,23 @@ impl Tables {
         Ok(extents)
     }
 
+    /// Asks about one cell of a column. Nothing, if the tables lack it there.
+    pub fn ask_cell<T>(
+        &self,
+        column: &str,
+        member: Option<&str>,
+        row: u64,
+        context: &Context,
+        ask: impl Fn(&Table, &Cells) -> T,
+    ) -> Result<Option<T>> {
+        let mut answer = None;
+        let visited = self.visit(column, member, row..row + 1, context, |table, cells| {
+            answer = Some(ask(table, cells));
+            Ok(())
+        });
+        Ok(visited.unless_outage()?.ok().and(answer))
+    }
+
     /// Rows of the column named as `field`, in the field's type.
     pub fn read_numbers(&self, field: &Field, rows: Range<u64>, context: &Context) -> Result<Vec<u8>> {
         let mut out = Vec::new();

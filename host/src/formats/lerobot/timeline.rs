@@ -156,6 +156,11 @@ impl Timeline for LeRobot {
         self.info.video_path(self.stretch(field, episode)?.slot, &self.catalog.fields[field].name)
     }
 
+    fn first_sharing_video(&self, field: usize, episode: usize) -> usize {
+        let file = self.stretch(field, episode).ok().and_then(|stretch| stretch.slot.file);
+        file.map_or(episode, |file| self.camera(field).claims[&file][0])
+    }
+
     fn frames(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Vec<u32>> {
         self.compare_codec(field, index, context);
         self.require_own_rows(episode, context)?;

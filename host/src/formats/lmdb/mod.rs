@@ -12,7 +12,7 @@ use crate::codecs::npz::{self, Member};
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::source::{Deliver, Episodes, FieldLayout, Source};
-use crate::storage::Location;
+use crate::storage::{Location, Slot, Tag};
 use crate::{Error, ErrorKind, Result};
 
 /// Records that one thread indexes at a time.
@@ -222,6 +222,13 @@ impl Source for Lmdb {
 
     fn read_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
         crate::source::deliver_stored(self, field, rows, deliver, context)
+    }
+
+    fn provenance(&self, field: usize, rows: &[u64], _: &Context) -> Result<Vec<Slot>> {
+        let episode = self.episodes.of_row(rows[0]);
+        let Ok((database, record, _)) = self.array(field, episode) else { return Ok(Vec::new()) };
+        let tag = Tag::of([&database.file.handle], &record.value.start.to_string());
+        Ok(tag.map(|tag| tag.slots(rows, self.episodes.rows(episode).start)).unwrap_or_default())
     }
 
     /// A database is often far larger than memory, and its records are seldom compressed.

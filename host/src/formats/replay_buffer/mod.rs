@@ -17,7 +17,7 @@ use super::first_file;
 use super::zarr::{self, Array, Store};
 use crate::runtime::{Context, Severity};
 use crate::source::{Deliver, Episodes, FieldLayout, Item, Source};
-use crate::storage::{Extent, Location};
+use crate::storage::{Extent, Location, Slot};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const EPISODE_ENDS: &str = "meta/episode_ends";
@@ -173,6 +173,10 @@ impl Source for ReplayBuffer {
 
     fn extents(&self, field: usize, block: Range<u64>, context: &Context) -> Result<Vec<Extent>> {
         self.arrays[field].extents(block, context)
+    }
+
+    fn provenance(&self, field: usize, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        self.arrays[field].provenance(rows, context)
     }
 
     /// Zarr reads an absent chunk as its fill value. That is right for a column of zeros, which

@@ -17,7 +17,7 @@ use crate::codecs::grid::{byte_count, copy_overlap, element_count};
 use crate::runtime::Context;
 use crate::runtime::machine::machine_memory;
 use crate::runtime::panics::decoding;
-use crate::storage::{Extent, Location};
+use crate::storage::{Extent, Location, Slot, Tag, sha256};
 use crate::{Error, Result};
 
 pub(super) const MAX_CHUNK_BYTES: u64 = crate::storage::MAX_WHOLE_BYTES;
@@ -31,6 +31,8 @@ pub(crate) struct Array {
     /// As stored.
     pub metadata: Value,
     path: String,
+    /// A digest of all but its chunks that decides a row. Its length is left out, as added episodes change no row.
+    encoding: String,
     chunks: Arc<Chunks>,
     /// Without storage, which each read brings.
     inner: zarrs::array::Array<()>,
@@ -117,7 +119,10 @@ impl Array {
             most_bytes: stored_bytes.min(MAX_CHUNK_BYTES),
             picture: codec.map(|codec| (codec, chunk_bytes as usize)),
         });
-        Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), chunks, inner }))
+        let mut encoding = metadata.clone();
+        encoding["shape"] = shape.get(1..).into();
+        let encoding = sha256(format!("{path} {encoding}").as_bytes());
+        Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), encoding, chunks, inner }))
     }
 
     fn view(&self, context: &Context) -> View {
@@ -239,6 +244,15 @@ impl Array {
             extents.extend(self.chunks.store.extent(&self.key(&indices), range, context)?);
         }
         Ok(extents)
+    }
+
+    /// What each of `rows` is made from. They share a block. Nothing for a store in memory, or if a chunk is absent.
+    pub fn provenance(&self, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        let block = self.block(rows[0]);
+        let files = self.chunks_of(&block).map(|indices| self.chunks.store.location(&self.key(&indices)));
+        let Some(mut files) = files.collect::<Option<Vec<_>>>() else { return Ok(Vec::new()) };
+        files.dedup();
+        Ok(Tag::look_up(&files, &self.encoding, context)?.map(|tag| tag.slots(rows, 0)).unwrap_or_default())
     }
 
     pub fn first_absent_chunk(&self, rows: Range<u64>, context: &Context) -> Result<Option<PathBuf>> {

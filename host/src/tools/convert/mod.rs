@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::columns::Column;
 pub(crate) use self::task::ConvertTask;
-use crate::codecs::video::DecoderPool;
+use crate::codecs::video::VideoReader;
 use crate::formats::Choices;
 use crate::formats::replay_buffer::{EPISODE_ENDS, NOTES, Notes, Sink, Staged, Writer};
 use crate::formats::zarr::{self, Store};
@@ -62,7 +62,7 @@ impl Conversion {
         let context = options.context()?;
         let encode_threads = Options { threads: settings.encode_threads, ..options.clone() }.context()?.threads();
         let choices = Choices { episode_layout: settings.episode_layout.clone(), episodes: None };
-        let source = formats::open(&Location::parse(path)?, &choices, &DecoderPool::for_one_pass(), &context)?;
+        let source = formats::open(&Location::parse(path)?, &choices, &VideoReader::for_one_pass(), &context)?;
         let columns = columns::choose(&*source, &settings, &context)?;
         Ok(Self { source, columns, settings, context, encode_threads, runner: None })
     }

@@ -117,7 +117,7 @@ impl Live {
             let refusal = Error::usage("episode_layout: the dataset was opened with another");
             return Err(refusal.with_remedy("start the preview again with this recipe"));
         }
-        let binding = Binding::of_source(feed.datasets()[0].source.clone(), &recipe, context)?;
+        let binding = Binding::of_source(feed.datasets()[0].source.clone(), &recipe, None, context)?;
         Ok(json!({"catalog": binding.datasets[0].catalog, "recipe": binding.recipe}).to_string().into())
     }
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ... import _native
-from ..._arguments import resources
+from ..._arguments import Disk, resources
 from ..._errors import DataError, MissingFileError, RangeError, UsageError, changed_data
 from ..._feed import loader_workers, time_for_worker
 from . import _stores
@@ -28,10 +28,17 @@ class Archive:
     Rows that were added since then change no sampler's windows, so they are let through.
     """
 
-    def __init__(self, store: Any, group: str = "", threads: int | None = None, cache_bytes: int | None = None) -> None:
+    def __init__(
+        self,
+        store: Any,
+        group: str = "",
+        threads: int | None = None,
+        cache_bytes: int | None = None,
+        disk: Disk = (None, None),
+    ) -> None:
         self.store = store
         self._group = group
-        self._resources = resources(threads, cache_bytes)
+        self._resources = (*resources(threads, cache_bytes), disk)
         self.place = _stores.source(store, group)
         self.reopen()
 

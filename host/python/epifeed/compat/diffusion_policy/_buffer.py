@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _native
-from ..._arguments import PathLike, absolute
+from ..._arguments import PathLike, absolute, disk
 from ..._errors import DataError, MissingKeyError, RangeError, UsageError, warn
 from . import _stores
 from ._arrays import Archive, Array, Group, new_layout, write_array
@@ -76,11 +76,16 @@ class ReplayBuffer:
         *,
         threads: int | None = None,
         cache_bytes: int | None = None,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
     ) -> Self:
-        """Opens a folder or a zip, and reads on demand. `cache_bytes` (256 MB) holds chunks of several rows."""
+        """Opens a folder or a zip, and reads on demand. `cache_bytes` (256 MB) holds chunks of several rows.
+
+        `disk_cache` and `disk_cache_bytes` are as for `epifeed.Loader`.
+        """
         if mode != "r":
             raise UsageError(f"mode {mode!r} is for recording, which stays with diffusion_policy's own ReplayBuffer")
-        return cls(Group(Archive(absolute(zarr_path), "", threads, cache_bytes)))
+        return cls(Group(Archive(absolute(zarr_path), "", threads, cache_bytes, disk(disk_cache, disk_cache_bytes))))
 
     @classmethod
     def create_from_group(cls: type[Self], group: Any) -> Self:

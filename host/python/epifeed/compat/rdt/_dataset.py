@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ... import _native
-from ..._arguments import PathLike, absolute, resources, to_json, whole
+from ..._arguments import Disk, PathLike, absolute, disk, resources, to_json, whole
 from ..._errors import DataError, UsageError, warn
 from .._episodes import Episodes, of_arrays, overrides, picks, refuse_overrides
 from .._passes import Passes, Seeded
@@ -31,6 +31,7 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         hdf5_dataset: A reader of your own in place of those files, with `len()` and `get_item()`.
         threads: For the files. None is this process's share of the cores.
         cache_bytes: For decoded frames. A random frame seldom comes up twice, so none are kept unless asked.
+        disk_cache, disk_cache_bytes: As for `epifeed.Loader`, and for the files alone.
     """
 
     def __init__(
@@ -56,6 +57,8 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         hdf5_dataset: Any = None,
         threads: int | None = None,
         cache_bytes: int | None = 0,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
     ) -> None:
         refuse_overrides(self, _NATIVE_METHODS)
         self.tokenizer = tokenizer
@@ -99,11 +102,12 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
             self._source = Buffer(config, names, self.num_cameras)
         if self._source is None:
             self._name = task_name or _USUAL_NAME
-            self._passes = Passes(self._open_files(absolute(hdf5_dir), resources(threads, cache_bytes)))
+            settings = resources(threads, cache_bytes), disk(disk_cache, disk_cache_bytes)
+            self._passes = Passes(self._open_files(absolute(hdf5_dir), *settings))
         else:
             self._passes = Passes(len(self._source))
 
-    def _open_files(self, folder: str, share: tuple[int | None, int | None]) -> int:
+    def _open_files(self, folder: str, share: tuple[int | None, int | None], on_disk: Disk) -> int:
         """Returns how many there are."""
         found = ((parent, name) for parent, _, names in os.walk(folder) for name in names)
         paths = sorted(
@@ -111,7 +115,7 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         )
         if not paths:
             raise UsageError(f"{folder}: there is no .hdf5 file below this; check hdf5_dir")
-        self._episodes = Episodes("hdf5", paths, share)
+        self._episodes = Episodes("hdf5", paths, share, on_disk)
         catalog = json.loads(self._episodes.recording.catalog())
         usable = [at for at, episode in enumerate(catalog["episodes"]) if episode["steps"] >= LEAST_STEPS]
         if not usable:

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from ... import _native
-from ..._arguments import PathLike, absolute, resources, to_json, whole
+from ..._arguments import PathLike, absolute, disk, resources, to_json, whole
 from ..._errors import DataError, UsageError
 from .._episodes import Episodes, of_arrays, overrides, picks, refuse_overrides
 from .._passes import Passes
@@ -34,16 +34,25 @@ class VideoDataset(Dataset):
 
     Beyond `Dataset`'s arguments it takes `resolution`, the side of the images; `threads` for decoding; and
     `cache_bytes` for resized images. None is this process's share of the cores, and a quarter of its memory.
+    `disk_cache` and `disk_cache_bytes` are as for `epifeed.Loader`.
     """
 
     # What the item calls `observations`.
     _observed: str | None = None
 
     def __init__(
-        self, *args: Any, resolution: int, threads: int | None = None, cache_bytes: int | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        resolution: int,
+        threads: int | None = None,
+        cache_bytes: int | None = None,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
+        **kwargs: Any,
     ) -> None:
         self.img_sz = resolution
         self._resources = resources(threads, cache_bytes)
+        self._disk = disk(disk_cache, disk_cache_bytes)
         super().__init__(*args, **kwargs)
 
     def _read_spec(self) -> None:
@@ -55,7 +64,7 @@ class VideoDataset(Dataset):
         refuse_overrides(self, _NATIVE_METHODS)
         self._read_spec()
         paths = _native.Recording.file_names([absolute(name) for name in self.filenames])
-        self._episodes = Episodes("hdf5", list(dict.fromkeys(paths)), self._resources)
+        self._episodes = Episodes("hdf5", list(dict.fromkeys(paths)), self._resources, self._disk)
         catalog = json.loads(self._episodes.recording.catalog())
         self._names: list[str] = catalog["names"]
         of_file: dict[str, list[int]] = {path: [] for path in paths}

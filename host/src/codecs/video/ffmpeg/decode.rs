@@ -6,70 +6,11 @@ use ffmpeg_next::codec::Id;
 use ffmpeg_next::packet::{Mut, Ref};
 use ffmpeg_next::{Packet, codec, ffi};
 
-use super::{Picture, bytes, describe, log};
+use super::{Codec, Picture, describe, log};
 use crate::{Error, ErrorKind, Result};
 
 /// 16,384 squared.
 const MAX_PIXELS: i64 = 1 << 28;
-
-/// All that a decoder is set up from, copied out of the container.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Codec {
-    id: ffi::AVCodecID,
-    tag: u32,
-    size: [i32; 2],
-    pixel_format: i32,
-    coded_bits: i32,
-    reorder_depth: i32,
-    pub(super) range: ffi::AVColorRange,
-    pub(super) matrix: ffi::AVColorSpace,
-    /// FFmpeg's "extradata".
-    pub headers: Vec<u8>,
-}
-
-impl Codec {
-    /// # Safety
-    /// The parameters' extradata is null or has its stated size.
-    pub(super) unsafe fn from_parameters(parameters: &ffi::AVCodecParameters) -> Self {
-        Self {
-            id: parameters.codec_id,
-            tag: parameters.codec_tag,
-            size: [parameters.height, parameters.width],
-            pixel_format: parameters.format,
-            coded_bits: parameters.bits_per_coded_sample,
-            reorder_depth: parameters.video_delay,
-            range: parameters.color_range,
-            matrix: parameters.color_space,
-            // SAFETY: the caller's promise.
-            headers: unsafe { bytes(parameters.extradata, parameters.extradata_size as usize) }.into(),
-        }
-    }
-
-    pub fn name(&self) -> &'static str {
-        Id::from(self.id).name()
-    }
-
-    pub fn is_h264(&self) -> bool {
-        Id::from(self.id) == Id::H264
-    }
-
-    pub fn is_hevc(&self) -> bool {
-        Id::from(self.id) == Id::HEVC
-    }
-
-    /// Whether an MP4's header is reliable about its packets.
-    pub fn is_modern(&self) -> bool {
-        matches!(self.id.into(), Id::H264 | Id::HEVC | Id::AV1 | Id::VP9)
-    }
-
-    /// True of these codecs in MP4 and Matroska. VP8, for one, has packets that show nothing.
-    pub fn has_one_picture_a_packet(&self) -> bool {
-        matches!(
-            self.id.into(),
-            Id::H264 | Id::HEVC | Id::AV1 | Id::VP9 | Id::MPEG4 | Id::MJPEG | Id::FFV1 | Id::PRORES | Id::PNG
-        )
-    }
-}
 
 /// A packet for the decoder. Its number travels with its picture in place of a time.
 pub struct Sendable(Packet);

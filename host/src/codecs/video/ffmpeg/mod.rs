@@ -5,15 +5,22 @@
 
 #![allow(unsafe_code)]
 
+mod codec;
 mod decode;
 mod demux;
 mod io;
 mod log;
 mod picture;
 
-pub(super) use self::decode::{Codec, Decoder, Sendable};
+pub(super) use self::codec::Codec;
+pub(super) use self::decode::{Decoder, Sendable};
 pub(super) use self::demux::{Demuxed, Demuxer};
 pub(super) use self::picture::Picture;
+
+/// Another version may give other pixels, and number its constants otherwise.
+pub(crate) fn ffmpeg_version() -> String {
+    format!("{:x} {:x}", ffmpeg_next::codec::version(), ffmpeg_next::format::version())
+}
 
 /// FFmpeg's words for a negative return value.
 fn describe(code: i32) -> String {

@@ -8,6 +8,19 @@ use ffmpeg_next::ffi::{self, AVColorRange, AVColorSpace};
 use super::{Codec, bytes};
 use crate::{Error, ErrorKind, Result};
 
+const MATRICES: [(AVColorSpace, Matrix); 9] = [
+    (AVColorSpace::AVCOL_SPC_BT709, Matrix::Bt709),
+    (AVColorSpace::AVCOL_SPC_BT2020_NCL, Matrix::Bt2020),
+    (AVColorSpace::AVCOL_SPC_SMPTE240M, Matrix::Smpte240),
+    (AVColorSpace::AVCOL_SPC_FCC, Matrix::Fcc),
+    (AVColorSpace::AVCOL_SPC_BT470BG, Matrix::Bt601),
+    (AVColorSpace::AVCOL_SPC_SMPTE170M, Matrix::Bt601),
+    (AVColorSpace::AVCOL_SPC_UNSPECIFIED, Matrix::Bt601),
+    (AVColorSpace::AVCOL_SPC_RESERVED, Matrix::Bt601),
+    // Some encoders leave the tag at zero, which would mean RGB, on plain YUV.
+    (AVColorSpace::AVCOL_SPC_RGB, Matrix::Bt601),
+];
+
 pub struct Picture(pub(super) ffmpeg_next::frame::Video);
 
 impl Picture {
@@ -122,28 +135,14 @@ fn encoding(raw: &ffi::AVFrame, layout: &ffi::AVPixFmtDescriptor, codec: &Codec)
     if has_flag(layout, ffi::AV_PIX_FMT_FLAG_RGB) {
         return Ok(Encoding::Rgb { bits });
     }
-    let matrix = match [raw.colorspace, codec.matrix]
-        .into_iter()
-        .find(|&matrix| matrix != AVColorSpace::AVCOL_SPC_UNSPECIFIED)
-    {
-        Some(AVColorSpace::AVCOL_SPC_BT709) => Matrix::Bt709,
-        Some(AVColorSpace::AVCOL_SPC_BT2020_NCL) => Matrix::Bt2020,
-        Some(AVColorSpace::AVCOL_SPC_SMPTE240M) => Matrix::Smpte240,
-        Some(AVColorSpace::AVCOL_SPC_FCC) => Matrix::Fcc,
-        // Some encoders leave the tag at zero, which would mean RGB, on plain YUV.
-        None
-        | Some(
-            AVColorSpace::AVCOL_SPC_BT470BG
-            | AVColorSpace::AVCOL_SPC_SMPTE170M
-            | AVColorSpace::AVCOL_SPC_RGB
-            | AVColorSpace::AVCOL_SPC_RESERVED,
-        ) => Matrix::Bt601,
-        Some(other) => return Err(unsupported(&format!("the colour matrix {other:?}"))),
+    let stated = |own: u32, containers: u32, unspecified: u32| if own == unspecified { containers } else { own };
+    let matrix = stated(raw.colorspace as u32, codec.matrix, AVColorSpace::AVCOL_SPC_UNSPECIFIED as u32);
+    let Some(&(_, matrix)) = MATRICES.iter().find(|(known, _)| *known as u32 == matrix) else {
+        return Err(unsupported(&format!("the colour matrix {matrix} of ITU-T H.273")));
     };
-    let range =
-        [raw.color_range, codec.range].into_iter().find(|&range| range != AVColorRange::AVCOL_RANGE_UNSPECIFIED);
+    let range = stated(raw.color_range as u32, codec.range, AVColorRange::AVCOL_RANGE_UNSPECIFIED as u32);
     let chroma_shift = [layout.log2_chroma_h, layout.log2_chroma_w].map(u32::from);
-    Ok(Encoding::Yuv { bits, full_range: range == Some(AVColorRange::AVCOL_RANGE_JPEG), matrix, chroma_shift })
+    Ok(Encoding::Yuv { bits, full_range: range == AVColorRange::AVCOL_RANGE_JPEG as u32, matrix, chroma_shift })
 }
 
 /// Copies one component of a packed, big-endian or palette picture into a plane of its own, of `bits` a sample.

@@ -1,0 +1,83 @@
+//! Which entries of the disk cache an input's rows are, and getting them from there.
+
+use std::sync::Arc;
+
+use epifeed_core::Input;
+
+use super::batcher::Batcher;
+use super::cache::Key;
+use super::input::BoundInput;
+use super::rows::Block;
+use crate::Result;
+use crate::bind::BoundDataset;
+use crate::codecs::video::ffmpeg_version;
+use crate::error::UnlessOutage;
+use crate::runtime::Context;
+use crate::storage::{Shelf, Slot};
+
+/// Recipes that prepare a field alike get the same one.
+pub(super) fn shelf_of(dataset: &BoundDataset, input: &Input) -> Option<Shelf> {
+    let field = &dataset.catalog.fields[input.field];
+    let is_encoded = dataset.source.layout(input.field).is_encoded;
+    let (contents, form) = match input.preparation() {
+        Some(preparation) => (format!("{}, {}", field.name, preparation.describe()), serde_json::json!(preparation)),
+        None => (field.name.clone(), serde_json::json!(field.shape)),
+    };
+    let decoder = if is_encoded && input.is_picture() { ffmpeg_version() } else { String::new() };
+    Some(dataset.disk.as_ref()?.shelf(&contents, &format!("{} {form} {decoder}", field.dtype)))
+}
+
+impl BoundInput {
+    /// Of those of `rows` that the disk cache can keep. They ascend and share a block.
+    pub fn slots(&self, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        if self.shelf.is_none() || rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.source.provenance(self.input.field, rows, &context.about(self.label.as_ref()))
+    }
+
+    /// Whether the disk cache lists all of `rows`, which ascend and share a block.
+    pub(super) fn is_on_disk(&self, rows: &[u64], context: &Context) -> Result<bool> {
+        let slots = self.slots(rows, context)?;
+        Ok(self
+            .shelf
+            .as_ref()
+            .is_some_and(|shelf| slots.len() == rows.len() && shelf.lacking(&slots, context).is_empty()))
+    }
+
+    /// Those that the disk cache should get when a block is decoded for the sake of `rows`.
+    pub(super) fn slots_to_fill(&self, block: &Block, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+        let Some(shelf) = self.shelf.as_ref().filter(|shelf| shelf.takes_entries()) else { return Ok(Vec::new()) };
+        let slots = match self.source.layout(self.input.field).has_stills {
+            true => self.slots(rows, context)?,
+            false => self.slots(&Vec::from_iter(block.rows.clone().filter(|&row| self.uses(row))), context)?,
+        };
+        Ok(shelf.lacking(&slots, context))
+    }
+}
+
+impl Batcher {
+    /// Moves those of `keys` that are on disk and not in memory there, and counts them. They are sorted, and of one input.
+    pub(super) fn load_from_disk(&self, keys: &[Key], context: &Context) -> Result<u64> {
+        let input = keys[0].input;
+        let bound = self.input(input);
+        let Some(shelf) = &bound.shelf else { return Ok(0) };
+        let mut missing = &self.cache.missing(keys)[..];
+        let mut slots = Vec::new();
+        while !missing.is_empty() {
+            let block = self.split_block(&mut missing, context);
+            let found =
+                block.and_then(|block| bound.slots(&Vec::from_iter(block.needed.iter().map(|key| key.row)), context));
+            // Bad data is left for the decoder, so that it is reported as it is without a disk cache.
+            let Ok(found) = found.unless_outage()? else { break };
+            slots.extend(found);
+        }
+        let mut count = 0;
+        let keep = |row, bytes| {
+            self.keep(Key { input, row }, Arc::new(bytes));
+            count += 1;
+        };
+        shelf.read(&slots, keep, context);
+        Ok(count)
+    }
+}

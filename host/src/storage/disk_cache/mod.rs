@@ -1,0 +1,185 @@
+//! Decoded rows on a local disk, shared by all processes that name the same folder and kept from run to run.
+//!
+//! A [`Shelf`] holds one field of one dataset as one preparation leaves it. It is a folder of a few large files, its
+//! [`part`]s. An entry is found by its row's number and checked against its [`Tag`], so nothing is loaded on opening
+//! and no memory is kept for an entry. Readers take no lock. Writers take the [`ledger`]'s, just to reserve their bytes.
+
+mod inventory;
+mod ledger;
+mod part;
+mod shelf;
+mod tag;
+#[cfg(test)]
+mod tests;
+mod users;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+pub(crate) use self::inventory::{Inventory, ShelfSummary};
+use self::ledger::Ledger;
+pub(crate) use self::shelf::{Shelf, Slot};
+pub(crate) use self::tag::Tag;
+use self::users::Claims;
+use super::{Location, local};
+use crate::runtime::{Context, Options};
+use crate::{Error, Result};
+
+/// Within the user's folder. Its number is the version of the format. It must also go up when a release decodes or
+/// prepares the same bytes to other values.
+const ROOT: &str = "epifeed-1";
+/// How long nothing is written after a failure, or at least after the cache was found full.
+const PAUSE: Duration = Duration::from_secs(10);
+
+pub(crate) struct DiskCache {
+    root: PathBuf,
+    budget: u64,
+    claims: Claims,
+    opened: Instant,
+    /// In milliseconds from `opened`.
+    paused_until: AtomicU64,
+    has_filled_up: AtomicBool,
+    has_failed: AtomicBool,
+}
+
+/// One dataset's share of the cache.
+#[derive(Clone)]
+pub(crate) struct DatasetCache {
+    cache: Arc<DiskCache>,
+    dataset: String,
+    /// Tells apart the ways of numbering one dataset's rows.
+    selection: String,
+}
+
+impl DiskCache {
+    /// Nothing, if the options ask for none. Fails if the folder cannot be written.
+    pub fn open(options: &Options) -> Result<Option<Arc<Self>>> {
+        let Some(folder) = options.disk_cache.as_ref().filter(|_| options.disk_cache_bytes != Some(0)) else {
+            return Ok(None);
+        };
+        let folder = local::destination(folder).map_err(|error| error.with_remedy(CHOOSE_ANOTHER))?;
+        let cache = Self::open_in(folder.join(ROOT), options.disk_cache_bytes);
+        Ok(Some(Arc::new(cache.map_err(|error| unusable(&folder, &error))?)))
+    }
+
+    fn open_in(root: PathBuf, budget: Option<u64>) -> io::Result<Self> {
+        let mut ledger = Ledger::lock(&root)?;
+        let held = ledger.recount()?;
+        // The default never shrinks what a larger budget has let in.
+        let budget = budget.map_or_else(|| free_bytes(&root).map(|free| held.max(held.midpoint(free))), Ok)?;
+        if held > budget {
+            ledger.sweep(budget)?;
+        }
+        Ok(Self {
+            claims: Claims::new(&root)?,
+            root,
+            budget,
+            opened: Instant::now(),
+            paused_until: 0.into(),
+            has_filled_up: false.into(),
+            has_failed: false.into(),
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.root.parent().unwrap_or(&self.root)
+    }
+
+    pub fn budget(&self) -> u64 {
+        self.budget
+    }
+
+    /// Whether an entry has been turned away for the budget.
+    pub fn has_filled_up(&self) -> bool {
+        self.has_filled_up.load(Ordering::Relaxed)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// `selection` stands for the episodes, if they are not all that `location` holds.
+    pub fn dataset(self: &Arc<Self>, location: &Location, selection: String) -> DatasetCache {
+        DatasetCache { cache: self.clone(), dataset: location.without_links().display().to_string(), selection }
+    }
+
+    fn takes_entries(&self) -> bool {
+        self.opened.elapsed().as_millis() as u64 >= self.paused_until.load(Ordering::Relaxed)
+    }
+
+    fn is_paused_by_failure(&self) -> bool {
+        self.has_failed() && !self.takes_entries()
+    }
+
+    fn pause(&self, time: Duration) {
+        self.paused_until.fetch_max((self.opened.elapsed() + time).as_millis() as u64, Ordering::Relaxed);
+    }
+
+    /// The bytes that may still be added, once up to `wanted` have been freed of what nobody uses.
+    ///
+    /// Entries in use are never evicted for others. A shuffled epoch needs each as often as any other, so those that
+    /// came first hit as often as any choice would, and nothing is written twice.
+    fn make_room(&self, ledger: &mut Ledger, wanted: u64) -> io::Result<u64> {
+        if ledger.used + wanted > self.budget {
+            let start = Instant::now();
+            self.claims.renew(&self.root)?;
+            ledger.sweep(self.budget.saturating_sub(wanted))?;
+            if ledger.used + wanted > self.budget {
+                self.has_filled_up.store(true, Ordering::Relaxed);
+                self.pause(PAUSE.max(100 * start.elapsed()));
+            }
+        }
+        Ok(self.budget.saturating_sub(ledger.used))
+    }
+
+    /// A failure after opening only costs time.
+    fn note_failure(&self, error: &io::Error, context: &Context) {
+        self.pause(PAUSE);
+        if !self.has_failed.swap(true, Ordering::Relaxed) {
+            let remedy = "what it lacks is decoded again, so make room on that disk or choose another folder";
+            context.warn_every_time(&unusable(self.folder(), error).with_remedy(remedy).to_string());
+        }
+    }
+}
+
+impl DatasetCache {
+    pub fn whole(&self) -> &Arc<DiskCache> {
+        &self.cache
+    }
+
+    /// `contents` is for people to read. `method` holds all else that decides an entry's bytes, beside its tag.
+    pub fn shelf(&self, contents: &str, method: &str) -> Shelf {
+        Shelf::new(self, contents, method)
+    }
+}
+
+const CHOOSE_ANOTHER: &str = "give disk_cache a folder on a local disk that you can write to";
+
+fn unusable(folder: &Path, error: &io::Error) -> Error {
+    let cause = format!("the disk cache cannot be written: {error}");
+    Error::new(crate::ErrorKind::Io(error.kind()), cause).in_file(folder).with_remedy(CHOOSE_ANOTHER)
+}
+
+fn free_bytes(folder: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(folder)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Others may write to the folder, so a link is not followed and a pipe is not waited for.
+fn open_file(path: &Path, options: &mut fs::OpenOptions) -> io::Result<fs::File> {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use rustix::fs::OFlags;
+    options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)
+}
+
+fn open_to_read(path: &Path) -> io::Result<fs::File> {
+    open_file(path, fs::File::options().read(true))
+}
+
+fn open_to_write(path: &Path) -> io::Result<fs::File> {
+    open_file(path, fs::File::options().read(true).write(true).create(true))
+}
