@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import av
-from work import BenchmarkError, Ours, Work, describe, epifeed_json
+from work import BenchmarkError, Ours, Work, describe, epifeed_json, ignore_default_disk_cache
 
 import epifeed
 
@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=3, metavar="N")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     arguments = parser.parse_args()
+    ignore_default_disk_cache()
     try:
         work = describe(arguments.dataset, arguments.recipe, arguments.batch_size)
         counts = count(work, arguments.cache_share, arguments.epochs)

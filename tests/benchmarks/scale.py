@@ -1,7 +1,8 @@
-"""Measures memory with many videos, the first batch of a huge LeRobot dataset, and resuming among a billion steps.
+"""Measures memory with many videos, the first batch of a huge LeRobot dataset, resuming among a billion steps, and a
+disk cache of ten million frames.
 
-The datasets are made once in FOLDER, and take about 3 GB at the default sizes. Each figure comes from a fresh process,
-and times count from the Loader's construction.
+The datasets are made once in FOLDER, and take about 3.5 GB at the default sizes. The disk cache takes 1 GB more while
+it is measured. Each figure comes from a fresh process, and times count from the Loader's construction.
 """
 
 import argparse
@@ -10,14 +11,17 @@ import json
 import multiprocessing
 import resource
 import shutil
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
+import page_cache
 import usage
 from opened import opened_files
+from work import disk_cache_bytes, ignore_default_disk_cache, run_epifeed
 
 import epifeed
 
@@ -47,12 +51,17 @@ def dataset(folder: Path, kind: str, *sizes: int) -> Path:
     return path
 
 
+def take(loader: epifeed.Loader, batches: int) -> Iterator[dict[str, Any]]:
+    """From as many epochs as that needs."""
+    return itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), batches)
+
+
 def stream_videos(path: Path, cache_bytes: int, batches: int) -> dict[str, int]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     loader = epifeed.Loader(path, {"fields": {"video": PICTURES}}, BATCH_SIZE, cache_bytes=cache_bytes)
     seen = set[int]()
     descriptors = 0
-    for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), batches):
+    for batch in take(loader, batches):
         seen.update(batch["episode_index"].tolist())
         descriptors = max(descriptors, usage.descriptors())
     return {"videos_read": len(seen), "descriptors": descriptors, "peak_mib": usage.peak_memory() // usage.MIB}
@@ -128,8 +137,43 @@ def many_steps(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"steps": state["samples"], "runs": runs}
 
 
+def stream_pictures(path: Path, recipe: Path, disk_cache: Path | None, batches: int) -> dict[str, Any]:
+    start = perf_counter()
+    loader = epifeed.Loader(path, recipe, BATCH_SIZE, cache_bytes=0, disk_cache=disk_cache)
+    arrivals = [perf_counter() - start for _ in take(loader, batches)]
+    return {
+        "disk_cache_bytes": disk_cache_bytes(disk_cache) if disk_cache else 0,
+        "first_batch_seconds": round(arrivals[0], 3),
+        "frames_decoded": loader.report()["frames_decoded"],
+        "peak_bytes": usage.peak_memory(),
+    }
+
+
+def many_frames(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The full cache starts outside the page cache, as after a reboot. Memory counts mapped files too."""
+    path = dataset(arguments.folder, "pictures", arguments.frames)
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
+        recipe = Path(scratch, "recipe.json")
+        recipe.write_text(json.dumps({"fields": {"image": {}}}))
+        cache = Path(scratch, "cache")
+        start = perf_counter()
+        run_epifeed("cache", "fill", path, "--recipe", recipe, "--disk-cache", cache)
+        filling = perf_counter() - start
+        page_cache.flush(cache)
+        page_cache.drop(cache)
+        cached, plain = (
+            in_fresh_process(stream_pictures, path, recipe, own, arguments.batches) for own in (cache, None)
+        )
+    return {
+        "runs": [cached, plain],
+        "frames": arguments.frames,
+        "filling_seconds": round(filling, 1),
+        "cache_adds_bytes_a_frame": round((cached["peak_bytes"] - plain["peak_bytes"]) / arguments.frames, 2),
+    }
+
+
 def main() -> None:
-    parts = {"videos": many_videos, "episodes": many_episodes, "steps": many_steps}
+    parts = {"videos": many_videos, "episodes": many_episodes, "steps": many_steps, "frames": many_frames}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -138,9 +182,12 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=100_000)
     parser.add_argument("--episodes-a-video", type=int, default=250)
     parser.add_argument("--steps", type=int, default=10**9)
+    parser.add_argument("--frames", type=int, default=10**7, help="in the disk cache (ten million)")
+    parser.add_argument("--batches", type=int, default=3000, help="taken from those before memory is read (3000)")
     arguments = parser.parse_args()
     if arguments.episodes % arguments.episodes_a_video or arguments.videos < 10:
         parser.error("--episodes must be a multiple of --episodes-a-video, and --videos at least 10")
+    ignore_default_disk_cache()
     for name in arguments.only:
         figures = parts[name](arguments)
         for line in [*figures.pop("runs", []), figures]:

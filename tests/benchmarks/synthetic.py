@@ -1,4 +1,4 @@
-"""Large datasets that are quick to make, since their videos and chunks are hard links to one file."""
+"""Large datasets that are quick to make, since their pictures are tiny or their files are hard links to one."""
 
 import io
 import itertools
@@ -26,6 +26,8 @@ TASKS = 1000
 VIDEOS_A_TABLE = 4
 TABLES_A_LISTING = 10
 CHUNK_ROWS = 1 << 15
+TINY_PICTURE = (4, 4, 3)
+PICTURES_A_CHUNK = 1 << 12
 
 
 def write_video(path: Path, frames: int) -> None:
@@ -62,10 +64,27 @@ def write_videos(folder: Path, count: int, frames: int = 300) -> None:
         os.link(folder / "0.mp4", folder / f"{number}.mp4")
 
 
-def write_buffer(folder: Path, steps: int, episode_steps: int = 300) -> None:
-    """A replay buffer in which every action of a row is the row's number modulo `CHUNK_ROWS`."""
+def _empty_buffer(folder: Path, steps: int, episode_steps: int = 300) -> Any:
     root = zarr.open_group(str(folder), mode="w")
     root.array("meta/episode_ends", np.append(np.arange(episode_steps, steps, episode_steps), steps))
+    return root
+
+
+def write_pictures(folder: Path, steps: int) -> None:
+    """A replay buffer of tiny pictures of noise. No two chunks are alike, so a cache cannot share their entries."""
+    shape = (steps, *TINY_PICTURE)
+    image = _empty_buffer(folder, steps).zeros(
+        "data/image", shape=shape, chunks=(PICTURES_A_CHUNK, *TINY_PICTURE), dtype="u1"
+    )
+    rng = np.random.default_rng(0)
+    for first in range(0, steps, PICTURES_A_CHUNK):
+        rows = min(PICTURES_A_CHUNK, steps - first)
+        image[first : first + rows] = rng.integers(0, 256, (rows, *TINY_PICTURE), np.uint8)
+
+
+def write_buffer(folder: Path, steps: int) -> None:
+    """A replay buffer in which every action of a row is the row's number modulo `CHUNK_ROWS`."""
+    root = _empty_buffer(folder, steps)
     action = root.zeros("data/action", shape=(steps, DIMENSIONS), chunks=(CHUNK_ROWS, DIMENSIONS), dtype="f4")
     action[:CHUNK_ROWS] = np.arange(min(steps, CHUNK_ROWS)).repeat(DIMENSIONS).reshape(-1, DIMENSIONS)
     for chunk in range(1, action.nchunks):

@@ -19,7 +19,7 @@ import epifeed
 from support.samples import read_all
 from support.writers.lerobot import FRONT, WRIST, Camera, write_lerobot
 from support.writers.videos import numbers_shown, write_numbered
-from support.writers.zarrs import write_recording
+from support.writers.zarrs import pattern, write_buffer, write_recording
 
 SCRIPTS = Path(__file__).parent
 LENGTHS = [9, 6]
@@ -120,6 +120,57 @@ def test_epifeed_can_be_timed_without_a_peer(buffer):
     assert len(table) == 3
 
 
+def test_whole_epochs_start_from_the_disk_cache_that_their_row_names(recording, tmp_path, monkeypatch):
+    monkeypatch.setenv("EPIFEED_DISK_CACHE", str(tmp_path / "own"))
+    recipe = saved(tmp_path, fields={"camera_0": WINDOW})
+    ours = ["--disk-cache", "filled", "empty", "off", "--pages", "dropped", "--scratch", tmp_path]
+    done = script("compare", recording, "--recipe", recipe, *BRIEFLY, "--no-peer", *ours, "--json")
+
+    # One more epoch fills the cache for the first row.
+    assert done.stderr.count(": 15 samples") == 4
+    filled, empty, off = json.loads(done.stdout)["rows"]
+    assert filled["side"].endswith("disk cache filled, pages dropped")
+    assert filled["frames_decoded"] == 0
+    assert min(empty["frames_decoded"], off["frames_decoded"]) >= 15
+    assert filled["disk_cache_bytes"] == empty["disk_cache_bytes"] > off["disk_cache_bytes"] == 0
+    assert list(tmp_path.iterdir()) == [recipe]
+
+
+def test_dropped_pages_are_read_from_the_disk_and_loaded_ones_are_not(module, tmp_path):
+    page_cache = module("page_cache")
+    usage = module("usage")
+
+    def bytes_from_disk():
+        before = usage.bytes_from_disk()
+        page_cache.load(tmp_path)
+        return usage.bytes_from_disk() - before
+
+    if subprocess.check_output(["stat", "--file-system", "--format=%T", tmp_path]).strip() not in (
+        b"ext2/ext3",
+        b"xfs",
+    ):
+        pytest.skip("other file systems may have no disk, or a cache of their own")
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/file").write_bytes(os.urandom(usage.MIB))
+    page_cache.flush(tmp_path)
+    page_cache.drop(tmp_path)
+    assert bytes_from_disk() >= usage.MIB
+    assert bytes_from_disk() < usage.MIB
+
+
+def test_training_runs_differ_only_by_their_seed_and_shuffle(tmp_path):
+    shapes = {"state": (5,), "keypoint": (9, 2), "action": (2,)}
+    arrays = {name: pattern((100, *shape), salt=salt) for salt, (name, shape) in enumerate(shapes.items())}
+    data = write_buffer(tmp_path / "buffer.zarr", [10] * 10, arrays)
+    options = ["--shuffle", "uniform", "4x2", "uniform", "--seeds", 2, "--epochs", 2, "--batch-size", 8]
+    figures = json.loads(script("learning", data, *options, "--json").stdout)
+
+    assert [figures[key] for key in ["training_samples", "validation_samples", "steps"]] == [90, 10, 22]
+    uniform, blocks, again = figures["rows"]
+    assert uniform == again
+    assert len({loss for row in (uniform, blocks) for loss in row["first_epoch"] + row["last_epoch"]}) == 8
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
@@ -167,7 +218,8 @@ def test_decodes_are_not_simulated_for_b_frames(clips):
 
 def test_scale_reads_every_video_opens_only_needed_ones_and_resumes_where_it_says(tmp_path):
     sizes = ["--videos", 20, "--episodes", 400, "--episodes-a-video", 1, "--steps", 70_001]
-    lines = [json.loads(line) for line in script("scale", tmp_path, *sizes).stdout.splitlines()]
+    parts = ["--only", "videos", "episodes", "steps"]
+    lines = [json.loads(line) for line in script("scale", tmp_path, *sizes, *parts).stdout.splitlines()]
     videos, [episodes], steps = (list(part) for _, part in itertools.groupby(lines, lambda line: line["part"]))
 
     assert [(run["videos"], run["cache_mib"]) for run in videos[:4]] == [(2, 64), (2, 0), (20, 64), (20, 0)]
@@ -180,6 +232,15 @@ def test_scale_reads_every_video_opens_only_needed_ones_and_resumes_where_it_say
     assert [run["position"] for run in steps[:4]] == [0, 70, 35_000, 70_000]
     for run in steps[:4]:
         assert run["first_sample"] == [whole[name][run["position"]] for name in ["episode_index", "frame_index"]]
+
+
+def test_scale_reads_a_filled_disk_cache_without_decoding(tmp_path):
+    done = script("scale", tmp_path, "--only", "frames", "--frames", 5000, "--batches", 10)
+    cached, plain, summary = map(json.loads, done.stdout.splitlines())
+    assert cached["frames_decoded"] == 0 < plain["frames_decoded"]
+    assert 5000 * 4 * 4 * 3 <= cached["disk_cache_bytes"] < 5000 * 1000
+    assert summary["cache_adds_bytes_a_frame"] == round((cached["peak_bytes"] - plain["peak_bytes"]) / 5000, 2)
+    assert [path.name for path in tmp_path.iterdir()] == ["pictures-5000"]
 
 
 def test_the_made_up_lerobot_dataset_is_sound(module, tmp_path):

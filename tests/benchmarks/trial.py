@@ -1,18 +1,21 @@
 """Times one side of a comparison, in a process of its own. `compare.py` starts it on a folder that holds the job."""
 
+import functools
 import itertools
 import json
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import page_cache
 import peers
 import torch
-from work import CORES, Ours, Peer, Work
+import usage
+from work import CORES, Disk, Ours, Peer, Work
 
 Batch = dict[str, Any]
 
@@ -32,15 +35,22 @@ def consume(batches: Iterator[Batch], until: float, together: int = 1) -> tuple[
             return samples, batch
 
 
-def time_ours(work: Work, side: Ours, seconds: float) -> tuple[dict[str, float], Batch]:
-    """The clock runs from before the first batch, so that reading ahead can only count against epifeed."""
+def import_ours(work: Work, side: Ours) -> Callable[..., Any]:
+    """Returns what opens the loader, so that the import can stay out of the timing. A peer's Python has no epifeed."""
     import epifeed
 
     settings: dict[str, Any] = {"engine": side.engine, "threads": side.threads, "output": "torch"}
-    opening = perf_counter()
-    loader = epifeed.Loader(
-        work.path, side.recipe(work), work.batch_size, cache_bytes=work.cache_bytes(side.cache_share), **settings
+    budget = work.cache_bytes(side.cache_share)
+    return functools.partial(
+        epifeed.Loader, work.path, side.recipe(work), work.batch_size, cache_bytes=budget, **settings
     )
+
+
+def time_ours(work: Work, side: Ours, seconds: float) -> tuple[dict[str, float], Batch]:
+    """The clock runs from before the first batch, so that reading ahead can only count against epifeed."""
+    open_loader = import_ours(work, side)
+    opening = perf_counter()
+    loader = open_loader()
     start = perf_counter()
     batches = endless(loader)
     samples = len(next(batches)["frame_index"])
@@ -53,6 +63,31 @@ def time_ours(work: Work, side: Ours, seconds: float) -> tuple[dict[str, float],
         samples = 0
     more, batch = consume(batches, start + seconds)
     return {"samples": samples + more, "seconds": perf_counter() - start, "first_batch": first_batch}, batch
+
+
+def time_epoch(work: Work, side: Ours, disk: Disk) -> tuple[dict[str, float], Batch]:
+    """The clock runs from before the loader is opened to the epoch's last batch."""
+    open_loader = import_ours(work, side)
+    read_before = usage.bytes_from_disk()
+    start = perf_counter()
+    loader = open_loader(disk_cache=None if disk.state == "off" else disk.folder)
+    if disk.state == "filled":
+        # The entries lie in the order in which the first epoch needed them, which no later epoch has.
+        loader.set_epoch(1)
+    samples = 0
+    arrivals = []
+    for batch in loader:
+        arrivals.append(perf_counter() - start)
+        samples += len(batch["frame_index"])
+        if disk.dropped:
+            page_cache.drop(disk.folder)
+    return {
+        "samples": samples,
+        "seconds": arrivals[-1],
+        "first_batch": arrivals[0],
+        "frames_decoded": loader.report()["frames_decoded"],
+        "bytes_from_disk": usage.bytes_from_disk() - read_before,
+    }, batch
 
 
 def time_peer(work: Work, side: Peer, seconds: float) -> tuple[dict[str, float], Batch]:
@@ -91,7 +126,12 @@ def specimens(work: Work, batch: Batch) -> Batch:
 
 def main(folder: Path) -> None:
     work, side, seconds = pickle.loads((folder / "job.pickle").read_bytes())
-    figures, batch = time_ours(work, side, seconds) if isinstance(side, Ours) else time_peer(work, side, seconds)
+    if isinstance(side, Peer):
+        figures, batch = time_peer(work, side, seconds)
+    elif side.disk:
+        figures, batch = time_epoch(work, side, side.disk)
+    else:
+        figures, batch = time_ours(work, side, seconds)
     (folder / "figures.json").write_text(json.dumps(figures))
     np.savez(folder / "specimens.npz", **specimens(work, batch))
 

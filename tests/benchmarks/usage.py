@@ -36,6 +36,11 @@ def available_memory() -> int:
     return 1024 * _entry("/proc/meminfo", "MemAvailable")
 
 
+def bytes_from_disk() -> int:
+    """What this process has read so far that the page cache did not hold."""
+    return _entry("/proc/self/io", "read_bytes")
+
+
 def threads() -> int:
     return _entry("/proc/self/status", "Threads")
 

@@ -66,21 +66,34 @@ class Work:
 
 
 @dataclass(frozen=True)
+class Disk:
+    # "off", "empty", or "filled" by an earlier epoch.
+    state: str
+    folder: Path
+    # Whether the cache's files are dropped from the page cache after every batch.
+    dropped: bool = False
+
+    def __str__(self) -> str:
+        return f"disk cache {self.state}{', pages dropped' * self.dropped}"
+
+
+@dataclass(frozen=True)
 class Ours:
     cache_share: float = 0.0
     # The block shuffle's size and blocks, or None for the uniform shuffle.
     block: tuple[int, int] | None = None
     engine: str = "native"
     threads: int | None = None
+    # With this, one whole epoch is timed, since a disk cache's first batches cost far more than its last.
+    disk: Disk | None = None
 
     def recipe(self, work: Work) -> dict[str, Any]:
-        shuffle = {"block_shuffle": {"size": self.block[0], "blocks": self.block[1]}} if self.block else {}
-        return {"fields": work.fields, **shuffle}
+        return {"fields": work.fields, **block_shuffle(self.block)}
 
     def __str__(self) -> str:
-        shuffle = "blocks {}x{}".format(*self.block) if self.block else "uniform"
         threads = f", threads {self.threads}" if self.threads else ""
-        return f"epifeed, cache {self.cache_share:g}, {shuffle}, {self.engine}{threads}"
+        disk = f", {self.disk}" if self.disk else ""
+        return f"epifeed, cache {self.cache_share:g}, {shuffle_name(self.block)}, {self.engine}{threads}{disk}"
 
 
 @dataclass(frozen=True)
@@ -108,13 +121,36 @@ def shuffle_argument(text: str) -> tuple[int, int] | None:
     return size, blocks
 
 
-def epifeed_json(*arguments: object) -> Any:
-    """What the command prints with `--json`."""
-    command = [sys.executable, "-m", "epifeed", *map(str, arguments), "--json"]
+def shuffle_name(block: tuple[int, int] | None) -> str:
+    return "blocks {}x{}".format(*block) if block else "uniform"
+
+
+def block_shuffle(block: tuple[int, int] | None) -> dict[str, Any]:
+    """The keys of a recipe that ask for this shuffle."""
+    return {"block_shuffle": {"size": block[0], "blocks": block[1]}} if block else {}
+
+
+def ignore_default_disk_cache() -> None:
+    """In this process and those that it starts. The user's own cache would speed up runs that are said to have none."""
+    os.environ.pop("EPIFEED_DISK_CACHE", None)
+
+
+def run_epifeed(*arguments: object) -> str:
+    """What the command prints."""
+    command = [sys.executable, "-m", "epifeed", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise BenchmarkError(done.stderr.strip())
-    return json.loads(done.stdout)
+    return done.stdout
+
+
+def epifeed_json(*arguments: object) -> Any:
+    return json.loads(run_epifeed(*arguments, "--json"))
+
+
+def disk_cache_bytes(folder: Path) -> int:
+    """What it holds. A loader's report gives only its budget."""
+    return int(epifeed_json("cache", "info", "--disk-cache", folder)["bytes"])
 
 
 def describe(path: Path, recipe: Path | None, batch_size: int) -> Work:
