@@ -63,6 +63,7 @@ def test_the_table_has_a_row_for_each_stage_and_their_shares_add_up(video):
         "threads",
         *STAGES,
         "frames",
+        "memory cache",
         "advice",
     ]
     assert sum(int(rows[stage].split("%")[0]) for stage in STAGES) == pytest.approx(100, abs=2)
@@ -106,6 +107,14 @@ def test_the_advised_cache_holds_everything(bench, video):
     (needed,) = re.findall(r"raise cache_bytes to (\d+)", advice(report))
     assert FRAMES * 32 * 32 * 3 <= int(needed) < 1.2 * FRAMES * 32 * 32 * 3
     assert bench(video, SMALL, f"--epochs 3 --cache-bytes {needed}")["frames_decoded"] == FRAMES
+
+
+def test_the_advised_disk_cache_decodes_each_frame_once(bench, video, tmp_path):
+    options = f"--epochs 2 --cache-bytes {TIGHT}"
+    (needed,) = re.findall(r"([\d.]+) MB of decoded data; set disk_cache", advice(bench(video, SMALL, options)))
+    assert float(needed) * 1e6 == pytest.approx(FRAMES * 32 * 32 * 3, rel=0.1)
+    report = bench(video, SMALL, f"{options} --disk-cache {tmp_path / 'cache'}")
+    assert (report["frames_decoded"], "disk_cache" in advice(report)) == (FRAMES, False)
 
 
 def test_the_advised_block_shuffle_decodes_each_frame_about_once(bench, video):

@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import os
 import pickle
+import re
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +16,14 @@ from numpy.testing import assert_array_equal
 
 import epifeed
 from epifeed.compat.diffusion_policy import ReplayBuffer
+from support.disk_cache import assert_all_from_disk, run
 from support.manual import FENCE, run_commands
 from support.paths import ROOT
 from support.processes import command, run_python
 from support.samples import fingerprint, fingerprints, read_all
 from support.servers import BUCKET, FileServer
 from support.writers.hdf5s import write_h5
-from support.writers.lerobot import FRONT, WRIST, save, write_lerobot
+from support.writers.lerobot import FRONT, WRIST, picture_column, save, write_lerobot
 from support.writers.shelf import ARRAYS, LISTED, UNLISTED, consolidate_v3, write_consolidated, write_long_video
 from support.writers.videos import numbers_shown
 from support.writers.zarrs import pattern, write_buffer, write_buffer_v3
@@ -274,6 +278,70 @@ def test_no_video_is_fetched_that_the_recipe_does_not_need(shelf, remote):
     fetched = [Path(request.path) for request in remote.requests if request.method == "GET"]
     videos = {"/".join(path.parts[-2:]) for path in fetched if path.suffix == ".mp4"}
     assert videos == {f"{FRONT}/episode_000002.mp4"}
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "episodes"),
+    [
+        ("lerobot-v3.0", FRONT, [0, 1, 3]),
+        ("videos/000.mp4", "video", [0]),
+        ("v2.zarr", "image", [2]),
+        ("v3.zarr", "image", [0, 2]),
+    ],
+)
+def test_a_second_run_with_a_disk_cache_downloads_no_pictures(shelf, remote, tmp_path, name, field, episodes):
+    def downloads():
+        asked = [request.path for request in remote.requests if request.method == "GET"]
+        return [path for path in asked if re.search(r"\.mp4$|/image/(c/)?\d", path)]
+
+    # Without `resize`, each opening decodes one frame of a video for its size.
+    recipe = {"episodes": episodes, "fields": {field: {"offsets": [-1, 0], "resize": [8, 8]}}}
+    url = remote.publish(shelf / name)
+    want, _ = run(shelf / name, recipe)
+    assert run(url, recipe, disk_cache=tmp_path)[0] == want
+    assert downloads()
+    remote.requests.clear()
+    samples, report = run(url, recipe, disk_cache=tmp_path)
+    assert samples == want
+    assert_all_from_disk(report)
+    assert downloads() == []
+
+
+@pytest.mark.parametrize("kind", ["zip", "Parquet", "HDF5"])
+def test_a_disk_cache_saves_the_download_of_pictures_within_a_larger_file(remote, tmp_path, kind):
+    images = np.random.default_rng(0).integers(0, 256, (34, 256, 256, 3), np.uint8)
+    if kind == "zip":
+        path = write_buffer(tmp_path / "buffer.zarr.zip", [34], {"image": images})
+    elif kind == "HDF5":
+        path = write_h5(tmp_path / "a.hdf5", {"action": pattern((34, 2)), "image": images})
+    else:
+        features = {"image": {"dtype": "image", "shape": [256, 256, 3]}}
+        path = write_lerobot(tmp_path / "data", "v3.0", {0: 34}, {}, {"image": picture_column(images)}, features).root
+    url = remote.publish(path)
+    recipe = {"fields": {"image": {"resize": [8, 8]}}}
+    want, _ = run(url, recipe, disk_cache=tmp_path / "cache")
+    remote.requests.clear()
+    assert run(url, recipe, disk_cache=tmp_path / "cache")[0] == want == run(path, recipe)[0]
+    assert sum(request.size for request in remote.requests) < images.nbytes / 5
+
+
+def test_a_changed_object_misses_the_disk_cache(remote, tmp_path):
+    for salt in range(2):
+        shutil.rmtree(tmp_path / "buffer.zarr", ignore_errors=True)
+        images = pattern((26, 16, 20, 3), np.uint8, salt)
+        url = remote.publish(write_consolidated(tmp_path / "buffer.zarr", arrays={"image": images}, compressor=None))
+        assert_array_equal(read_all(url, disk_cache=tmp_path / "cache")["image"], images)
+
+
+def test_an_object_without_a_tag_that_changes_within_a_second_misses_the_disk_cache(web, tmp_path):
+    web.tags = False
+    path = write_consolidated(tmp_path / "buffer.zarr", compressor=None)
+    chunk = path / "data/image/0.0.0.0"
+    now = time.time()
+    for content in [chunk.read_bytes(), chunk.read_bytes()[::-1]]:
+        chunk.write_bytes(content)
+        os.utime(chunk, (now, now))
+        assert read_all(web.publish(path), disk_cache=tmp_path / "cache")["image"][:7].tobytes() == content
 
 
 def test_pickles_read_the_same_url(shelf, remote):

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import epifeed
+from support.disk_cache import decoded
 from support.manual import blocks
 from support.processes import command, run_python
 from support.samples import fingerprints
@@ -118,6 +119,7 @@ def cases(folder, buffer, clips):
         "one sample": (clips, {"episodes": [1]}, {}),
         "several batches a task": (clips, {"fields": {"video": {"resize": [400, 400]}}, "episodes": [0, 2]}, {}),
         "mixture": (folder, {"fields": action, "datasets": parts, "epoch_samples": 100}, {"epoch": 2}),
+        "disk cache": (clips, {"fields": {"video": crop}}, {"disk_cache": folder / "cache"}),
         "blocks": (buffer, {"fields": action, "block_shuffle": {"size": 4, "blocks": 3}}, {}),
     }
 
@@ -175,6 +177,12 @@ def test_read_gives_a_loaders_samples_in_its_order(read_on_ray, cases, name):
     loader = epifeed.Loader(path, recipe, **{key: options[key] for key in options.keys() & {"seed", "shuffle"}})
     loader.set_epoch(options.get("epoch", 0))
     assert read_on_ray[name] == fingerprints(loader)
+
+
+def test_read_fills_a_disk_cache(read_on_ray, cases):
+    path, recipe, options = cases["disk cache"]
+    assert read_on_ray["disk cache"] == fingerprints(epifeed.Loader(path, recipe))
+    assert decoded(path, recipe, options["disk_cache"]) == 0
 
 
 def test_the_pages_dataset_keeps_its_order_through_later_steps(read_on_ray, folder):
@@ -241,6 +249,17 @@ def test_a_conversion_is_the_same_bytes(cluster, folder, tmp_path, name):
     command("convert", source, tmp_path / "local" / name, *options)
     assert sum(rounds) > 1
     assert contents(tmp_path / "spread" / name) == contents(tmp_path / "local" / name) != {}
+
+
+def test_a_fill_is_the_same_bytes(cluster, folder, tmp_path):
+    source = folder / "demo/recording"
+    recipe = {"fields": {"camera_0": {"resize": [24, 32]}}}
+    (tmp_path / "recipe.json").write_text(json.dumps(recipe))
+    options = ["--recipe", tmp_path / "recipe.json", "--disk-cache", tmp_path / "cache"]
+    done, rounds = on_ray("cache", "fill", source, *options, f"--ray={cluster}")
+    assert sum(rounds) > 1
+    assert "176 entries were added" in done.stdout
+    assert decoded(source, recipe, tmp_path / "cache") == 0
 
 
 @pytest.mark.usefixtures("cluster")
