@@ -2,7 +2,7 @@
 
 use super::frame::Matrix;
 use super::grid::Grid;
-use crate::simd::{Kernel, Simd, blocks};
+use crate::simd::{Kernel, Simd, blocks, unrolled};
 
 /// The most that leaves the largest weight, about 2.14, inside an `i16`.
 const FRACTION_BITS: i32 = 13;
@@ -48,6 +48,7 @@ impl Kernel for YuvToRgb<'_> {
         if width < S::BYTES {
             return self.scalar();
         }
+        let mixes = self.mixes;
         for row in 0..rows {
             let y = self.yuv[0].row(row);
             let u = self.yuv[1].row(row);
@@ -57,14 +58,19 @@ impl Kernel for YuvToRgb<'_> {
                 let v = simd.load(&v[x..]);
                 let with_u = simd.pair_up(luma, simd.load(&u[x..]));
                 let with_v = simd.pair_up(luma, v);
-                for (channel, Mix { weights, bias }) in self.mixes.into_iter().enumerate() {
+                unrolled!(for channel in [0, 1, 2] {
+                    let Mix { weights, bias } = mixes[channel];
                     let mut sums = [simd.splat_i32(bias); 4];
                     simd.accumulate(&mut sums, with_u, [weights[0], weights[1]]);
                     simd.accumulate(&mut sums, with_v, [0, weights[2]]);
                     simd.store(simd.finish(sums, FRACTION_BITS), &mut self.out[(channel * rows + row) * width + x..]);
-                }
+                });
             }
         }
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.yuv[0].row_bytes
     }
 
     fn scalar(self) {

@@ -6,7 +6,7 @@ use super::options::ResizeFilter;
 use super::taps::{Axis, Taps, WEIGHT_BITS};
 use super::transpose::{orient, transpose};
 use crate::dtype::Dtype;
-use crate::simd::{Kernel, Simd, blocks};
+use crate::simd::{Kernel, Simd, blocks, unrolled};
 
 const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 
@@ -25,33 +25,65 @@ fn first_term(weights: &[i16], background: u8) -> i32 {
     if background == 0 { HALF } else { HALF + i32::from(background) * lacking() }
 }
 
-impl Kernel for BlendRows<'_> {
+impl BlendRows<'_> {
+    /// Takes one or two `VECTORS` of a row at a time, which share their weights and their checks of bounds.
     #[inline(always)]
-    fn vector<S: Simd>(self, simd: S) {
+    fn blend<S: Simd, const VECTORS: usize>(self, simd: S) {
         let Grid { row_bytes, stride, .. } = *self.source;
-        if row_bytes < S::BYTES {
-            return self.scalar();
-        }
         let source: &[u8] = &self.source.bytes;
+        let block = VECTORS * S::BYTES;
         for (output, out) in self.out.chunks_exact_mut(row_bytes).enumerate() {
             let (first, weights) = self.taps.of(output);
             let (pairs, odd) = weights.as_chunks::<2>();
             let start = simd.splat_i32(first_term(weights, self.background));
-            for x in blocks(row_bytes, S::BYTES) {
-                let mut sums = [start; 4];
+            for x in blocks(row_bytes, block) {
+                let mut sums = [[start; 4]; VECTORS];
                 let mut at = first * stride + x;
                 for &pair in pairs {
-                    let rows = simd.pair_up(simd.load(&source[at..]), simd.load(&source[at + stride..]));
-                    simd.accumulate(&mut sums, rows, pair);
+                    add_rows(
+                        simd,
+                        &mut sums,
+                        [&source[at..at + block], &source[at + stride..at + stride + block]],
+                        pair,
+                    );
                     at += 2 * stride;
                 }
                 if let [weight] = *odd {
-                    let row = simd.load(&source[at..]);
-                    simd.accumulate(&mut sums, simd.pair_up(row, row), [weight, 0]);
+                    add_rows(simd, &mut sums, [&source[at..at + block]; 2], [weight, 0]);
                 }
-                simd.store(simd.finish(sums, WEIGHT_BITS), &mut out[x..]);
+                let out = &mut out[x..x + block];
+                unrolled!(for vector in [0, 1] {
+                    if vector < VECTORS {
+                        simd.store(simd.finish(sums[vector], WEIGHT_BITS), &mut out[vector * S::BYTES..]);
+                    }
+                });
             }
         }
+    }
+}
+
+#[inline(always)]
+fn add_rows<S: Simd>(simd: S, sums: &mut [[S::Vector; 4]], [upper, lower]: [&[u8]; 2], weights: [i16; 2]) {
+    unrolled!(for vector in [0, 1] {
+        if let Some(sums) = sums.get_mut(vector) {
+            let x = vector * S::BYTES;
+            simd.accumulate(sums, simd.pair_up(simd.load(&upper[x..]), simd.load(&lower[x..])), weights);
+        }
+    });
+}
+
+impl Kernel for BlendRows<'_> {
+    #[inline(always)]
+    fn vector<S: Simd>(self, simd: S) {
+        match self.source.row_bytes / S::BYTES {
+            0 => self.scalar(),
+            1 => self.blend::<S, 1>(simd),
+            _ => self.blend::<S, 2>(simd),
+        }
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.source.row_bytes
     }
 
     fn scalar(self) {
@@ -136,7 +168,7 @@ mod tests {
     fn vector_equals_scalar() {
         let mut draws = Draws::new("test", &[]);
         for round in 0..400 {
-            let [rows, len, row_bytes] = [40, 40, 110].map(|most| 1 + draws.below(most) as usize);
+            let [rows, len, row_bytes] = [40, 40, 200].map(|most| 1 + draws.below(most) as usize);
             // Black and white noise makes the bicubic filter overshoot both ends.
             let harsh = |byte: u8| if round % 3 == 0 { (byte & 1) * 255 } else { byte };
             let source = Grid::packed(draws.bytes(rows * row_bytes).into_iter().map(harsh).collect::<Vec<u8>>(), rows);

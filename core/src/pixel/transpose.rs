@@ -2,7 +2,7 @@
 
 use super::frame::Orientation;
 use super::grid::Grid;
-use crate::simd::{Kernel, LANE, Simd, blocks};
+use crate::simd::{Kernel, LANE, Simd, blocks, unrolled};
 
 struct Transpose<'a> {
     source: &'a Grid<'a>,
@@ -21,23 +21,29 @@ impl Kernel for Transpose<'_> {
         for left in blocks(row_bytes, S::BYTES) {
             for top in blocks(rows, LANE) {
                 let mut tile = [simd.splat_i32(0); LANE];
-                for (y, line) in tile.iter_mut().enumerate() {
-                    *line = simd.load(&source[(top + y) * stride + left..]);
-                }
+                unrolled!(for y in 0..16 {
+                    let at = (top + y) * stride + left;
+                    tile[y] = simd.load(&source[at..at + S::BYTES]);
+                });
                 // Four perfect shuffles transpose each lane's 16 by 16 bytes.
-                for _ in 0..4 {
+                unrolled!(for _round in [0, 1, 2, 3] {
                     let before = tile;
-                    for pair in 0..LANE / 2 {
+                    unrolled!(for pair in [0, 1, 2, 3, 4, 5, 6, 7] {
                         [tile[2 * pair], tile[2 * pair + 1]] = simd.zip_bytes(before[pair], before[pair + LANE / 2]);
-                    }
-                }
+                    });
+                });
                 for lane in 0..S::BYTES / LANE {
-                    for (x, &line) in tile.iter().enumerate() {
-                        simd.store_lane(line, lane, &mut self.out[(left + lane * LANE + x) * self.out_stride + top..]);
-                    }
+                    unrolled!(for x in 0..16 {
+                        let at = (left + lane * LANE + x) * self.out_stride + top;
+                        simd.store_lane(tile[x], lane, &mut self.out[at..at + LANE]);
+                    });
                 }
             }
         }
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.source.row_bytes
     }
 
     fn scalar(self) {

@@ -58,6 +58,10 @@ pub struct Recipe {
     pub stats: Option<StatsSource>,
     /// Absent: one step of every field.
     pub fields: Option<BTreeMap<String, FieldRecipe>>,
+    /// For a drop-in, and no key: cameras whose windows, if they are alike, become the one output `images`.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub stacked: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

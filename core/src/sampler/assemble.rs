@@ -1,10 +1,10 @@
 //! From a plan and its rows to a batch.
 
 use super::bind::Sampler;
-use super::pipeline::Convert;
+use super::pipeline::{Convert, Pipeline};
 use super::rows::Rows;
 use super::schema::Output;
-use super::token::Anchor;
+use super::token::{Anchor, PlannedBatch};
 use crate::catalog::elements;
 use crate::error::{Error, Result};
 use crate::tensor::{Tensor, push_text};
@@ -46,32 +46,19 @@ impl Sampler {
             })
         };
 
+        let mut stacked = self.stack.as_ref().map(|stack| new(&stack.output, None)).transpose()?;
         for pipeline in &self.pipelines {
-            let mut mask = pipeline.mask.as_ref().map(|output| new(output, None)).transpose()?;
-            let mut values;
-            if let Convert::Text(text) = &pipeline.convert {
-                let texts = pipeline.texts(text, &planned, &mut rows)?;
-                if let Some((tokens, mask)) = text.tokens.as_ref().zip(mask.as_mut()) {
-                    values = new(&pipeline.values, None)?;
-                    tokens.write(&texts, values.bytes.as_mut(), mask.bytes.as_mut());
-                } else {
-                    let mut bytes = Vec::new();
-                    texts.iter().for_each(|text| push_text(&mut bytes, text.as_bytes()));
-                    values = new(&pipeline.values, Some(bytes.len()))?;
-                    values.bytes.as_mut().copy_from_slice(&bytes);
-                }
+            if let Some((stack, tensor)) = self.stack.as_ref().zip(stacked.as_mut())
+                && let Some(position) = stack.position(&pipeline.values)
+            {
+                pipeline.write_runs(
+                    &planned,
+                    &mut rows,
+                    stack.places(position, pipeline.step_bytes, tensor.bytes.as_mut()),
+                )?;
             } else {
-                values = new(&pipeline.values, None)?;
-                pipeline.write_values(&planned, &mut rows, values.bytes.as_mut())?;
-                mask.iter_mut().for_each(|mask| pipeline.write_slot_flags(mask.shape[1] as usize, mask.bytes.as_mut()));
+                batch.extend(pipeline.value_tensors(&planned, &mut rows, &mut new)?.into_iter().flatten());
             }
-            batch.extend(mask);
-            if let Some((masking, output)) = &pipeline.masking {
-                let mut labels = new(output, None)?;
-                pipeline.mask_tokens(masking, &planned, values.bytes.as_mut(), labels.bytes.as_mut());
-                batch.push(labels);
-            }
-            batch.push(values);
             if let Some(output) = &pipeline.is_pad {
                 let mut flags = new(output, None)?;
                 pipeline.window.mark_all_padding(anchors, flags.bytes.as_mut());
@@ -86,6 +73,7 @@ impl Sampler {
                 batch.push(flags);
             }
         }
+        batch.extend(stacked);
         let indices: [&dyn Fn(&Anchor) -> i64; 3] =
             [&|anchor| anchor.episode_number, &|anchor| anchor.step as i64, &|anchor| {
                 (anchor.episode % self.variants).into()
@@ -102,5 +90,40 @@ impl Sampler {
         }
         batch.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(batch)
+    }
+}
+
+impl Pipeline {
+    /// Its values, and any mask and labels. `new` makes an output's tensor, of a given length if it is text.
+    fn value_tensors<B: AsMut<[u8]>>(
+        &self,
+        planned: &PlannedBatch,
+        rows: &mut Rows<'_>,
+        mut new: impl FnMut(&Output, Option<usize>) -> Result<Tensor<B>>,
+    ) -> Result<[Option<Tensor<B>>; 3]> {
+        let mut mask = self.mask.as_ref().map(|output| new(output, None)).transpose()?;
+        let mut values;
+        if let Convert::Text(text) = &self.convert {
+            let texts = self.texts(text, planned, rows)?;
+            if let Some((tokens, mask)) = text.tokens.as_ref().zip(mask.as_mut()) {
+                values = new(&self.values, None)?;
+                tokens.write(&texts, values.bytes.as_mut(), mask.bytes.as_mut());
+            } else {
+                let mut bytes = Vec::new();
+                texts.iter().for_each(|text| push_text(&mut bytes, text.as_bytes()));
+                values = new(&self.values, Some(bytes.len()))?;
+                values.bytes.as_mut().copy_from_slice(&bytes);
+            }
+        } else {
+            values = new(&self.values, None)?;
+            self.write_values(planned, rows, values.bytes.as_mut())?;
+            mask.iter_mut().for_each(|mask| self.write_slot_flags(mask.shape[1] as usize, mask.bytes.as_mut()));
+        }
+        let mut labels = None;
+        if let Some((masking, output)) = &self.masking {
+            let labels = labels.insert(new(output, None)?);
+            self.mask_tokens(masking, planned, values.bytes.as_mut(), labels.bytes.as_mut());
+        }
+        Ok([Some(values), mask, labels])
     }
 }

@@ -2,6 +2,7 @@
 
 use super::pipeline::{Convert, Pipeline};
 use super::schema::{Input, MAX_SAMPLE_BYTES, Output};
+use super::stack::CameraStack;
 use super::window::Timing;
 use crate::blocks::Blocks;
 use crate::catalog::{Catalog, Episode, Field};
@@ -26,6 +27,7 @@ pub struct Sampler {
     pub(super) variants: u32,
     inputs: Vec<Input>,
     pub(super) pipelines: Vec<Pipeline>,
+    pub(super) stack: Option<CameraStack>,
     /// `episode_index`, `frame_index`, and where there are variants `variant_index`.
     pub(super) indices: Vec<Output>,
 }
@@ -77,7 +79,9 @@ impl Sampler {
             checked.map_err(|error| error.under(&format!("fields.{}", pipeline.values.name)))?;
         }
         let episodes = catalog.episodes.clone();
-        let sampler = Self { episodes, anchors, block_shuffle, clip_sampler, variants, inputs, pipelines, indices };
+        let stack = CameraStack::new(&recipe.stacked, &pipelines);
+        let sampler =
+            Self { episodes, anchors, block_shuffle, clip_sampler, variants, inputs, pipelines, stack, indices };
 
         for pair in sampler.outputs().windows(2) {
             let name = &pair[0].name;
@@ -116,6 +120,10 @@ impl Sampler {
     /// What a sample holds, sorted by name.
     pub fn outputs(&self) -> Vec<&Output> {
         let mut outputs: Vec<_> = self.pipelines.iter().flat_map(Pipeline::outputs).chain(&self.indices).collect();
+        if let Some(stack) = &self.stack {
+            outputs.retain(|output| stack.position(output).is_none());
+            outputs.push(&stack.output);
+        }
         outputs.sort_by_key(|output| &output.name);
         outputs
     }

@@ -15,6 +15,7 @@ mod pipeline;
 mod plan;
 mod rows;
 mod schema;
+mod stack;
 mod text;
 mod token;
 mod window;

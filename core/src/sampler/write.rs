@@ -4,6 +4,7 @@ use super::mask::TokenMasking;
 use super::numbers::Scratch;
 use super::pipeline::{Convert, Pipeline};
 use super::rows::{Rows, Source};
+use super::stack::Places;
 use super::text::Text;
 use super::token::{Anchor, PlannedBatch};
 use crate::catalog::elements;
@@ -32,9 +33,12 @@ impl Pipeline {
         {
             return self.copy_runs(run, planned, rows, out);
         }
+        self.write_runs(planned, rows, Places::packed(out))
+    }
+
+    pub(super) fn write_runs(&self, planned: &PlannedBatch, rows: &mut Rows, mut places: Places) -> Result<()> {
         let mut scratch = Scratch::default();
         let mut dropped = Vec::new();
-        let mut rest = out;
         for anchor in self.window.anchors(&planned.anchors) {
             if let Convert::Arithmetic(arithmetic) = &self.convert {
                 if !self.references.is_empty() {
@@ -53,34 +57,28 @@ impl Pipeline {
                     arithmetic.has_noise().then(|| planned.draws(&format!("state noise:{}", self.values.name), anchor));
             }
             self.draw_drops(planned, anchor, &mut dropped);
-            let window = rest.split_off_mut(..self.window.len() * self.step_bytes).expect("sized from the window");
-            let mut unwritten = &mut *window;
+            let mut flags = dropped.iter();
             for (position, &run) in self.window.runs.iter().enumerate() {
-                let out = unwritten.split_off_mut(..run.len as usize * self.step_bytes).expect("sized from the runs");
-                if self.skips(position, &dropped) {
-                    continue;
+                let out = places.next(run.len as usize * self.step_bytes);
+                if !self.skips(position, &dropped) {
+                    let clipped = self.window.clip(run, anchor);
+                    clipped.fill(out, self.step_bytes, self.fill_value.as_ref(), |out| {
+                        let rows = rows.take(&self.sources, clipped.count)?;
+                        if let Some(steps) = &self.picture {
+                            let picture = steps.finish(rows[0], &self.values.name, planned, anchor, position)?;
+                            let source = Source { row_bytes: picture.len(), ..self.sources[0] };
+                            self.write_steps(&[source], &[&picture], &mut scratch, out);
+                        } else {
+                            self.write_steps(&self.sources, rows, &mut scratch, out);
+                        }
+                        Ok(())
+                    })?;
                 }
-                let clipped = self.window.clip(run, anchor);
-                clipped.fill(out, self.step_bytes, self.fill_value.as_ref(), |out| {
-                    let rows = rows.take(&self.sources, clipped.count)?;
-                    if let Some(steps) = &self.picture {
-                        let picture = steps.finish(rows[0], &self.values.name, planned, anchor, position)?;
-                        self.write_steps(
-                            &[Source { row_bytes: picture.len(), ..self.sources[0] }],
-                            &[&picture],
-                            &mut scratch,
-                            out,
-                        );
-                    } else {
-                        self.write_steps(&self.sources, rows, &mut scratch, out);
-                    }
-                    Ok(())
-                })?;
-            }
-            if let Some(dropout) = self.dropout.as_ref().filter(|_| self.step_bytes > 0) {
-                let steps =
-                    window.chunks_exact_mut(self.step_bytes).zip(&dropped).filter(|(_, dropped)| **dropped == 1);
-                steps.for_each(|(step, _)| dropout.fill_value.write(step, self.step_bytes));
+                if let Some(dropout) = self.dropout.as_ref().filter(|_| self.step_bytes > 0) {
+                    let steps =
+                        out.chunks_exact_mut(self.step_bytes).zip(&mut flags).filter(|(_, dropped)| **dropped == 1);
+                    steps.for_each(|(step, _)| dropout.fill_value.write(step, self.step_bytes));
+                }
             }
         }
         Ok(())
@@ -117,11 +115,11 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn texts<'a>(
+    pub(super) fn texts<'a, 'r: 'a>(
         &self,
         text: &'a Text,
         planned: &PlannedBatch,
-        rows: &mut Rows<'a>,
+        rows: &mut Rows<'r>,
     ) -> Result<Vec<&'a str>> {
         let mut texts = Vec::new();
         let mut dropped = Vec::new();

@@ -5,12 +5,29 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
 
 pub(crate) const LANE: usize = 16;
+
+/// A loop that is written out. The compiler leaves loops as they are for WebAssembly, and an array of vectors that a
+/// loop indexes then lives in memory, where the sandbox checks every access.
+macro_rules! unrolled {
+    (for $index:ident in 0..16 $body:block) => {
+        $crate::simd::unrolled!(for $index in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] $body)
+    };
+    (for $index:ident in [$($value:literal),*] $body:block) => {
+        $({
+            let $index: usize = $value;
+            $body
+        })*
+    };
+}
+pub(crate) use unrolled;
 
 /// A value of an implementing type proves that the processor has the instruction set.
 pub(crate) trait Simd: Copy {
@@ -44,17 +61,17 @@ pub(crate) trait Simd: Copy {
     #[inline(always)]
     fn accumulate(self, sums: &mut [Self::Vector; 4], pairs: [Self::Vector; 4], weights: [i16; 2]) {
         let weights = self.splat_i32(i32::from(weights[0] as u16) | i32::from(weights[1]) << 16);
-        for part in 0..4 {
+        unrolled!(for part in [0, 1, 2, 3] {
             sums[part] = self.add_dot_i16(sums[part], pairs[part], weights);
-        }
+        });
     }
 
     /// Drops the fraction bits of fixed-point sums and clamps them to bytes.
     #[inline(always)]
     fn finish(self, mut sums: [Self::Vector; 4], fraction_bits: i32) -> Self::Vector {
-        for sum in &mut sums {
-            *sum = self.shift_right_i32(*sum, fraction_bits);
-        }
+        unrolled!(for part in [0, 1, 2, 3] {
+            sums[part] = self.shift_right_i32(sums[part], fraction_bits);
+        });
         self.narrow(sums)
     }
 }
@@ -67,10 +84,16 @@ pub(crate) trait Kernel: Sized {
     fn vector<S: Simd>(self, simd: S);
     fn scalar(self);
 
+    /// Vectors that are longer than its rows are of no use to it.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "there is one size of vector"))]
+    fn row_bytes(&self) -> usize {
+        usize::MAX
+    }
+
     /// Runs with the best instruction set that this processor has.
     fn run(self) {
         #[cfg(target_arch = "x86_64")]
-        avx2::run(self);
+        avx512::run(self);
         #[cfg(target_arch = "aarch64")]
         neon::run(self);
         #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]

@@ -108,15 +108,8 @@ impl Dataset {
         to_dict(py, self.observer.call(py, || self.inner.get_picks(&picks, seed, epoch))?)
     }
 
-    fn get_any<'py>(
-        &self,
-        py: Python<'py>,
-        keys: Vec<u64>,
-        seed: u64,
-        epoch: u64,
-    ) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let batches = self.observer.call(py, || self.inner.get_any(&keys, seed, epoch))?;
-        batches.into_iter().map(|batch| to_dict(py, batch)).collect()
+    fn get_any<'py>(&self, py: Python<'py>, keys: Vec<u64>, seed: u64, epoch: u64) -> PyResult<Bound<'py, PyDict>> {
+        to_dict(py, self.observer.call(py, || self.inner.get_any(&keys, seed, epoch))?)
     }
 
     fn preload(&self, py: Python<'_>) -> PyResult<()> {

@@ -95,8 +95,14 @@ impl Recording {
         catalog.fields.iter().map(|field| &field.name).chain(catalog.unavailable.keys()).collect()
     }
 
-    fn bind(&self, py: Python<'_>, recipe: &str) -> PyResult<Dataset> {
-        let inner = self.observer.call(py, || self.inner.bind(&Recipe::from_json(recipe)?))?;
+    /// The `stacked` cameras come as one array `images`, if they are alike.
+    #[pyo3(signature = (recipe, stacked = Vec::new()))]
+    fn bind(&self, py: Python<'_>, recipe: &str, stacked: Vec<String>) -> PyResult<Dataset> {
+        let inner = self.observer.call(py, || {
+            let mut recipe = Recipe::from_json(recipe)?;
+            recipe.stacked = stacked;
+            self.inner.bind(&recipe)
+        })?;
         Ok(Dataset { inner, observer: self.observer.clone() })
     }
 

@@ -100,15 +100,12 @@ impl Dataset {
         self.batcher().batch(Request { seed, epoch, samples: Samples::Picks(picks.into()) }, &self.context)
     }
 
-    /// For each key, a batch of one sample that it chooses and keys the draws of. Threads share the work.
+    /// For each key, a sample that it chooses and keys the draws of.
     #[doc(hidden)]
-    pub fn get_any(&self, keys: &[u64], seed: u64, epoch: u64) -> Result<Vec<Batch>> {
-        self.feed.batch_bytes(keys.len() as u64)?;
-        let request = |&occurrence: &u64| {
-            let sample = self.feed.datasets()[0].sampler.any_sample(&[seed, epoch, occurrence]);
-            Request { seed, epoch, samples: Samples::Picks(vec![Pick { sample, occurrence }]) }
-        };
-        self.batcher().batches(keys.iter().map(request).collect(), &self.context)
+    pub fn get_any(&self, keys: &[u64], seed: u64, epoch: u64) -> Result<Batch> {
+        let sampler = &self.feed.datasets()[0].sampler;
+        let pick = |&occurrence: &u64| Pick { sample: sampler.any_sample(&[seed, epoch, occurrence]), occurrence };
+        self.get_picks(&Vec::from_iter(keys.iter().map(pick)), seed, epoch)
     }
 
     #[doc(hidden)]

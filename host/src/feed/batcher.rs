@@ -1,11 +1,13 @@
 //! A feed with a cache and buffers of its own, as one dataset or loader has in one process.
 
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::Arc;
 
 use epifeed_core::{Pick, Plan, Read, Tensor};
 
 use super::cache::Cache;
+use super::memory::BatchMemory;
 use super::opened::Feed;
 use super::read_ahead::read_ahead;
 use super::request::Request;
@@ -46,31 +48,41 @@ impl Batcher {
         // Callers that come at once divide the threads.
         let caller = self.caller.clone();
         let context = &context.with_parallelism(context.parallelism() / (Arc::strong_count(&caller) - 1));
-        // Handing over a small batch of rows in memory would take longer than making it.
-        if self.slice_count(request.size(), 1, context) == 1 {
-            let plan = self.feed.plan(&request)?;
-            if self.keys(&plan).is_empty() && self.feed.tables.unread_parts(&plan.reads).is_empty() {
-                let assemble = || {
-                    self.assemble(&plan, None, Loaded::default(), &mut |_, length| self.buffers.take(length), context)
-                };
-                let batch = catch_panic(|| self.finish(assemble()?, context));
-                return batch.inspect_err(|error| self.feed.allow_mending(error));
-            }
+        let batch = catch_panic(|| self.batch_without_loading(&request, context));
+        if let Some(batch) = batch.inspect_err(|error| self.feed.allow_mending(error))? {
+            return Ok(batch);
         }
-        Ok(self.batches(vec![request], context)?.remove(0))
+        if self.feed.read_ahead_location().is_some() {
+            read_ahead(self, &self.feed.plan(&request)?.reads, context)?;
+        }
+        let queue = TaskQueue::with_working_owner(context.parallelism());
+        let in_flight = InFlight { batches: 1, ..self.in_flight };
+        Scheduler::start(self, Box::new(iter::once(request)), None, in_flight, queue, context).next(context)?
     }
 
-    /// As [`Self::batch`], for several that share the threads.
-    pub fn batches(self: &Arc<Self>, requests: Vec<Request>, context: &Context) -> Result<Vec<Batch>> {
-        if self.feed.read_ahead_location().is_some() {
-            let plans = requests.iter().map(|request| self.feed.plan(request)).collect::<Result<Vec<_>>>()?;
-            read_ahead(self, &Vec::from_iter(plans.into_iter().flat_map(|plan| plan.reads)), context)?;
+    /// Where no row has to be loaded first, scheduling would take a good part of the batch's time. Nothing, elsewhere.
+    fn batch_without_loading(&self, request: &Request, context: &Context) -> Result<Option<Batch>> {
+        let slices = self.slice_count(request.size(), 1, context);
+        if slices == 1 {
+            let plan = self.feed.plan(request)?;
+            if !self.keys(&plan).is_empty() || !self.feed.tables.unread_parts(&plan.reads).is_empty() {
+                return Ok(None);
+            }
+            let tensors =
+                self.assemble(&plan, None, Loaded::default(), &mut |_, length| self.buffers.take(length), context)?;
+            return self.finish(tensors, context).map(Some);
         }
-        let count = requests.len();
-        let queue = TaskQueue::with_working_owner(context.parallelism());
-        let in_flight = InFlight { batches: count, ..self.in_flight };
-        let scheduler = Scheduler::start(self, Box::new(requests.into_iter()), None, in_flight, queue, context);
-        (0..count).map(|_| scheduler.next(context)?).collect()
+        if !self.feed.has_nothing_to_load() {
+            return Ok(None);
+        }
+        let picks = request.picks(&*self.feed.core)?;
+        let parts = Vec::from_iter(even_parts(&picks, slices).enumerate());
+        let memory = BatchMemory::new(parts.iter().map(|(_, picks)| picks.len()).collect());
+        let make = |&(position, picks): &(usize, &[Pick]), context: &Context| {
+            let plan = self.feed.core.plan(request.seed, request.epoch, picks)?;
+            self.assemble(&plan, None, Loaded::default(), &mut memory.allocator(position, self), context)
+        };
+        self.join(context.map("", &parts, make)?, context).map(Some)
     }
 
     /// Reads all that any sample of the first dataset could need, so that a cache with room for it never misses.
@@ -129,14 +141,18 @@ impl Batcher {
         Ok(slices)
     }
 
-    /// The fewest slices of a batch: one a thread, if the work is worth it.
+    /// The fewest slices of one of `batches` in flight: enough for every thread, if the work is worth it.
     fn slice_count(&self, samples: usize, batches: usize, context: &Context) -> usize {
         /// Less work than this takes no longer than handing it to another thread.
         const LEAST_SLICE_WORK_BYTES: u64 = 1 << 20;
+        /// With no other batch to turn to, threads end together only if their last slices are small.
+        const LONE_SLICES_A_THREAD: usize = 4;
         // Where other batches keep the threads busy, slices only shorten the wait, and so must be larger to pay.
         let least_work = LEAST_SLICE_WORK_BYTES * batches.clamp(1, 4) as u64;
         let worthwhile = self.feed.sample_work_bytes.saturating_mul(samples as u64) / least_work;
-        worthwhile.min(context.parallelism().min(samples) as u64).max(1) as usize
+        let threads = context.parallelism();
+        let most = if batches == 1 && threads > 1 { LONE_SLICES_A_THREAD * threads } else { threads };
+        worthwhile.min(most.min(samples) as u64).max(1) as usize
     }
 }
 

@@ -8,6 +8,7 @@ mod cache;
 mod claims;
 mod disk;
 mod input;
+mod memory;
 mod opened;
 mod prefetcher;
 mod read_ahead;

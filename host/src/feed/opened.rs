@@ -116,6 +116,11 @@ impl Feed {
         self.tables.is_complete()
     }
 
+    /// Whether all rows are in memory, or are read from a local disk as they are assembled.
+    pub(super) fn has_nothing_to_load(&self) -> bool {
+        self.tables.is_loaded() && self.cached_inputs().next().is_none() && self.read_ahead_location().is_none()
+    }
+
     /// An error of bad data tells the user to restore a file, so the next read of it may find other bytes.
     pub(super) fn allow_mending(&self, error: &Error) {
         if let Some(file) = error.file().filter(|_| error.is_bad_data()) {

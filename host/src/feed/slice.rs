@@ -5,10 +5,11 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use epifeed_core::{Dtype, Plan, Tensor};
+use epifeed_core::{Plan, Tensor};
 
 use super::batcher::Batcher;
 use super::cache::{Key, Lease};
+use super::memory::BatchMemory;
 use super::rows::Loaded;
 use crate::engine::{Batch, Buffer};
 use crate::runtime::panics::catch_panic;
@@ -44,16 +45,9 @@ enum Step {
 pub(super) struct PendingBatch {
     number: u64,
     listener: Arc<dyn Listener>,
-    /// Of each slice.
-    samples: Vec<usize>,
-    /// Taken only when the first slice is assembled, so that it is the memory that the consumer has just let go of,
-    /// and may still be in the processor's cache.
-    memory: Mutex<Option<Vec<Parts>>>,
+    memory: BatchMemory,
     state: Mutex<Progress>,
 }
-
-/// A slice's part of each tensor whose size is known beforehand.
-type Parts = Vec<(Arc<str>, Buffer)>;
 
 struct Progress {
     /// Each slice's tensors, once it has made them.
@@ -103,34 +97,17 @@ impl PendingBatch {
     /// A batch of one slice for each plan, of that many samples.
     pub fn slices(number: u64, plans: Vec<(Plan, usize)>, listener: Arc<dyn Listener>) -> Vec<PlannedSlice> {
         let batcher = listener.workspace().batcher.clone();
-        let samples = plans.iter().map(|(_, samples)| *samples).collect();
+        let memory = BatchMemory::new(plans.iter().map(|(_, samples)| *samples).collect());
 
         let slices = plans.iter().map(|_| Vec::new()).collect();
         let state = Mutex::new(Progress { slices, unfinished: plans.len(), failure: None });
-        let batch = Arc::new(Self { number, listener, samples, memory: Mutex::default(), state });
+        let batch = Arc::new(Self { number, listener, memory, state });
         let slices = plans.into_iter().enumerate().map(|(position, (plan, _))| {
             let keys = batcher.keys(&plan);
             let row_bytes = batcher.row_bytes(&plan, &keys);
             PlannedSlice { batch: batch.clone(), position, plan, keys, row_bytes }
         });
         slices.collect()
-    }
-
-    fn take_parts(&self, position: usize) -> Parts {
-        std::mem::take(&mut lock(&self.memory).get_or_insert_with(|| self.divide_memory())[position])
-    }
-
-    fn divide_memory(&self) -> Vec<Parts> {
-        let batcher = &self.listener.workspace().batcher;
-        let mut divided = Vec::from_iter(self.samples.iter().map(|_| Parts::new()));
-        for output in batcher.feed.binding.mixture.outputs().into_iter().filter(|output| output.dtype != Dtype::Text) {
-            let sample_bytes = output.bytes() as usize;
-            let mut rest = batcher.buffers.take(self.samples.iter().sum::<usize>() * sample_bytes);
-            for (parts, samples) in divided.iter_mut().zip(&self.samples) {
-                parts.push((output.name.clone(), rest.split_to(samples * sample_bytes)));
-            }
-        }
-        divided
     }
 
     /// Whether a step could still change how the batch ends. After an outage it would only wait for the same retries.
@@ -155,22 +132,9 @@ impl PendingBatch {
         let slices = std::mem::take(&mut state.slices);
         let failure = state.failure.take();
         drop(state);
-        let batch = failure.map_or_else(|| catch_panic(|| self.join(slices)), |(_, error)| Err(error));
-        self.listener.batch_ended(self.number, batch);
-    }
-
-    fn join(&self, slices: Vec<Vec<Tensor<Buffer>>>) -> Result<Batch> {
         let Workspace { batcher, context, .. } = self.listener.workspace();
-        let mut slices = Vec::from_iter(slices.into_iter().map(Vec::into_iter));
-        let (first, others) = slices.split_first_mut().expect("a batch has a slice");
-        let tensors = first.map(|mut tensor| {
-            let parts = Vec::from_iter(others.iter_mut().filter_map(Iterator::next));
-            tensor.shape[0] += parts.iter().map(|part| part.shape[0]).sum::<u64>();
-            let bytes =
-                batcher.buffers.join([tensor.bytes].into_iter().chain(parts.into_iter().map(|part| part.bytes)));
-            Tensor { bytes, ..tensor }
-        });
-        batcher.finish(tensors.collect(), context)
+        let batch = failure.map_or_else(|| catch_panic(|| batcher.join(slices, context)), |(_, error)| Err(error));
+        self.listener.batch_ended(self.number, batch);
     }
 }
 
@@ -305,11 +269,7 @@ impl Slice {
         let Workspace { batcher, context, .. } = self.workspace();
         let lease = lock(&self.lease).take().expect("a slice is assembled once");
         let work = || {
-            let mut parts = self.batch.take_parts(self.position);
-            let mut allocate = |name: &str, length| match parts.iter().position(|(own, _)| **own == *name) {
-                Some(position) => parts.swap_remove(position).1,
-                None => batcher.buffers.take(length),
-            };
+            let mut allocate = self.batch.memory.allocator(self.position, batcher);
             batcher.assemble(&self.plan, Some(&lease), *lock(&self.loaded), &mut allocate, context)
         };
         let is_loaded = !self.has_failed.load(Ordering::Relaxed);

@@ -88,7 +88,7 @@ impl Tables {
         self.columns[input as usize].is_some()
     }
 
-    fn is_loaded(&self) -> bool {
+    pub fn is_loaded(&self) -> bool {
         self.loaded.load(Ordering::Acquire) == self.parts.len()
     }
 

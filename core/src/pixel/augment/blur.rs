@@ -150,6 +150,10 @@ impl Kernel for Correlate<'_> {
         }
     }
 
+    fn row_bytes(&self) -> usize {
+        self.width
+    }
+
     fn scalar(self) {
         for (at, level) in self.out.iter_mut().enumerate() {
             let source = &self.source[at / self.width * self.stride + at % self.width..];

@@ -52,7 +52,7 @@ class Episodes:
         self._digest = digest
         if self._samples is not None:
             recipe, fingerprints = self._samples
-            bound = recording.bind(to_json("the settings", recipe))
+            bound = _bind(recording, recipe)
             bound.pin_at(self._pinned_at)
             if bound.fingerprints() != fingerprints:
                 raise changed_data(name)
@@ -64,7 +64,7 @@ class Episodes:
         recording = self.recording
         sharer = (os.getpid(), loader_workers())
         if self._bound is None or self._bound[0][0] != recipe:
-            self._bound = (recipe, (os.getpid(), 0)), recording.bind(to_json("the settings", recipe))
+            self._bound = (recipe, (os.getpid(), 0)), _bind(recording, recipe)
         if self._bound[0][1] != sharer and sharer[1]:
             self._bound = (recipe, sharer), self._bound[1].for_worker(sharer[1])
         return self._bound[1]
@@ -72,6 +72,12 @@ class Episodes:
     def read(self, field: str, episode: int) -> NDArray[Any]:
         dtype, shape, values = self.recording.read(field, episode)
         return values.view(dtype).reshape(shape)
+
+
+def _bind(recording: _native.Recording, recipe: Mapping[str, Any]) -> _native.Dataset:
+    """Beside a recipe's keys there may be `stacked`: cameras that come as one array `images`, if they are alike."""
+    keys = {key: value for key, value in recipe.items() if key != "stacked"}
+    return recording.bind(to_json("the settings", keys), recipe.get("stacked", []))
 
 
 def picks(samples: Sequence[int], keys: Sequence[int]) -> NDArray[np.uint64]:

@@ -21,6 +21,9 @@ const MAX_BYTES: u64 = 1 << 32;
 pub(crate) struct Member {
     pub dtype: Dtype,
     pub shape: Vec<u64>,
+    /// These follow from `shape`, which lies elsewhere in memory and would cost each read a cache miss.
+    rows: u64,
+    row_bytes: u64,
     /// Its npy file's bytes in the archive, and the length of that file's header.
     stored: Range<u64>,
     header: u32,
@@ -58,7 +61,21 @@ pub(crate) fn members(archive: impl Read + Seek) -> Result<Vec<Named>, String> {
             let checksum = entry.crc32();
             let deflated = entry.compression() != CompressionMethod::Stored;
             let scalar = shape.is_empty().then(|| scalar(&mut entry, dtype)).flatten();
-            Ok(Member { dtype, shape, stored, header, checksum, deflated, big_endian, column_major, scalar })
+            let rows = shape.first().copied().unwrap_or(1);
+            let row_bytes = byte_count(shape.get(1..).unwrap_or_default(), dtype);
+            Ok(Member {
+                dtype,
+                shape,
+                rows,
+                row_bytes,
+                stored,
+                header,
+                checksum,
+                deflated,
+                big_endian,
+                column_major,
+                scalar,
+            })
         });
         Ok((name, member))
     };
@@ -125,19 +142,14 @@ impl Member {
         !self.deflated && !self.column_major
     }
 
-    fn row_count(&self) -> u64 {
-        self.shape.first().copied().unwrap_or(1)
-    }
-
     /// Where these rows lie among the array's values.
     fn byte_range(&self, rows: &Range<u64>) -> Range<u64> {
-        let row_bytes = byte_count(self.shape.get(1..).unwrap_or_default(), self.dtype);
-        rows.start * row_bytes..rows.end * row_bytes
+        rows.start * self.row_bytes..rows.end * self.row_bytes
     }
 
     /// The checksum covers the whole array, so it is verified only when all of it is read.
     fn is_read_in_part(&self, rows: &Range<u64>) -> bool {
-        self.is_plain() && *rows != (0..self.row_count())
+        self.is_plain() && *rows != (0..self.rows)
     }
 
     /// The bytes of the archive that [`Self::decode`] needs for these rows.
@@ -161,7 +173,7 @@ impl Member {
             stored
         } else {
             let mut whole = stored;
-            let size = (header + byte_count(&self.shape, self.dtype)) as usize;
+            let size = (header + self.rows * self.row_bytes) as usize;
             if self.deflated {
                 let mut out = vec![0; size];
                 libdeflater::Decompressor::new()

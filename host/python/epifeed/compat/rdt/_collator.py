@@ -1,15 +1,33 @@
 """RDT's `DataCollatorForVLAConsumerDataset`."""
 
 import functools
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ... import _native
 
 _stacker = functools.cache(_native.Stacker)
+# By address, the arrays that items' pictures were cut from, and that no batch has taken yet.
+_offered: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+
+
+def offer_stacked(images: NDArray[Any]) -> None:
+    """If the collator is given just these pictures in their order, it hands out this memory."""
+    _offered[images.ctypes.data] = images
+
+
+def _already_stacked(pictures: list[Any]) -> NDArray[Any] | None:
+    start, size = pictures[0].data_ptr(), pictures[0].nbytes
+    whole = _offered.pop(start, None)
+    lie_in_order = all(
+        picture.data_ptr() == start + at * size and picture.is_contiguous() for at, picture in enumerate(pictures)
+    )
+    return whole if whole is not None and lie_in_order and whole.nbytes == len(pictures) * size else None
 
 
 def _stacked(pictures: list[Any]) -> Any:
@@ -17,8 +35,9 @@ def _stacked(pictures: list[Any]) -> Any:
     kind = (pictures[0].shape, torch.float32, True)
     if torch.utils.data.get_worker_info() is not None or any((p.shape, p.dtype, p.is_cpu) != kind for p in pictures):
         return torch.utils.data.default_collate(pictures)
-    # After `torch.stack`, its threads would spin on the cores that are decoding the next batch.
-    whole = _stacker().join([picture.detach().numpy().ravel().view(np.uint8) for picture in pictures])
+    if (whole := _already_stacked(pictures)) is None:
+        # After `torch.stack`, its threads would spin on the cores that are decoding the next batch.
+        whole = _stacker().join([picture.detach().numpy().ravel().view(np.uint8) for picture in pictures])
     return torch.from_numpy(whole.view(np.float32).reshape(len(pictures), *kind[0]))
 
 

@@ -15,6 +15,7 @@ from ..._errors import DataError, UsageError, warn
 from .._episodes import Episodes, of_arrays, overrides, picks, refuse_overrides
 from .._passes import Passes, Seeded
 from . import _configs
+from ._collator import offer_stacked
 from ._recipes import CAMERAS, LEAST_STEPS, QPOS, Recipes, picture_steps, processor_size, stored_camera
 from ._sources import BUFFER_CAMERAS, Buffer, Reader, Stored
 
@@ -90,9 +91,7 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         picture = picture_steps(image_processor, aspect_ratio, image_size, auto_adjust_image_brightness, image_aug)
         self._recipes = Recipes(picture, cond_mask_prob, cam_ext_mask_prob, state_noise_snr)
         recipe = self._recipes.of_background(processor_size(image_processor))
-        self._background = self._in_memory("the background", {"frame": np.zeros((1, 1, 3), np.uint8)}, recipe)["frame"][
-            0
-        ]
+        self._background = self._in_memory("the background", {"frame": np.zeros((1, 1, 3), np.uint8)}, recipe)["frame"]
 
         self._source: Buffer | Reader | None = None
         if hdf5_dataset is not None:
@@ -137,6 +136,8 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         self._recipe = self._recipes.of_files(
             cameras, self.img_history_size, _configs.action_chunk_size(), self._mean(self._name)
         )
+        if len(cameras) == self.num_cameras:
+            self._recipe["stacked"] = list(cameras.values())
         self._labels(self._name)
         self._episodes.bind(self._recipe)
         return len(paths)
@@ -176,16 +177,19 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
             if self._source is not None:
                 pairs = zip(items, keys, strict=True)
                 return [self._of_stored(self._source.take(item), epoch, key) for item, key in pairs]
-            batches = self._episodes.bind(self._recipe).get_any(keys, self.seed, epoch)
-            return [self._of_files(batch) for batch in batches]
+            batch = self._episodes.bind(self._recipe).get_any(keys, self.seed, epoch)
+            if "images" in batch:
+                offer_stacked(batch["images"])
+            return [self._of_files({name: values[row] for name, values in batch.items()}) for row in range(len(keys))]
 
-    def _of_files(self, batch: dict[str, Any]) -> dict[str, Any]:
-        frames = [
-            batch[name][0, step] if name in batch else self._background.copy()
-            for step in range(self.img_history_size)
-            for name in CAMERAS[: self.num_cameras]
-        ]
-        return self._item(self._name, batch["task"][0], batch, frames)
+    def _of_files(self, sample: dict[str, Any]) -> dict[str, Any]:
+        def frame(step: int, camera: int) -> Any:
+            if "images" in sample:
+                return sample["images"][step, camera]
+            return sample[CAMERAS[camera]][step] if CAMERAS[camera] in sample else self._background.copy()
+
+        frames = [frame(step, camera) for step in range(self.img_history_size) for camera in range(self.num_cameras)]
+        return self._item(self._name, sample["task"], sample, frames)
 
     def _of_stored(self, stored: Stored, epoch: int, key: int) -> dict[str, Any]:
         history = self.img_history_size
@@ -212,17 +216,18 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
                 f"give [steps, {len(mean)}] and [{len(mean)}], to fit state_mean in {_configs.STATISTICS}"
             )
         recipe = self._recipes.of_sample(cameras, mean, arrays["state_std"])
-        batch = self._in_memory(stored.origin, arrays, recipe, epoch, key)
-        batch.update({name: arrays[name][None].copy() for name in ("actions", "state_norm")})
+        sample = self._in_memory(stored.origin, arrays, recipe, epoch, key)
+        sample.update({name: arrays[name].copy() for name in ("actions", "state_norm")})
         places = (f"{step} {camera}" for step in range(history) for camera in range(self.num_cameras))
-        pictures = [batch[place][0] if place in batch else self._background.copy() for place in places]
-        return self._item(stored.dataset_name, stored.instruction, batch, pictures)
+        pictures = [sample[place] if place in sample else self._background.copy() for place in places]
+        return self._item(stored.dataset_name, stored.instruction, sample, pictures)
 
     def _in_memory(
         self, origin: str, arrays: Mapping[str, Any], recipe: dict[str, Any], epoch: int = 0, key: int = 0
     ) -> dict[str, Any]:
         episode = of_arrays(origin, {name: values[None] for name, values in arrays.items()})
-        return episode.bind(to_json(f"{origin}: the settings", recipe)).get_picks(picks([0], [key]), self.seed, epoch)
+        batch = episode.bind(to_json(f"{origin}: the settings", recipe)).get_picks(picks([0], [key]), self.seed, epoch)
+        return {name: values[0] for name, values in batch.items()}
 
     def _mean(self, name: str) -> list[float]:
         statistics = _configs.entry(self.dataset_stat, name, _configs.STATISTICS)
@@ -236,13 +241,13 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
             "ctrl_freq": _configs.entry(self.control_freq, name, _configs.FREQUENCIES),
         }
 
-    def _item(self, name: str, instruction: str, batch: dict[str, Any], frames: list[Any]) -> dict[str, Any]:
+    def _item(self, name: str, instruction: str, sample: dict[str, Any], frames: list[Any]) -> dict[str, Any]:
         item = self._labels(name)
-        is_silent = batch["task_is_dropped"][0]
-        if batch["ctrl_freq_is_dropped"][0]:
+        is_silent = sample["task_is_dropped"]
+        if sample["ctrl_freq_is_dropped"]:
             item["ctrl_freq"] = 0
         item.update(
-            {key: torch.from_numpy(batch[key][0]) for key in ("states", "actions", "state_elem_mask", "state_norm")}
+            {key: torch.from_numpy(sample[key]) for key in ("states", "actions", "state_elem_mask", "state_norm")}
         )
         item["images"] = [torch.from_numpy(frame) for frame in frames]
         if self.use_precomp_lang_embed:

@@ -19,13 +19,17 @@ pub(super) fn decode(file: &[u8]) -> Result<Image<'static>, String> {
 }
 
 fn decode_strictly(file: &[u8]) -> Result<Image<'static>, String> {
-    let header = turbojpeg::read_header(file).map_err(|error| error.to_string())?;
+    let mut decompressor = turbojpeg::Decompressor::new().map_err(|error| error.to_string())?;
+    let header = decompressor.read_header(file).map_err(|error| error.to_string())?;
     let is_cmyk = matches!(header.colorspace, Colorspace::CMYK | Colorspace::YCCK);
     let format = if is_cmyk { PixelFormat::CMYK } else { PixelFormat::RGB };
     if format.size() * header.width * header.height > MAX_BYTES {
         return Err(format!("it claims to be {}x{}", header.width, header.height));
     }
-    let image = turbojpeg::decompress(file, format).map_err(|error| error.to_string())?;
+    let pitch = format.size() * header.width;
+    let pixels = vec![0; pitch * header.height];
+    let mut image = turbojpeg::Image { pixels, width: header.width, pitch, height: header.height, format };
+    decompressor.decompress(file, image.as_deref_mut()).map_err(|error| error.to_string())?;
     let rgb = if is_cmyk { cmyk_to_rgb(&image.pixels) } else { image.pixels };
     Ok(Image { bytes: rgb.into(), dtype: Dtype::Uint8, size: [image.height as u32, image.width as u32, 3] })
 }
