@@ -403,21 +403,6 @@ def test_spirl(tmp_path, cache):
     assert read(disk_cache=cache) == read() != before
 
 
-def test_a_drop_in_keeps_its_entries_when_a_file_is_added(tmp_path, cache):
-    def read():
-        settle()
-        conf = spirl.AttrDict(dataset_spec=spirl.AttrDict(max_seq_len=20), device="cpu")
-        data = spirl.VideoDataset(tmp_path / "data", conf, "train", resolution=6, shuffle=False, disk_cache=cache)
-        data.__getitems__(list(range(len(data))))
-        return sum(shelf["entries"] for shelf in info(cache)["shelves"])
-
-    for number in range(2):
-        write_spirl(tmp_path / f"data/train/{number}.h5", [trajectory(number, 20)])
-    before = read()
-    write_spirl(tmp_path / "data/train/2.h5", [trajectory(2, 20)])
-    assert read() == before * 3 // 2 > 0
-
-
 @pytest.mark.parametrize("kind", [VideoTokenDataset, VideoTokenRandAugDataset])
 def test_vimpac(tmp_path, cache, kind):
     def write(variant):

@@ -16,6 +16,7 @@ mod square;
 mod stage;
 mod taps;
 mod transpose;
+mod weighted_sum;
 
 pub(crate) use self::crop::CropTransform;
 pub use self::frame::{Encoding, Frame, FrameFormat, Matrix, Orientation, Plane};

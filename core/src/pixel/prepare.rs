@@ -6,7 +6,7 @@ use super::channels::reorder;
 use super::colour::{to_bytes, yuv_to_rgb};
 use super::frame::{Encoding, Frame, FrameFormat, Matrix, Plane};
 use super::grid::Grid;
-use super::options::{Fit, Layout, MAX_SIDE, ResizeFilter};
+use super::options::{Channels, Fit, Layout, MAX_SIDE, ResizeFilter};
 use super::planes::Planes;
 use super::resize::resize;
 use super::square::resize_squared;
@@ -35,15 +35,40 @@ pub struct Preparation {
 impl Preparation {
     /// The size of what [`Self::apply`] returns, or 0 if that varies.
     pub(crate) fn row_bytes(&self) -> u64 {
-        let fixed = self.staging.is_none_or(|staging| !staging.deferred);
+        let fixed = !self.is_deferred();
         [self.size[0], self.size[1], self.channels, fixed.into()].map(u64::from).iter().product::<u64>()
             * self.dtype.size() as u64
     }
 
     /// For people to tell the results of two preparations apart.
     pub fn describe(&self) -> String {
-        let [height, width] = self.size;
-        if self.row_bytes() == 0 { "before augmenting".into() } else { format!("{width}x{height}") }
+        let mut words = Vec::new();
+        if let Some(Staging { channels, prescale, brighten, .. }) = self.staging {
+            words.extend((channels != Channels::default()).then(|| format!("{channels:?}")));
+            words.extend(prescale.map(|prescale| format!("prescale {}", serde_json::json!(prescale))));
+            words.extend(brighten.map(|_| "brightened".into()));
+        }
+        if self.is_deferred() {
+            words.push("before augment".into());
+        } else {
+            words.push(format!("{:?} {:?}", self.size, self.layout));
+            words.extend(self.fit.filter(|&fit| fit != Fit::default()).map(|fit| format!("{fit:?}")));
+            words.extend((self.filter != ResizeFilter::default()).then(|| format!("{:?}", self.filter)));
+        }
+        words.join(", ").to_lowercase()
+    }
+
+    fn is_deferred(&self) -> bool {
+        self.staging.is_some_and(|staging| staging.deferred)
+    }
+
+    /// Equal for all preparations that give the same rows. Under `augment`, the later steps have no part in them.
+    pub fn row_identity(&self) -> String {
+        match self.staging.filter(|staging| staging.deferred) {
+            Some(staging) => serde_json::json!((self.dtype, self.channels, Staging { square: None, ..staging })),
+            None => serde_json::json!(self),
+        }
+        .to_string()
     }
 
     pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {

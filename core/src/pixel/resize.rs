@@ -1,14 +1,15 @@
 //! Separable resizing: a vertical pass, then the same pass on the transposed picture.
 
+use std::mem;
+
 use super::frame::Orientation;
 use super::grid::Grid;
 use super::options::ResizeFilter;
 use super::taps::{Axis, Taps, WEIGHT_BITS};
 use super::transpose::{orient, transpose};
+use super::weighted_sum::{HALF, TapPair, TapPairs, WeightedSum};
 use crate::dtype::Dtype;
-use crate::simd::{Kernel, Simd, blocks, unrolled};
-
-const HALF: i32 = 1 << (WEIGHT_BITS - 1);
+use crate::simd::{Kernel, Simd};
 
 /// Makes each output row a weighted sum of input rows.
 struct BlendRows<'a> {
@@ -19,66 +20,50 @@ struct BlendRows<'a> {
     out: &'a mut [u8],
 }
 
-#[inline(always)]
-fn first_term(weights: &[i16], background: u8) -> i32 {
-    let lacking = || (1 << WEIGHT_BITS) - weights.iter().map(|&weight| i32::from(weight)).sum::<i32>();
-    if background == 0 { HALF } else { HALF + i32::from(background) * lacking() }
+/// The weights of consecutive rows.
+struct RowTaps<'a> {
+    weights: &'a [i16],
+    stride: usize,
 }
 
-impl BlendRows<'_> {
-    /// Takes one or two `VECTORS` of a row at a time, which share their weights and their checks of bounds.
+impl TapPairs for RowTaps<'_> {
     #[inline(always)]
-    fn blend<S: Simd, const VECTORS: usize>(self, simd: S) {
-        let Grid { row_bytes, stride, .. } = *self.source;
-        let source: &[u8] = &self.source.bytes;
-        let block = VECTORS * S::BYTES;
-        for (output, out) in self.out.chunks_exact_mut(row_bytes).enumerate() {
-            let (first, weights) = self.taps.of(output);
-            let (pairs, odd) = weights.as_chunks::<2>();
-            let start = simd.splat_i32(first_term(weights, self.background));
-            for x in blocks(row_bytes, block) {
-                let mut sums = [[start; 4]; VECTORS];
-                let mut at = first * stride + x;
-                for &pair in pairs {
-                    add_rows(
-                        simd,
-                        &mut sums,
-                        [&source[at..at + block], &source[at + stride..at + stride + block]],
-                        pair,
-                    );
-                    at += 2 * stride;
-                }
-                if let [weight] = *odd {
-                    add_rows(simd, &mut sums, [&source[at..at + block]; 2], [weight, 0]);
-                }
-                let out = &mut out[x..x + block];
-                unrolled!(for vector in [0, 1] {
-                    if vector < VECTORS {
-                        simd.store(simd.finish(sums[vector], WEIGHT_BITS), &mut out[vector * S::BYTES..]);
-                    }
-                });
+    fn count(&self) -> usize {
+        self.weights.len().div_ceil(2)
+    }
+
+    #[inline(always)]
+    fn pair(&self, index: usize) -> TapPair {
+        let upper = 2 * index * self.stride;
+        match self.weights.get(2 * index + 1) {
+            Some(&lower) => {
+                TapPair { distances: [upper, upper + self.stride], weights: [self.weights[2 * index], lower] }
             }
+            None => TapPair { distances: [upper; 2], weights: [self.weights[2 * index], 0] },
         }
     }
 }
 
-#[inline(always)]
-fn add_rows<S: Simd>(simd: S, sums: &mut [[S::Vector; 4]], [upper, lower]: [&[u8]; 2], weights: [i16; 2]) {
-    unrolled!(for vector in [0, 1] {
-        if let Some(sums) = sums.get_mut(vector) {
-            let x = vector * S::BYTES;
-            simd.accumulate(sums, simd.pair_up(simd.load(&upper[x..]), simd.load(&lower[x..])), weights);
-        }
-    });
+impl BlendRows<'_> {
+    /// That of one output row.
+    #[inline(always)]
+    fn sum(&self, output: usize) -> WeightedSum<'_, RowTaps<'_>> {
+        let (first, weights) = self.taps.of(output);
+        let stride = self.source.stride;
+        let lacking = || (1 << WEIGHT_BITS) - weights.iter().map(|&weight| i32::from(weight)).sum::<i32>();
+        let first_term = if self.background == 0 { HALF } else { HALF + i32::from(self.background) * lacking() };
+        WeightedSum { source: &self.source.bytes[first * stride..], taps: RowTaps { weights, stride }, first_term }
+    }
 }
 
 impl Kernel for BlendRows<'_> {
     #[inline(always)]
-    fn vector<S: Simd>(self, simd: S) {
-        match self.source.row_bytes / S::BYTES {
-            0 => self.scalar(),
-            1 => self.blend::<S, 1>(simd),
-            _ => self.blend::<S, 2>(simd),
+    fn vector<S: Simd>(mut self, simd: S) {
+        if self.row_bytes() < S::BYTES {
+            return self.scalar();
+        }
+        for (output, out) in mem::take(&mut self.out).chunks_exact_mut(self.row_bytes()).enumerate() {
+            self.sum(output).vector(simd, out);
         }
     }
 
@@ -86,15 +71,9 @@ impl Kernel for BlendRows<'_> {
         self.source.row_bytes
     }
 
-    fn scalar(self) {
-        for (output, out) in self.out.chunks_exact_mut(self.source.row_bytes).enumerate() {
-            let (first, weights) = self.taps.of(output);
-            let start = first_term(weights, self.background);
-            for (x, byte) in out.iter_mut().enumerate() {
-                let terms =
-                    (first..).zip(weights).map(|(y, &weight)| i32::from(self.source.row(y)[x]) * i32::from(weight));
-                *byte = ((terms.sum::<i32>() + start) >> WEIGHT_BITS).clamp(0, 255) as u8;
-            }
+    fn scalar(mut self) {
+        for (output, out) in mem::take(&mut self.out).chunks_exact_mut(self.row_bytes()).enumerate() {
+            self.sum(output).scalar(out);
         }
     }
 }

@@ -85,7 +85,6 @@ pub(crate) trait Kernel: Sized {
     fn scalar(self);
 
     /// Vectors that are longer than its rows are of no use to it.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "there is one size of vector"))]
     fn row_bytes(&self) -> usize {
         usize::MAX
     }

@@ -13,9 +13,10 @@ const TELLING_SHARE: f64 = 0.3;
 impl Monitor {
     /// Nothing, if one of the caches has room for all of the decoded data.
     pub(super) fn disk_cache_advice(&self) -> Option<String> {
-        let needed = self.feed.cacheable_bytes();
+        let needed = self.feed.shelvable_bytes();
         match self.feed.disk_cache() {
-        _ if needed <= self.options.cache_budget() => None,
+        _ if self.feed.cacheable_bytes() <= self.options.cache_budget() => None,
+            Some(disk) if disk.has_failed() => Some(format!("the disk_cache could not be written; give it a disk with room for {}", describe_bytes(needed))),
         Some(disk) => disk.has_filled_up().then(|| {
             format!("the disk_cache is full at {}, and the decoded data takes {}; raise disk_cache_bytes, or choose a larger disk", describe_bytes(disk.budget()), describe_bytes(needed))
         }),
@@ -51,7 +52,8 @@ impl Monitor {
         let disk_cache_advice = self.disk_cache_advice();
         // Whether later epochs will decode again.
         let repeats = reads && disk_cache_advice.is_some();
-        let is_filling_disk = feed.disk_cache().is_some() && !repeats && meter.total(Count::RowsFromDataset) > 0;
+        let is_filling_disk =
+            feed.disk_cache().is_some() && disk_cache_advice.is_none() && meter.total(Count::RowsFromDataset) > 0;
 
         let rules = [
         (
@@ -101,7 +103,9 @@ impl Monitor {
         ),
         (
             weighs(Stage::Reading) && (slowest_storage.is_some() || needed > 0),
-            slowest_storage.unwrap_or(&Location::default()).advice_on_slow_reads().into(),
+            if meter.total(Count::RowsFromDisk) > meter.total(Count::RowsFromDataset) {
+"reading the disk cache is the limit; put it on a faster disk, or choose a smaller `resize`".into()
+} else { slowest_storage.unwrap_or(&Location::default()).advice_on_slow_reads().into() },
         ),
         (options.engine == Engine::Wasm, "the native engine is faster, and gives the same bytes".into()),
         (self.threads < cores && !feed.is_resident(), format!("raise `threads`; there are {cores} cores")),

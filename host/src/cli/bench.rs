@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::{Sampling, Terminal};
+use super::{Sampling, Terminal, byte_count};
 use crate::api::{Dataset, Loader, Report, Schedule};
 use crate::runtime::Observer;
 use crate::runtime::meter::STAGES;
@@ -26,7 +26,7 @@ pub(super) struct Bench {
     #[arg(long, value_name = "N", conflicts_with = "seconds", value_parser = clap::value_parser!(u64).range(1..))]
     epochs: Option<u64>,
     /// The budget for decoded pictures; 0 keeps none [default: a quarter of the memory]
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     cache_bytes: Option<u64>,
     /// Take samples in stored order
     #[arg(long)]

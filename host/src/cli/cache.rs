@@ -64,11 +64,13 @@ impl Cache {
     pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
         match &self.action {
             Action::Fill(fill) => fill.run(terminal, ray),
-            Action::Info { selection, json } => show(&selection.inventory()?, *json, terminal),
+            Action::Info { selection, json } => show(&selection.inventory(terminal)?, *json, terminal),
             Action::Clear(selection) => {
-                let inventory = selection.inventory()?;
+                let inventory = selection.inventory(terminal)?;
                 let bytes = inventory.bytes();
-                inventory.clear()?;
+                if !inventory.is_empty() {
+                    inventory.clear()?;
+                }
                 terminal.print(&format!("freed {}", describe_bytes(bytes)))
             }
         }
@@ -80,9 +82,15 @@ fn no_folder() -> Error {
 }
 
 impl Selection {
-    fn inventory(&self) -> Result<Inventory> {
+    fn inventory(&self, terminal: &Terminal) -> Result<Inventory> {
         let folder = self.disk_cache.clone().or(Options::default().disk_cache).ok_or_else(no_folder)?;
-        Inventory::take(&folder, self.dataset.as_ref().map(Location::parse).transpose()?.as_ref())
+        let dataset = self.dataset.as_ref().map(Location::parse).transpose()?;
+        let inventory = Inventory::take(&folder, dataset.as_ref())?;
+        if inventory.is_empty() {
+            let of = dataset.map_or(String::new(), |dataset| format!(" of {dataset}"));
+            terminal.message(&format!("{} holds no entries{of}", folder.display()));
+        }
+        Ok(inventory)
     }
 }
 
@@ -128,8 +136,8 @@ impl FillCache {
         let disk = feed.disk_cache().ok_or_else(no_folder)?;
         let rows: u64 = feed.cached_inputs().map(|bound| bound.steps()).sum();
         terminal.message(&format!(
-            "{rows} pictures and large rows take about {}, and {} may hold {}",
-            describe_bytes(feed.cacheable_bytes()),
+            "the recipe's {rows} entries take about {}, and {} may hold {}",
+            describe_bytes(feed.shelvable_bytes()),
             disk.folder().display(),
             describe_bytes(disk.budget())
         ));
@@ -160,7 +168,10 @@ impl FillCache {
                 "warning: {unfit} rows are left out, as their files are absent, have just changed, or give no sign of a change"
             ));
         }
-        terminal.print(&format!("the cache is filled: {added} entries were added"))
+        terminal.print(&format!(
+            "done: {added} entries were added, and {} were there already",
+            rows.saturating_sub(added + unfit)
+        ))
     }
 }
 

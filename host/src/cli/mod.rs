@@ -101,7 +101,7 @@ struct Disk {
     #[arg(long, value_name = "FOLDER")]
     disk_cache: Option<PathBuf>,
     /// The most that it may hold; 0 turns it off [default: half of the room on its disk]
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     disk_cache_bytes: Option<u64>,
 }
 
@@ -111,6 +111,12 @@ struct Ray {
     /// Spread the work over a Ray cluster, with the same result. Its nodes need the dataset at the same path or URL
     #[arg(long = "ray", value_name = "ADDRESS", num_args = 0..=1, require_equals = true, default_missing_value = "auto")]
     address: Option<String>,
+}
+
+/// Sizes are often written as 4e9.
+fn byte_count(text: &str) -> std::result::Result<u64, &'static str> {
+    let written_short = || text.parse::<f64>().ok().filter(|bytes| *bytes >= 0.0 && bytes.fract() == 0.0);
+    text.parse().ok().or_else(|| Some(written_short()? as u64)).ok_or("give a whole number, such as 500000 or 4e9")
 }
 
 impl Input {

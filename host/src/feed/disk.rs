@@ -1,5 +1,6 @@
 //! Which entries of the disk cache an input's rows are, and getting them from there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use epifeed_core::Input;
@@ -20,8 +21,8 @@ pub(super) fn shelf_of(dataset: &BoundDataset, input: &Input) -> Option<Shelf> {
     let field = &dataset.catalog.fields[input.field];
     let is_encoded = dataset.source.layout(input.field).is_encoded;
     let (contents, form) = match input.preparation() {
-        Some(preparation) => (format!("{}, {}", field.name, preparation.describe()), serde_json::json!(preparation)),
-        None => (field.name.clone(), serde_json::json!(field.shape)),
+        Some(preparation) => (format!("{}, {}", field.name, preparation.describe()), preparation.row_identity()),
+        None => (field.name.clone(), format!("{:?}", field.shape)),
     };
     let decoder = if is_encoded && input.is_picture() { ffmpeg_version() } else { String::new() };
     Some(dataset.disk.as_ref()?.shelf(&contents, &format!("{} {form} {decoder}", field.dtype)))
@@ -45,14 +46,27 @@ impl BoundInput {
             .is_some_and(|shelf| slots.len() == rows.len() && shelf.lacking(&slots, context).is_empty()))
     }
 
-    /// Those that the disk cache should get when a block is decoded for the sake of `rows`.
-    pub(super) fn slots_to_fill(&self, block: &Block, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
-        let Some(shelf) = self.shelf.as_ref().filter(|shelf| shelf.takes_entries()) else { return Ok(Vec::new()) };
-        let slots = match self.source.layout(self.input.field).has_stills {
-            true => self.slots(rows, context)?,
-            false => self.slots(&Vec::from_iter(block.rows.clone().filter(|&row| self.uses(row))), context)?,
+    /// For a block that must be decoded for `needed` rows: all of the rows to decode, and the slots to fill with them.
+    /// Those that are `wanted` for later are decoded too, unless the disk has them.
+    pub(super) fn plan_decode(
+        &self,
+        block: &Block,
+        needed: &[u64],
+        wanted: Vec<u64>,
+        context: &Context,
+    ) -> Result<(Vec<u64>, Vec<Slot>)> {
+        let mut rows = BTreeSet::from_iter(wanted.into_iter().chain(needed.iter().copied()));
+        let Some(shelf) = &self.shelf else { return Ok((Vec::from_iter(rows), Vec::new())) };
+        let takes_whole_block = shelf.takes_entries() && !self.source.layout(self.input.field).has_stills;
+        let candidates = match takes_whole_block {
+            true => Vec::from_iter(block.rows.clone().filter(|&row| self.uses(row))),
+            false => Vec::from_iter(rows.iter().copied()),
         };
-        Ok(shelf.lacking(&slots, context))
+        let slots = self.slots(&candidates, context)?;
+        let lacking = shelf.lacking(&slots, context);
+        rows.retain(|row| slots.binary_search_by_key(row, |slot| slot.row).is_err());
+        rows.extend(lacking.iter().map(|slot| slot.row).chain(needed.iter().copied()));
+        Ok((Vec::from_iter(rows), lacking))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::bind::{Binding, BoundDataset, Embedder};
 use crate::engine::{self, Core};
 use crate::runtime::machine::machine_memory;
 use crate::runtime::{Context, Options, platform};
-use crate::storage::{DiskCache, Location};
+use crate::storage::{DiskCache, Location, Shelf};
 use crate::{Error, Result};
 
 /// A read from a file takes about as long as copying this many bytes.
@@ -157,6 +157,12 @@ impl Feed {
         self.cached_inputs()
             .map(|bound| bound.steps().saturating_mul(cache::weight(bound.usual_row_bytes)))
             .fold(0, u64::saturating_add)
+    }
+
+    /// As [`Self::cacheable_bytes`], for the disk cache.
+    pub fn shelvable_bytes(&self) -> u64 {
+        let bytes = |bound: &BoundInput| bound.steps().saturating_mul(Shelf::weight(bound.usual_row_bytes));
+        self.cached_inputs().map(bytes).fold(0, u64::saturating_add)
     }
 
     pub(super) fn new_cache(&self, budget: u64) -> Cache {

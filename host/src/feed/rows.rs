@@ -1,7 +1,6 @@
 //! Getting a plan's rows into the cache a block at a time, and from there into the core.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -85,13 +84,10 @@ impl Batcher {
         let bound = self.input(block.input);
         let mut wanted = self.cache.wanted_rows(block.input, block.rows.clone());
         wanted.retain(|&row| bound.uses(row));
-        let mut rows = BTreeSet::from_iter(wanted.iter().chain(&needed).copied());
-        let slots = bound.slots_to_fill(block, &Vec::from_iter(rows.clone()), context)?;
-        rows.extend(slots.iter().map(|slot| slot.row));
-
+        let (rows, slots) = bound.plan_decode(block, &needed, wanted, context)?;
         let is_one_run = rows.len() == needed.len() && needed.is_sorted_by(|a, b| a + 1 == *b);
         let decode = |rows: &[u64]| self.decode(block, rows, &slots, context);
-        match decode(&Vec::from_iter(rows)) {
+        match decode(&rows) {
             // Damage in a row that this slice does not read must not fail it, even between two that it does.
             Err(error) if !error.is_outage() && !is_one_run => {
                 still_needed().chunk_by(|a, b| a + 1 == *b).try_for_each(decode)?

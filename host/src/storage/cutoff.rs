@@ -47,6 +47,6 @@ impl Connection {
     }
 }
 
-fn parse_time(text: &str) -> Option<SystemTime> {
+pub(super) fn parse_time(text: &str) -> Option<SystemTime> {
     httpdate::parse_http_date(text).ok()
 }

@@ -197,9 +197,10 @@ impl Location {
         self.connection.is_none().then(|| self.path.canonicalize().ok()).flatten()
     }
 
-    /// The same by whichever link it was reached.
+    /// The same by whichever link it was reached, and whether or not it is still there.
     pub(super) fn without_links(&self) -> PathBuf {
-        self.real_path().unwrap_or_else(|| self.into())
+        let below_real = |top: &Path| Some(self.at(top).real_path()?.join(self.path.strip_prefix(top).ok()?));
+        self.path.ancestors().find_map(below_real).map_or_else(|| self.into(), |path| path.components().collect())
     }
 
     /// Whether reads are worth announcing to [`download`](super::download). On disk the system reads ahead.

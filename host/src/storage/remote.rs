@@ -4,12 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{ETAG, LAST_MODIFIED};
+use http::header::{DATE, ETAG, LAST_MODIFIED};
 use http::{Method, StatusCode};
 
 use super::connection::Connection;
+use super::cutoff::parse_time;
 use super::downloads::MAX_UNRANGED_BYTES;
 use super::file::require_within;
 use super::message::{Reply, Request};
@@ -26,18 +28,26 @@ pub(super) struct Object {
     pub tag: Option<String>,
     /// When it was last changed, in the server's words.
     pub time: Option<String>,
+    /// The second of that time had passed when it was asked for, so a further change would show in it.
+    pub is_settled: bool,
 }
 
 impl Object {
     fn new(path: &Path, length: u64, reply: &Reply) -> Self {
         // A proxy may mark a tag as weak in one reply and not in the next.
         let tag = reply.header(ETAG).map(|tag| tag.trim_start_matches("W/").to_owned());
-        Self { path: path.into(), length, tag, time: reply.header(LAST_MODIFIED) }
+        let time = reply.header(LAST_MODIFIED);
+        let now = reply.header(DATE).as_deref().and_then(parse_time).unwrap_or_else(SystemTime::now);
+        let is_settled = time.as_deref().and_then(parse_time).is_some_and(|time| time + Duration::from_secs(1) <= now);
+        Self { path: path.into(), length, tag, time, is_settled }
     }
 
     /// Changes whenever the object does. Absent where that is not certain.
     pub fn stamp(&self) -> Option<String> {
-        self.tag.as_ref().or(self.time.as_ref()).map(|version| format!("{} {version}", self.length))
+        self.tag
+            .as_ref()
+            .or(self.time.as_ref().filter(|_| self.is_settled))
+            .map(|version| format!("{} {version}", self.length))
     }
 
     /// Goes by what both replies tell: the length, and the tag or else the time.

@@ -6,13 +6,13 @@ use super::operation::{Between, Operation, within};
 use crate::draw::Draws;
 use crate::error::{Result, require};
 use crate::pixel::planes::Planes;
-use crate::pixel::taps::{WEIGHT_BITS, fixed_weights};
-use crate::simd::{Kernel, Simd, blocks, vectorized};
+use crate::pixel::taps::fixed_weights;
+use crate::pixel::weighted_sum::{HALF, TapPair, WeightedSum};
+use crate::simd::{Kernel, Simd, vectorized};
 
 const MAX_KERNEL: u32 = 101;
 /// A window's count must fit a byte.
 const MAX_MEDIAN: u32 = 15;
-const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 /// Pixels whose medians are searched for together.
 const MEDIAN_BLOCK: usize = 64;
 
@@ -122,8 +122,7 @@ fn mirrored(at: isize, len: usize) -> usize {
 struct Correlate<'a> {
     source: &'a [u8],
     stride: usize,
-    /// Two distances and their weights at a time.
-    taps: &'a [([usize; 2], [i16; 2])],
+    taps: &'a [TapPair],
     width: usize,
     out: &'a mut [u8],
 }
@@ -135,18 +134,8 @@ impl Kernel for Correlate<'_> {
             return self.scalar();
         }
         for (y, out) in self.out.chunks_exact_mut(self.width).enumerate() {
-            for x in blocks(self.width, S::BYTES) {
-                let mut sums = [simd.splat_i32(HALF); 4];
-                let source = &self.source[y * self.stride + x..];
-                for &([first, second], weights) in self.taps {
-                    simd.accumulate(
-                        &mut sums,
-                        simd.pair_up(simd.load(&source[first..]), simd.load(&source[second..])),
-                        weights,
-                    );
-                }
-                simd.store(simd.finish(sums, WEIGHT_BITS), &mut out[x..]);
-            }
+            WeightedSum { source: &self.source[y * self.stride..], taps: self.taps, first_term: HALF }
+                .vector(simd, out);
         }
     }
 
@@ -155,11 +144,8 @@ impl Kernel for Correlate<'_> {
     }
 
     fn scalar(self) {
-        for (at, level) in self.out.iter_mut().enumerate() {
-            let source = &self.source[at / self.width * self.stride + at % self.width..];
-            let terms = self.taps.iter().flat_map(|(distances, weights)| distances.iter().zip(weights));
-            let sum: i32 = terms.map(|(&distance, &weight)| i32::from(source[distance]) * i32::from(weight)).sum();
-            *level = ((sum + HALF) >> WEIGHT_BITS).clamp(0, 255) as u8;
+        for (y, out) in self.out.chunks_exact_mut(self.width).enumerate() {
+            WeightedSum { source: &self.source[y * self.stride..], taps: self.taps, first_term: HALF }.scalar(out);
         }
     }
 }
@@ -174,7 +160,7 @@ fn correlate(picture: &mut Planes, kernel: &[f64], columns: usize) {
         weights.map(|(at, weight)| (at / columns * stride + at % columns, weight)).collect();
     let pair = |pair: &[(usize, i16)]| {
         let second = pair.get(1).copied().unwrap_or_default();
-        ([pair[0].0, second.0], [pair[0].1, second.1])
+        TapPair { distances: [pair[0].0, second.0], weights: [pair[0].1, second.1] }
     };
     let taps: Vec<_> = weights.chunks(2).map(pair).collect();
     for out in picture.split() {
@@ -294,7 +280,8 @@ mod tests {
         let mut draws = Draws::new("test", &[]);
         for width in 1..100 {
             let source = draws.bytes(4 * 110);
-            let taps = [([0, 115], [9000, -2000]), ([3, 222], [5000, 4384])];
+            let taps = [([0, 115], [9000, -2000]), ([3, 222], [5000, 4384])]
+                .map(|(distances, weights)| TapPair { distances, weights });
             let mut got = vec![0; 2 * width];
             let mut want = vec![0; 2 * width];
             Correlate { source: &source, stride: 110, taps: &taps, width, out: &mut got }.run();

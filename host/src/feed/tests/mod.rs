@@ -1,6 +1,7 @@
 //! The scheduler and the cache together, over a dataset in memory, on 1 to 64 threads.
 
 mod caching;
+mod scaling;
 mod scheduling;
 mod source;
 

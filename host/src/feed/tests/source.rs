@@ -68,6 +68,11 @@ impl TestSource {
         let episodes = Episodes::new(&catalog.episodes);
         Self { catalog, episodes, probe: Arc::default(), before_decoding: Box::new(before_decoding) }
     }
+
+    pub fn with_episodes(mut self, count: i64) -> Self {
+        self.catalog.episodes = (0..count).map(|number| Episode { number, steps: STEPS }).collect();
+        Self { episodes: Episodes::new(&self.catalog.episodes), ..self }
+    }
 }
 
 impl Source for TestSource {

@@ -18,18 +18,14 @@ use crate::{Error, ErrorKind, Result};
 /// Records that one thread indexes at a time.
 const RECORDS_A_JOB: usize = 256;
 
-/// Where a record's value begins, and its array for each field that it has.
-struct Record {
-    value: Range<u64>,
-    arrays: Vec<Result<Member>>,
-}
-
 struct Lmdb {
     databases: Vec<Database>,
     catalog: Catalog,
     episodes: Episodes,
-    /// One that cannot be read has one step that fails, so that it is refused and not skipped.
-    records: Vec<Result<Record>>,
+    /// Where each record's value lies. One that cannot be read has one step that fails, so that it is refused and not skipped.
+    values: Vec<Result<Range<u64>>>,
+    /// By field and then by record. Nothing where a record lacks the field.
+    arrays: Vec<Vec<Option<Result<Member>>>>,
 }
 
 pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool> {
@@ -77,7 +73,8 @@ pub(crate) fn open_variants(
             .map(|members| (value, members))
     };
     let mut catalog = Catalog::default();
-    let mut records = Vec::new();
+    let mut values = Vec::new();
+    let mut columns: Vec<Vec<_>> = Vec::new();
     let jobs: Vec<&[String]> = keys.chunks(RECORDS_A_JOB).collect();
     let of_job = |keys: &&[String], context: &Context| {
         let variants = keys.iter().flat_map(|key| databases.iter().zip(&entries).map(move |variant| (key, variant)));
@@ -87,25 +84,28 @@ pub(crate) fn open_variants(
     };
     context.stream("Indexing records", &jobs, of_job, |found| {
         for found in found {
-            let number = records.len() / databases.len();
-            let database = &databases[records.len() % databases.len()];
-            let (steps, record) = match found {
+            let number = values.len() / databases.len();
+            let database = &databases[values.len() % databases.len()];
+            let (steps, value, arrays) = match found {
                 Ok((value, members)) => {
                     let (steps, arrays) = fit(members, &keys[number], database, &mut catalog);
-                    (steps, Ok(Record { value, arrays }))
+                    (steps, Ok(value), arrays)
                 }
-                Err(error) => (1, Err(error)),
+                Err(error) => (1, Err(error), Vec::new()),
             };
             catalog.episodes.push(Episode { number: number as i64, steps });
             catalog.names.push(keys[number].clone());
-            records.push(record);
+            columns.resize_with(catalog.fields.len(), || vec![None; values.len()]);
+            let mut arrays = arrays.into_iter();
+            columns.iter_mut().for_each(|column| column.push(arrays.next()));
+            values.push(value);
         }
         Ok(())
     })?;
-    if let Some(Err(error)) = records.first().filter(|_| records.iter().all(Result::is_err)) {
+    if let Some(Err(error)) = values.first().filter(|_| values.iter().all(Result::is_err)) {
         return Err(error.clone());
     }
-    Ok(Arc::new(Lmdb { episodes: Episodes::new(&catalog.episodes), databases, catalog, records }))
+    Ok(Arc::new(Lmdb { episodes: Episodes::new(&catalog.episodes), databases, catalog, values, arrays: columns }))
 }
 
 /// A record's steps, and its array for each field. Arrays that are new to the catalog become fields.
@@ -156,12 +156,13 @@ fn fit(members: Vec<npz::Named>, key: &str, database: &Database, catalog: &mut C
 }
 
 impl Lmdb {
-    fn array(&self, field: usize, episode: usize) -> Result<(&Database, &Record, &Member)> {
+    fn array(&self, field: usize, episode: usize) -> Result<(&Database, &Range<u64>, &Member)> {
         let database = &self.databases[episode % self.databases.len()];
-        let record = self.records[episode].as_ref().map_err(Error::clone)?;
-        let member =
-            record.arrays.get(field).ok_or_else(|| self.damaged(field, episode, "it is missing or unreadable"))?;
-        Ok((database, record, member.as_ref().map_err(Error::clone)?))
+        let value = self.values[episode].as_ref().map_err(Error::clone)?;
+        let member = self.arrays[field][episode]
+            .as_ref()
+            .ok_or_else(|| self.damaged(field, episode, "it is missing or unreadable"))?;
+        Ok((database, value, member.as_ref().map_err(Error::clone)?))
     }
 
     fn damaged(&self, field: usize, episode: usize, cause: &str) -> Error {
@@ -174,7 +175,7 @@ impl Lmdb {
     }
 
     fn read(&self, field: usize, episode: usize, steps: Range<u64>, context: &Context) -> Result<Vec<u8>> {
-        let (database, Record { value, .. }, member) = self.array(field, episode)?;
+        let (database, value, member) = self.array(field, episode)?;
         let (rows, copies) = if member.shape.is_empty() { (0..1, steps.end - steps.start) } else { (steps, 1) };
         let damaged = |cause: &str| self.damaged(field, episode, cause);
         let part = member.stored_range(&rows);
@@ -226,14 +227,14 @@ impl Source for Lmdb {
 
     fn provenance(&self, field: usize, rows: &[u64], _: &Context) -> Result<Vec<Slot>> {
         let episode = self.episodes.of_row(rows[0]);
-        let Ok((database, record, _)) = self.array(field, episode) else { return Ok(Vec::new()) };
-        let tag = Tag::of([&database.file.handle], &record.value.start.to_string());
+        let Ok((database, value, _)) = self.array(field, episode) else { return Ok(Vec::new()) };
+        let tag = Tag::of([&database.file.handle], &value.start.to_string());
         Ok(tag.map(|tag| tag.slots(rows, self.episodes.rows(episode).start)).unwrap_or_default())
     }
 
     /// A database is often far larger than memory, and its records are seldom compressed.
     fn layout(&self, field: usize) -> FieldLayout {
-        let first = self.records.iter().flatten().find_map(|record| record.arrays.get(field)?.as_ref().ok());
+        let first = self.arrays[field].iter().flatten().flatten().next();
         FieldLayout { is_direct: first.is_some_and(Member::is_plain), ..FieldLayout::default() }
     }
 }

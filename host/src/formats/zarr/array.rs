@@ -121,6 +121,10 @@ impl Array {
         });
         let mut encoding = metadata.clone();
         encoding["shape"] = shape.get(1..).into();
+        // zarr-python adds the separator when it appends, and the chunks' names show it anyway.
+        encoding["dimension_separator"] = Value::Null;
+        encoding["attributes"] = Value::Null;
+        encoding.sort_all_objects();
         let encoding = sha256(format!("{path} {encoding}").as_bytes());
         Ok(Ok(Self { dtype, shape, chunk, metadata, path: path.into(), encoding, chunks, inner }))
     }

@@ -95,6 +95,10 @@ impl Inventory {
         Ok(Self { shelves: labelled.filter(|(label, _)| is_wanted(label)).collect(), root })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.shelves.is_empty()
+    }
+
     pub fn bytes(&self) -> u64 {
         self.shelves.iter().map(|(_, shelf)| shelf.bytes()).sum()
     }
@@ -113,11 +117,8 @@ impl Inventory {
         summaries
     }
 
-    /// Deletes the shelves. A run that is using one fills it again.
+    /// Deletes the shelves, of which there is at least one. A run that is using one fills it again.
     pub fn clear(self) -> Result<()> {
-        if self.shelves.is_empty() {
-            return Ok(());
-        }
         for (part, _) in self.shelves.iter().flat_map(|(_, shelf)| &shelf.parts) {
             local::if_present(&part.path, fs::remove_file(&part.path).at(&part.path))?;
         }

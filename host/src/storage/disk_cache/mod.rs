@@ -118,11 +118,11 @@ impl DiskCache {
         self.paused_until.fetch_max((self.opened.elapsed() + time).as_millis() as u64, Ordering::Relaxed);
     }
 
-    /// The bytes that may still be added, once up to `wanted` have been freed of what nobody uses.
+    /// Frees up to `wanted` bytes of the budget, from what nobody uses.
     ///
     /// Entries in use are never evicted for others. A shuffled epoch needs each as often as any other, so those that
     /// came first hit as often as any choice would, and nothing is written twice.
-    fn make_room(&self, ledger: &mut Ledger, wanted: u64) -> io::Result<u64> {
+    fn make_room(&self, ledger: &mut Ledger, wanted: u64) -> io::Result<()> {
         if ledger.used + wanted > self.budget {
             let start = Instant::now();
             self.claims.renew(&self.root)?;
@@ -132,7 +132,7 @@ impl DiskCache {
                 self.pause(PAUSE.max(100 * start.elapsed()));
             }
         }
-        Ok(self.budget.saturating_sub(ledger.used))
+        Ok(())
     }
 
     /// A failure after opening only costs time.

@@ -1,7 +1,7 @@
 //! The file that holds a range of a shelf's entries.
 //!
-//! It begins with a table of 32-byte cells, all little-endian. The first cell counts the bytes of discarded entries.
-//! Each other is a row's [`Record`], or zeros. The entries follow in the order in which they came. A record is written
+//! It begins with a table of 32-byte cells, all little-endian. The first cell holds the bytes of discarded entries
+//! and the file's length. Each other is a row's [`Record`], or zeros. The entries follow in the order in which they came. A record is written
 //! after its entry, so a writer that is killed leaves only bytes that nothing points to.
 
 use std::io::{self, IoSliceMut};
@@ -15,7 +15,9 @@ use rustix::process::{Resource, getrlimit};
 use super::{Tag, open_to_read, open_to_write};
 use crate::runtime::platform;
 
-const CELL_BYTES: usize = 32;
+pub(super) const CELL_BYTES: usize = 32;
+const DISCARDED_BYTES_AT: u64 = 0;
+const LENGTH_AT: u64 = 8;
 /// The first parts are smaller, so that a small dataset has small tables.
 const FIRST_ENDS: [u64; 2] = [1 << 10, 1 << 12];
 const ROWS: u64 = 1 << 14;
@@ -112,10 +114,21 @@ impl Part {
 
     /// One for each row. A record whose entry lies beyond the file's end counts as none.
     pub fn records(&self, rows: Range<u64>) -> io::Result<Vec<Option<Record>>> {
+        let listed = self.listed_records(rows)?;
+        let length = self.length()?;
+        Ok(listed.into_iter().map(|record| record.filter(|record| record.end() <= length)).collect())
+    }
+
+    fn listed_records(&self, rows: Range<u64>) -> io::Result<Vec<Option<Record>>> {
         let mut cells = vec![[0; CELL_BYTES]; (rows.end - rows.start) as usize];
         self.file.read_at(cells.as_flattened_mut(), self.cell_offset(rows.start))?;
-        let length = self.length()?;
-        Ok(cells.iter().map(|cell| Record::parse(cell).filter(|record| record.end() <= length)).collect())
+        Ok(cells.iter().map(Record::parse).collect())
+    }
+
+    fn word_at(&self, offset: u64) -> io::Result<u64> {
+        let mut word = [0; 8];
+        self.file.read_at(&mut word, offset)?;
+        Ok(u64::from_le_bytes(word))
     }
 
     pub fn entry_count(&self) -> io::Result<usize> {
@@ -142,7 +155,23 @@ impl Part {
         if getrlimit(Resource::Fsize).current.is_some_and(|most| length > most) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.file.set_len(length)
+        self.forget_entries_cut_off()?;
+        self.file.set_len(length)?;
+        self.file.write_all_at(&length.to_le_bytes(), LENGTH_AT)
+    }
+
+    /// Their records would seem sound again once a file that was cut short has grown.
+    fn forget_entries_cut_off(&self) -> io::Result<()> {
+        let length = self.length()?;
+        if self.word_at(LENGTH_AT)? > length {
+            let rows = rows_around(self.first_row);
+            for (row, record) in iter::zip(rows.clone(), self.listed_records(rows)?) {
+                if record.is_some_and(|record| record.end() > length) {
+                    self.file.write_all_at(&[0; CELL_BYTES], self.cell_offset(row))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// `offset` begins bytes that [`Self::extend_to`] has added for this entry.
@@ -158,14 +187,12 @@ impl Part {
         if self.records(row..row + 1)? == [Some(record)] {
             self.file.write_all_at(&[0; CELL_BYTES], self.cell_offset(row))?;
             let wasted = self.discarded_bytes()?.saturating_add(record.length.into());
-            self.file.write_all_at(&wasted.to_le_bytes(), 0)?;
+            self.file.write_all_at(&wasted.to_le_bytes(), DISCARDED_BYTES_AT)?;
         }
         Ok(())
     }
 
     pub fn discarded_bytes(&self) -> io::Result<u64> {
-        let mut count = [0; 8];
-        self.file.read_at(&mut count, 0)?;
-        Ok(u64::from_le_bytes(count))
+        self.word_at(DISCARDED_BYTES_AT)
     }
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::inventory::{LABEL, Label, NAME_LENGTH};
 use super::ledger::Ledger;
-use super::part::{Part, PartPath, Record, rows_around};
+use super::part::{CELL_BYTES, Part, PartPath, Record, rows_around};
 use super::{DatasetCache, DiskCache, Tag, open_to_read, open_to_write};
 use crate::Result;
 use crate::runtime::Context;
@@ -27,6 +27,15 @@ const GATHERED_BYTES: usize = 4 << 20;
 pub(crate) struct Slot {
     pub row: u64,
     pub tag: Tag,
+}
+
+type Entry = (Slot, Arc<Vec<u8>>);
+
+/// Where new entries may find room.
+#[derive(Clone, Copy, PartialEq)]
+enum Room {
+    Free,
+    ByEviction,
 }
 
 /// It fails nobody. What cannot be read is absent, and what cannot be written is left out.
@@ -56,6 +65,11 @@ impl Shelf {
         let shelf = Self { cache: cache.clone(), folder: cache.root.join(name), label };
         shelf.write_label().ok();
         shelf
+    }
+
+    /// What an entry of this many bytes counts against the budget.
+    pub fn weight(bytes: usize) -> u64 {
+        (bytes + CELL_BYTES) as u64
     }
 
     /// Fails while the shelf has no folder, which comes with its first entry.
@@ -91,7 +105,9 @@ impl Shelf {
         }
     }
 
-    /// The slot's entry, or else what `make` gives, which is then kept.
+    /// The slot's entry, or else what `make` gives, which is then kept if there is room.
+    ///
+    /// It evicts nothing, since a dataset that is being opened has not yet claimed its other shelves.
     pub fn get_or_make<T: Serialize + DeserializeOwned>(
         &self,
         slot: Slot,
@@ -100,7 +116,7 @@ impl Shelf {
     ) -> Result<T> {
         let mut found = None;
         self.read(&[slot], |_, entry| found = decode(&entry).ok(), context);
-        let keep = |made: &T| self.writer(&[slot], context).add(slot.row, Arc::new(encode(made)));
+        let keep = |made: &T| self.add(&[(slot, Arc::new(encode(made)))], Room::Free, context);
         found.map_or_else(|| make().inspect(keep), Ok)
     }
 
@@ -149,12 +165,21 @@ impl Shelf {
     }
 
     /// Adds as many as there is room for. They share a part.
-    fn append(&self, entries: &[(Slot, Arc<Vec<u8>>)]) -> io::Result<()> {
+    fn add(&self, entries: &[Entry], room: Room, context: &Context) {
+        if self.takes_entries() {
+            self.unless_deleted(context.timed(Stage::Reading, || self.append(entries, room)), context);
+        }
+    }
+
+    fn append(&self, entries: &[Entry], room: Room) -> io::Result<()> {
         let path = self.part(entries[0].0.row);
         let mut ledger = Ledger::lock(&self.cache.root)?;
         let length = || path.path.metadata().map_or(0, |file| file.len());
         let bytes: u64 = entries.iter().map(|(_, entry)| entry.len() as u64).sum();
-        let room = self.cache.make_room(&mut ledger, bytes + path.table_bytes().saturating_sub(length()))?;
+        if room == Room::ByEviction {
+            self.cache.make_room(&mut ledger, bytes + path.table_bytes().saturating_sub(length()))?;
+        }
+        let room = self.cache.budget.saturating_sub(ledger.used);
 
         let before = length();
         let mut end = before.max(path.table_bytes());
@@ -193,7 +218,7 @@ pub(crate) struct ShelfWriter<'a> {
     shelf: &'a Shelf,
     slots: &'a [Slot],
     context: &'a Context,
-    gathered: Vec<(Slot, Arc<Vec<u8>>)>,
+    gathered: Vec<Entry>,
     bytes: usize,
 }
 
@@ -211,8 +236,8 @@ impl ShelfWriter<'_> {
     fn flush(&mut self) {
         let Self { shelf, context, gathered, .. } = self;
         gathered.sort_by_key(|(slot, _)| slot.row);
-        for entries in gathered.chunk_by(|a, b| share_a_part(&a.0, &b.0)).take_while(|_| shelf.takes_entries()) {
-            shelf.unless_deleted(context.timed(Stage::Reading, || shelf.append(entries)), context);
+        for entries in gathered.chunk_by(|a, b| share_a_part(&a.0, &b.0)) {
+            shelf.add(entries, Room::ByEviction, context);
         }
         gathered.clear();
         self.bytes = 0;

@@ -13,6 +13,7 @@ use std::sync::Mutex;
 use super::open_to_read;
 
 const PREFIX: &str = "user-";
+const SUFFIX: &str = ".shelves";
 
 pub(super) struct Claims(Mutex<List>);
 
@@ -51,7 +52,12 @@ impl Claims {
 
 fn new_list(root: &Path) -> io::Result<fs::File> {
     let mut builder = tempfile::Builder::new();
-    let (file, _) = builder.prefix(PREFIX).permissions(fs::Permissions::from_mode(0o666)).tempfile_in(root)?.keep()?;
+    let (file, _) = builder
+        .prefix(PREFIX)
+        .suffix(SUFFIX)
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(root)?
+        .keep()?;
     file.try_lock()?;
     Ok(file)
 }
@@ -61,7 +67,7 @@ pub(super) fn claimed_shelves(root: &Path) -> io::Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     for entry in fs::read_dir(root)? {
         let entry = entry?;
-        let is_list = entry.file_name().to_string_lossy().starts_with(PREFIX);
+        let is_list = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
         let Some(mut list) = is_list.then(|| open_to_read(&entry.path()).ok()).flatten() else { continue };
         if list.try_lock_shared().is_ok() {
             fs::remove_file(entry.path()).ok();

@@ -167,7 +167,8 @@ impl Connection {
             for Listed { key, size, tag, last_modified } in page.contents {
                 if !key.ends_with('/') {
                     let tag = tag.filter(|tag| !tag.is_empty());
-                    let object = Object { path: PathBuf::from(&key), length: size, tag, time: last_modified };
+                    let object =
+                        Object { path: PathBuf::from(&key), length: size, tag, time: last_modified, is_settled: false };
                     objects.insert(key, object);
                 }
             }
