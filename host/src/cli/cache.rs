@@ -136,7 +136,7 @@ impl FillCache {
         let disk = feed.disk_cache().ok_or_else(no_folder)?;
         let rows: u64 = feed.cached_inputs().map(|bound| bound.steps()).sum();
         terminal.message(&format!(
-            "the recipe's {rows} entries take about {}, and {} may hold {}",
+            "the recipe's {rows} entries take up to {}, and {} may hold {}",
             describe_bytes(feed.shelvable_bytes()),
             disk.folder().display(),
             describe_bytes(disk.budget())

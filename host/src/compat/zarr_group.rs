@@ -151,6 +151,6 @@ fn read_through(shelf: &Shelf, array: &Array, block: Range<u64>, context: &Conte
     let bytes = array.read(block, context)?;
     let mut writer = shelf.writer(&slots, context);
     iter::zip(&slots, bytes.chunks(bytes.len() / rows.len()))
-        .for_each(|(slot, row)| writer.add(slot.row, Arc::new(row.into())));
+        .for_each(|(slot, row)| writer.add(slot.row, || row.into()));
     Ok(bytes)
 }

@@ -167,11 +167,11 @@ impl Cache {
         block.filter(is_wanted).collect()
     }
 
-    pub fn insert(&self, key: Key, row: Row) {
+    pub fn insert(&self, key: Key, row: Vec<u8>) {
         let state = &mut *lock(&self.state);
         let entry = state.entries.entry(key).or_default();
         if entry.row.is_none() {
-            let row = entry.row.insert(row);
+            let row = entry.row.insert(Arc::new(row));
             self.slot(key).map(|slot| slot.set(row.clone()));
             if entry.leases == 0 {
                 self.release(state, key);
@@ -279,7 +279,7 @@ mod tests {
             let lease = cache.lease(vec![key(row)], Some(batch));
             if !lease.missing().is_empty() {
                 let rows = cache.wanted_rows(0, row / block * block..(row / block + 1) * block);
-                rows.iter().for_each(|&row| cache.insert(key(row), vec![row as u8; ROW].into()));
+                rows.iter().for_each(|&row| cache.insert(key(row), vec![row as u8; ROW]));
                 decodes.push(rows);
             }
             assert_eq!(lease.rows().get(key(row)).unwrap()[0], row as u8);

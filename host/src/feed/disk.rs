@@ -1,12 +1,12 @@
 //! Which entries of the disk cache an input's rows are, and getting them from there.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use epifeed_core::Input;
 
 use super::batcher::Batcher;
 use super::cache::Key;
+use super::entry::row_of;
 use super::input::BoundInput;
 use super::rows::Block;
 use crate::Result;
@@ -87,9 +87,12 @@ impl Batcher {
             slots.extend(found);
         }
         let mut count = 0;
-        let keep = |row, bytes| {
-            self.keep(Key { input, row }, Arc::new(bytes));
-            count += 1;
+        let prepare = self.preparer(input);
+        let keep = |row, entry| {
+            if let Some(bytes) = row_of(entry, prepare.as_deref(), context) {
+                self.keep(Key { input, row }, bytes);
+                count += 1;
+            }
         };
         shelf.read(&slots, keep, context);
         Ok(count)

@@ -7,6 +7,7 @@ mod batcher;
 mod cache;
 mod claims;
 mod disk;
+mod entry;
 mod input;
 mod memory;
 mod opened;
@@ -22,6 +23,7 @@ mod tables;
 mod tests;
 
 pub(crate) use self::batcher::Batcher;
+pub(crate) use self::entry::{Decoded, Prepare, decode_rows};
 pub(crate) use self::input::BoundInput;
 pub(crate) use self::opened::Feed;
 pub(crate) use self::prefetcher::Prefetcher;

@@ -2,19 +2,18 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
 use epifeed_core::{Plan, Read, Tensor};
 
 use super::batcher::Batcher;
 use super::cache::{Key, Lease, LeasedRows};
+use super::entry::{Decoded, Prepare, decode_rows};
 use super::input::BoundInput;
 use crate::Result;
 use crate::engine::{Allocate, Buffer};
 use crate::runtime::Context;
 use crate::runtime::meter::{Count, Stage};
-use crate::source::Prepare;
 use crate::storage::Slot;
 
 /// A chunk or keyframe interval of one input.
@@ -102,15 +101,15 @@ impl Batcher {
         let BoundInput { source, input, label, shelf, .. } = self.input(block.input);
         let context = &context.about(label.as_ref());
         let mut writer = shelf.as_ref().map(|shelf| shelf.writer(slots, context));
-        let keep = |row, bytes| {
-            let bytes = Arc::new(bytes);
-            self.keep(Key { input: block.input, row }, Arc::clone(&bytes));
-            writer.iter_mut().for_each(|writer| writer.add(row, bytes.clone()));
+        let keep = |row, decoded: Decoded| {
+            writer.iter_mut().for_each(|writer| writer.add(row, || decoded.entry()));
+            self.keep(Key { input: block.input, row }, decoded.bytes);
         };
-        let prepare = |frame: &Frame| self.feed.core.prepare(block.input, frame);
-        let prepare = input.is_picture().then_some(&prepare as &Prepare);
-        let work =
-            || context.timed(Stage::Decoding, || source.read_prepared(input.field, rows, prepare, keep, context));
+        let prepare = self.preparer(block.input);
+        let work = || {
+            context
+                .timed(Stage::Decoding, || decode_rows(&**source, input.field, rows, prepare.as_deref(), keep, context))
+        };
         if !input.is_picture() {
             return work();
         }
@@ -118,7 +117,13 @@ impl Batcher {
         context.counting_frames(if is_encoded { rows.len() as u64 } else { block.rows.end - block.rows.start }, work)
     }
 
-    pub(super) fn keep(&self, key: Key, row: Arc<Vec<u8>>) {
+    /// Nothing, unless the input is a picture.
+    pub(super) fn preparer(&self, input: u32) -> Option<Box<Prepare<'_>>> {
+        let prepare = move |frame: &Frame| self.feed.core.prepare(input, frame);
+        self.input(input).input.is_picture().then(|| Box::new(prepare) as Box<Prepare>)
+    }
+
+    pub(super) fn keep(&self, key: Key, row: Vec<u8>) {
         self.input(key.input).note_row(row.len());
         self.cache.insert(key, row);
     }

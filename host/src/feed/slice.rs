@@ -204,9 +204,12 @@ impl Slice {
         }
     }
 
+    /// Loads run a slice a thread ahead, so that a batch does not end with one thread assembling what all have loaded.
     fn spawn_assembly(self: &Arc<Self>) {
+        let Workspace { spawner, context, .. } = self.workspace();
+        let (batch, position) = self.priority();
         let slice = self.clone();
-        self.workspace().spawner.spawn(self.priority(), move || slice.assemble());
+        spawner.spawn((batch, position + context.parallelism() as u64), move || slice.assemble());
     }
 
     fn run(self: &Arc<Self>, load: &Load) {
@@ -216,7 +219,7 @@ impl Slice {
             Load::Rows(keys) => self.attempt(Step::Block(keys[0]), || self.load_first_block(keys)),
         };
         if loading != Some(Loading::Deferred) && self.unfinished_loads.fetch_sub(1, Ordering::AcqRel) == 1 {
-            if matches!(load, Load::Disk(_)) { self.spawn_assembly() } else { self.assemble() }
+            self.spawn_assembly();
         }
     }
 

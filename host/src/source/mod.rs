@@ -3,7 +3,6 @@
 mod episodes;
 mod identity;
 mod pictures;
-mod prepared;
 mod rows;
 mod stored_stats;
 
@@ -16,7 +15,6 @@ use epifeed_core::{Catalog, Dtype, Field, FieldKind};
 
 pub(crate) use self::episodes::Episodes;
 pub(crate) use self::pictures::deliver_stored;
-pub(crate) use self::prepared::Prepare;
 pub(crate) use self::rows::Segment;
 pub(crate) use self::stored_stats::parse_stats;
 use crate::Result;

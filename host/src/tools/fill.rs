@@ -1,15 +1,14 @@
 //! Filling the disk cache ahead of training, in stored order.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use epifeed_core::pixel::{Frame, Preparation};
 use serde::{Deserialize, Serialize};
 
-use crate::feed::BoundInput;
+use crate::feed::{BoundInput, Decoded, Prepare, decode_rows};
 use crate::runtime::Context;
 use crate::runtime::tasks::{Task, TaskRunner, other_release};
-use crate::source::{Prepare, Source};
+use crate::source::Source;
 use crate::storage::{self, Shelf, Slot};
 use crate::{Error, Result};
 
@@ -25,7 +24,7 @@ pub(crate) struct Fill<'a> {
     bound: &'a BoundInput,
     shelf: &'a Shelf,
     jobs: Vec<Job>,
-    /// Rows whose files give no sure sign of a change.
+    /// Entries whose files give no sure sign of a change.
     pub unfit_rows: u64,
 }
 
@@ -92,7 +91,7 @@ impl<'a> Fill<'a> {
                 self.require_room()?;
                 let slots = slots_of(self.bound, job, context)?;
                 let mut writer = self.shelf.writer(&slots, context);
-                decode(&**source, input.field, preparation, job, |row, bytes| writer.add(row, Arc::new(bytes)), context)
+                decode(&**source, input.field, preparation, job, |row, entry| writer.add(row, || entry), context)
             };
             return unless_stopped(context.stream(&label, &self.jobs, fill_here, Ok));
         };
@@ -100,11 +99,11 @@ impl<'a> Fill<'a> {
         let preparation = serde_json::json!(preparation).to_string();
         let task = |job: &Job| FillTask { field: input.field, preparation: preparation.clone(), job: job.clone() };
         let mut jobs = self.jobs.iter();
-        let write = |rows: Rows| {
+        let write = |entries: Entries| {
             self.require_room()?;
             let slots = slots_of(self.bound, jobs.next().expect("one result for each job"), context)?;
             let mut writer = self.shelf.writer(&slots, context);
-            rows.into_iter().for_each(|(row, bytes)| writer.add(row, Arc::new(bytes)));
+            entries.into_iter().for_each(|(row, entry)| writer.add(row, || entry));
             Ok(())
         };
         unless_stopped(runner.run(&label, &Vec::from_iter(self.jobs.iter().map(task)), context, write))
@@ -136,6 +135,7 @@ fn blocks_of(source: &dyn Source, field: usize, runs: &[Range<u64>], context: &C
     Ok(runs.iter().map(|run| source.blocks(field, run.clone(), context)).collect::<Result<Vec<_>>>()?.concat())
 }
 
+/// Passes each row's entry to `keep`.
 fn decode(
     source: &dyn Source,
     field: usize,
@@ -155,12 +155,13 @@ fn decode(
     let prepare = prepare.as_ref().map(|prepare| prepare as &Prepare);
     blocks.into_iter().try_for_each(|block| {
         context.check()?;
-        source.read_prepared(field, &Vec::from_iter(block), prepare, &mut keep, context)
+        let keep = |row, decoded: Decoded| keep(row, decoded.entry());
+        decode_rows(source, field, &Vec::from_iter(block), prepare, keep, context)
     })
 }
 
-/// Each with its number.
-type Rows = Vec<(u64, Vec<u8>)>;
+/// Each with its row.
+type Entries = Vec<(u64, Vec<u8>)>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FillTask {
@@ -172,14 +173,14 @@ pub(crate) struct FillTask {
 
 impl Task for FillTask {
     const KIND: &str = "fill";
-    type Output = Rows;
+    type Output = Entries;
 }
 
 impl FillTask {
-    pub fn perform(self, source: &dyn Source, context: &Context) -> Result<Rows> {
+    pub fn perform(self, source: &dyn Source, context: &Context) -> Result<Entries> {
         let preparation = serde_json::from_str(&self.preparation).map_err(|_| other_release())?;
-        let mut rows = Rows::new();
-        decode(source, self.field, preparation, &self.job, |row, bytes| rows.push((row, bytes)), context)?;
-        Ok(rows)
+        let mut entries = Entries::new();
+        decode(source, self.field, preparation, &self.job, |row, entry| entries.push((row, entry)), context)?;
+        Ok(entries)
     }
 }

@@ -14,7 +14,7 @@ const MAX_KERNEL: u32 = 101;
 /// A window's count must fit a byte.
 const MAX_MEDIAN: u32 = 15;
 /// Pixels whose medians are searched for together.
-const MEDIAN_BLOCK: usize = 64;
+const MEDIAN_BLOCK: usize = 128;
 
 /// Flipping this bit orders levels as signed bytes, which compare in one instruction.
 const SIGN: u8 = 0x80;

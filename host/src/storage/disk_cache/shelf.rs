@@ -29,7 +29,7 @@ pub(crate) struct Slot {
     pub tag: Tag,
 }
 
-type Entry = (Slot, Arc<Vec<u8>>);
+type Entry = (Slot, Vec<u8>);
 
 /// Where new entries may find room.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,9 +67,9 @@ impl Shelf {
         shelf
     }
 
-    /// What an entry of this many bytes counts against the budget.
+    /// The most that a row of this many bytes counts against the budget.
     pub fn weight(bytes: usize) -> u64 {
-        (bytes + CELL_BYTES) as u64
+        (bytes + 1 + CELL_BYTES) as u64
     }
 
     /// Fails while the shelf has no folder, which comes with its first entry.
@@ -116,7 +116,7 @@ impl Shelf {
     ) -> Result<T> {
         let mut found = None;
         self.read(&[slot], |_, entry| found = decode(&entry).ok(), context);
-        let keep = |made: &T| self.add(&[(slot, Arc::new(encode(made)))], Room::Free, context);
+        let keep = |made: &T| self.add(&[(slot, encode(made))], Room::Free, context);
         found.map_or_else(|| make().inspect(keep), Ok)
     }
 
@@ -224,8 +224,9 @@ pub(crate) struct ShelfWriter<'a> {
 
 impl ShelfWriter<'_> {
     /// Passes over a row that is none of its slots'.
-    pub fn add(&mut self, row: u64, entry: Arc<Vec<u8>>) {
+    pub fn add(&mut self, row: u64, entry: impl FnOnce() -> Vec<u8>) {
         let Ok(position) = self.slots.binary_search_by_key(&row, |slot| slot.row) else { return };
+        let entry = entry();
         self.bytes += entry.len();
         self.gathered.push((self.slots[position], entry));
         if self.bytes >= GATHERED_BYTES {

@@ -26,7 +26,7 @@ fn entry(slot: Slot) -> Vec<u8> {
 fn write(shelf: &Shelf, slots: &[Slot]) {
     let context = Context::for_test(1);
     let mut writer = shelf.writer(slots, &context);
-    slots.iter().for_each(|&slot| writer.add(slot.row, Arc::new(entry(slot))));
+    slots.iter().for_each(|&slot| writer.add(slot.row, || entry(slot)));
 }
 
 /// The rows that are there, once each has been found to be its slot's.
