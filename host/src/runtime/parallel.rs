@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use super::context::Context;
 use super::panics::catch_panic;
 use super::scoped::with_helpers;
-use super::sync::{lock, wait_briefly};
+use super::sync::{lock, lock_when_ready, wait_briefly};
 use crate::Result;
 
 /// Results that may wait for their turn, for each thread.
@@ -128,7 +128,8 @@ impl<T> ReorderBuffer<T> {
     /// The next result in order. While it is not there, does later jobs.
     fn next(&self, run: &dyn Fn(usize) -> Result<T>, context: &Context) -> Result<T> {
         loop {
-            let mut state = lock(&self.state);
+            let has_work = |state: &State<T>| state.slots.front().is_some_and(Option::is_some) || self.can_start(state);
+            let mut state = lock_when_ready(&self.state, has_work);
             if let Some(result) = state.slots.front_mut().and_then(Option::take) {
                 state.slots.pop_front();
                 self.room_made.notify_one();

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use super::context::Context;
 use super::panics::catch_panic;
 use super::share::{Resource, Share};
-use super::sync::{lock, wait_briefly};
+use super::sync::{lock, lock_when_ready, wait_briefly};
 use super::thread_pool::ThreadPool;
 use crate::{Error, Result};
 
@@ -109,6 +109,8 @@ impl Drop for TaskQueue {
         let mut state = lock(&shared.state);
         state.is_closed = true;
         let discarded = mem::take(&mut state.waiting);
+        drop(state);
+        let state = lock_when_ready(&shared.state, |state| state.running == 0);
         drop(shared.owner.wait_while(state, |state| state.running > 0).unwrap_or_else(PoisonError::into_inner));
         drop(discarded);
     }

@@ -1,8 +1,8 @@
 //! Shared state that survives panics and forks.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
-use std::{mem, process};
+use std::time::{Duration, Instant};
+use std::{mem, process, thread};
 
 use once_cell::race::OnceBox;
 
@@ -14,6 +14,22 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Waits for a signal, but no longer than Ctrl-C should go unnoticed.
 pub(crate) fn wait_briefly<'a, T>(signal: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
     signal.wait_timeout(guard, Duration::from_millis(50)).unwrap_or_else(PoisonError::into_inner).0
+}
+
+/// Locks once `is_ready`, or after about the time that it takes to put a thread to sleep and wake it again.
+///
+/// For a wait that is often shorter than that, as for the last slice of a small batch.
+pub(crate) fn lock_when_ready<T>(mutex: &Mutex<T>, is_ready: impl Fn(&T) -> bool) -> MutexGuard<'_, T> {
+    const PATIENCE: Duration = Duration::from_micros(100);
+    let mut start = None;
+    loop {
+        let guard = lock(mutex);
+        if is_ready(&guard) || start.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return guard;
+        }
+        drop(guard);
+        thread::yield_now();
+    }
 }
 
 /// A value that starts afresh in a forked child.
