@@ -183,6 +183,7 @@ def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_p
 )
 def test_the_pages_on_recipes_name_every_key(modules, pages):
     sources = "".join((ROOT / "core/src" / name).read_text() for name in modules)
+    sources = re.sub(r"#\[serde\(skip\)\]\n.*", "", sources)
     keys = set(re.findall(r"^    pub (\w+):", sources.replace("pub conditions:", "pub where:"), re.MULTILINE))
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     named = set(re.findall(r"`(?:\w+\.)?(\w+)`", FENCE.sub("", text)))
@@ -200,6 +201,27 @@ def test_the_manual_names_every_option_of_a_command(name):
     named = set(re.findall(r"--[\w-]+", "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)))
     assert "--threads" in options
     assert options - named == set()
+
+
+@pytest.mark.parametrize("action", ["fill", "info", "clear"])
+def test_the_manual_names_every_option_of_the_cache_command(action):
+    options = set(re.findall(r"^ +(--[\w-]+)", command("cache", action, "--help").stdout, re.MULTILINE))
+    assert "--disk-cache" in options
+    assert options - set(re.findall(r"--[\w-]+", (ROOT / "docs/command-line.md").read_text())) == set()
+
+
+@pytest.mark.usefixtures("demo_output")
+def test_the_manual_names_every_key_of_a_report(tmp_path):
+    report = epifeed.Loader("demo/recording", disk_cache=tmp_path).report()
+    keys = {*report, *report["thread_seconds"], *report["memory_cache"], *report["disk_cache"]}
+    assert keys - set(re.findall(r"`(\w+)`", (ROOT / "docs/python.md").read_text())) == set()
+
+
+@pytest.mark.usefixtures("demo_output")
+def test_the_disk_caches_page_names_the_folder_of_its_format(tmp_path):
+    epifeed.Dataset("demo/recording", disk_cache=tmp_path)
+    named = set(re.findall(r"`(epifeed-\d+)`", (ROOT / "docs/disk-cache.md").read_text()))
+    assert named == {folder.name for folder in tmp_path.iterdir()}
 
 
 def test_the_tasks_that_the_manual_names_exist():
