@@ -225,3 +225,26 @@ def test_bench_counts_the_hits_on_disk(clips, cache):
     assert_all_from_disk(json.loads(command(*words, "--json").stdout))
     assert re.search(r"^disk cache +100% hits", command(*words).stdout, re.MULTILINE)
     assert json.loads(command(*words, "--disk-cache-bytes", 0, "--json").stdout)["disk_cache"] is None
+
+
+def test_fill_refuses_what_a_worker_has_made_of_another_copy(clips, cache, tmp_path):
+    script = """
+        import os, sys, time
+        import epifeed.ray
+        from epifeed import _native
+
+        def on_a_node_with_its_own_copy(address, tasks):
+            for name in os.listdir(sys.argv[1]):
+                os.utime(os.path.join(sys.argv[1], name))
+            time.sleep(0.03)
+            return map(_native.run_task, tasks)
+
+        epifeed.ray._run_tasks = on_a_node_with_its_own_copy
+        os.dup2(1, 2)
+        print(_native.run_command(["epifeed", "cache", "fill", sys.argv[1], "--disk-cache", sys.argv[2], "--ray"]))
+    """
+    own = shutil.copytree(clips, tmp_path / "own")
+    settle()
+    *_, error, status = run_python(script, own, cache).splitlines()
+    assert ("a worker has another copy" in error, status) == (True, "1")
+    assert [shelf["entries"] for shelf in info(cache)["shelves"] if shelf["contents"].startswith("video,")] in ([], [0])

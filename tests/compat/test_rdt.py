@@ -70,6 +70,26 @@ def project(tmp_path, monkeypatch):
     write_project(tmp_path)
 
 
+def test_the_collator_takes_the_items_own_memory_only_once_and_in_their_order():
+    data = dataset(image_aug=True)
+    collate = DataCollatorForVLAConsumerDataset(data.tokenizer)
+
+    def shares_memory(items):
+        want = torch.stack([torch.stack(item["images"]) for item in items])
+        images = collate(items)["images"]
+        assert torch.equal(images, want)
+        return images.data_ptr() == items[0]["images"][0].data_ptr()
+
+    items = data.__getitems__([0, 1, 2])
+    assert [shares_memory(items), shares_memory(items)] == [True, False]
+    assert not shares_memory(data.__getitems__([0, 1, 2])[:2])
+    first, second, third = data.__getitems__([0, 1, 2])
+    assert not shares_memory([first, third, second])
+    items = data.__getitems__([0, 1, 2])
+    items[1]["images"][2] = items[1]["images"][2].flip(-1)
+    assert not shares_memory(items)
+
+
 def test_an_item_is_a_usable_step_of_an_episode():
     data = dataset(auto_adjust_image_brightness=True)
     seen = set()

@@ -344,6 +344,36 @@ def test_a_folder_that_becomes_a_file_gives_one_warning(clips, cache):
     assert got == run(clips, SMALL, epochs=2)[0]
 
 
+def test_forked_workers_give_one_warning_between_them(pictures, cache):
+    script = """
+        import os, shutil, sys, warnings
+        import epifeed
+        data = epifeed.Dataset(sys.argv[1], cache_bytes=0, disk_cache=sys.argv[2])
+        shutil.rmtree(sys.argv[2])
+        open(sys.argv[2], "w").close()
+        for index in range(3):
+            if os.fork() == 0:
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always")
+                    data[index]
+                print(len(caught), flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    settle()
+    assert run_python(script, pictures[0], cache).split() == ["1", "0", "0"]
+
+
+def test_a_pickle_goes_on_without_a_folder_that_cannot_be_written(pictures, cache):
+    data = epifeed.Dataset(pictures[0], disk_cache=cache)
+    pickled = pickle.dumps(data)
+    want = fingerprint(data[7])
+    shutil.rmtree(cache)
+    cache.write_text("mine")
+    with pytest.warns(epifeed.DataWarning, match="going on without the disk cache"):
+        assert fingerprint(pickle.loads(pickled)[7]) == want
+
+
 def spoil_packet(number):
     def write(folder):
         path = write_numbered(folder / "v.mp4", range(30))

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _native
-from ._errors import UsageError
+from ._errors import UsageError, warn
 
 PathLike = str | os.PathLike[str]
 RecipeLike = Mapping[str, Any] | PathLike | None
 # The disk cache's folder and budget.
 Disk = tuple[str | None, int | None]
+NO_DISK: Disk = (None, 0)
 
 
 def whole(name: str, value: Any, least: int = 0, bits: int = 64) -> int:
@@ -34,6 +35,16 @@ def disk(disk_cache: PathLike | None, disk_cache_bytes: Any) -> Disk:
     if disk_cache is not None and not (isinstance(disk_cache, str | os.PathLike) and os.fspath(disk_cache)):
         raise UsageError(f"disk_cache must be the path of a folder, not {disk_cache!r}")
     return None if disk_cache is None else absolute(disk_cache), _size("disk_cache_bytes", disk_cache_bytes)
+
+
+def still_usable(settings: Disk) -> Disk:
+    """For opening a dataset again, as a worker does. By then a disk cache that fails must only cost time."""
+    try:
+        _native.require_disk_cache(settings)
+    except OSError as error:
+        warn(f"going on without the disk cache: {error}")
+        return NO_DISK
+    return settings
 
 
 def _size(name: str, value: Any) -> int | None:

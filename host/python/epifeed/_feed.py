@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import Disk, PathLike, RecipeLike, absolute, recipe_json, resources, whole
+from ._arguments import Disk, PathLike, RecipeLike, absolute, recipe_json, resources, still_usable, whole
 from ._errors import UsageError, changed_data
 from ._ranks import local_ranks
 
@@ -26,12 +26,13 @@ class Opened:
         self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None, disk: Disk
     ) -> None:
         self.path = absolute(path)
-        self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks(), disk)
+        self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks())
+        self._disk = disk
         self._recipe = recipe_json(recipe)
         self._fingerprints: list[str] | None = None
         self._pinned_at: int | None = None
         self._share: tuple[tuple[int, int], _native.Dataset] | None = None
-        self._whole: _native.Dataset | None = _native.Dataset(self.path, self._recipe, *self._settings)
+        self._whole: _native.Dataset | None = _native.Dataset(self.path, self._recipe, *self._settings, disk)
 
     @property
     def native(self) -> _native.Dataset:
@@ -54,7 +55,7 @@ class Opened:
 
     def _reopen(self) -> _native.Dataset:
         try:
-            whole = _native.Dataset(self.path, self._recipe, *self._settings)
+            whole = _native.Dataset(self.path, self._recipe, *self._settings, still_usable(self._disk))
         except UsageError as error:
             raise UsageError(
                 f"{self.path}: the dataset no longer opens as it did when it was pickled ({error}); "
@@ -74,10 +75,13 @@ class Opened:
 
     def __getstate__(self) -> tuple[Any, ...]:
         recipe = self.native.resolved_recipe()
-        return self.path, self._settings, recipe, self.fingerprints, is_spawning(), time_for_worker(self.native)
+        settings = (*self._settings, self._disk)
+        return self.path, settings, recipe, self.fingerprints, is_spawning(), time_for_worker(self.native)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.path, self._settings, self._recipe, *rest = state
+        self.path, settings, self._recipe, *rest = state
+        # Earlier pickles have no disk cache among their settings.
+        self._settings, self._disk = settings[:4], (*settings[4:], (None, None))[0]
         # The pickles of version 0.1.0 end with the recipe.
         self._fingerprints, is_for_new_process, self._pinned_at = rest or (None, False, None)
         self._share = None

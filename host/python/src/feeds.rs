@@ -22,6 +22,13 @@ pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
 }
 
 #[pyfunction]
+pub fn require_disk_cache(py: Python<'_>, disk: Disk) -> PyResult<()> {
+    let (observer, mut options) = PythonObserver::with_options(None, None);
+    disk.add_to(&mut options);
+    observer.call(py, || epifeed::Dataset::require_disk_cache(&options))
+}
+
+#[pyfunction]
 pub fn read_text(py: Python<'_>, path: PathBuf) -> PyResult<String> {
     let (observer, options) = PythonObserver::with_options(None, None);
     observer.call(py, || Location::parse(path)?.read_text(&options.context()?))
@@ -36,8 +43,7 @@ pub struct Dataset {
 #[pymethods]
 impl Dataset {
     #[new]
-    #[pyo3(signature = (path, recipe, engine, threads, cache_bytes, local_ranks, disk = Disk::default()))]
-    #[expect(clippy::too_many_arguments, reason = "pickles hold them in this order")]
+    #[expect(clippy::too_many_arguments, reason = "they are those of `Opened`")]
     fn new(
         py: Python<'_>,
         path: PathBuf,

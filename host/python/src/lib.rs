@@ -27,7 +27,7 @@ mod _native {
     #[pymodule_export]
     use super::diffusion_policy::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences, unread_value};
     #[pymodule_export]
-    use super::feeds::{Dataset, Loader, Pass, read_recipe, read_text};
+    use super::feeds::{Dataset, Loader, Pass, read_recipe, read_text, require_disk_cache};
     #[pymodule_export]
     use super::ray::run_task;
     #[pymodule_export]

@@ -35,7 +35,6 @@ impl Recording {
 #[pymethods]
 impl Recording {
     #[staticmethod]
-    #[pyo3(signature = (paths, resources, disk = Disk::default()))]
     fn of_hdf5(py: Python<'_>, paths: Vec<PathBuf>, resources: Resources, disk: Disk) -> PyResult<Self> {
         Self::open(py, resources, disk, |options| internal::Recording::of_hdf5(&paths, options))
     }
@@ -46,7 +45,6 @@ impl Recording {
     }
 
     #[staticmethod]
-    #[pyo3(signature = (paths, keys, resources, disk = Disk::default()))]
     fn of_lmdb(
         py: Python<'_>,
         paths: Vec<PathBuf>,

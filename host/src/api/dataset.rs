@@ -34,7 +34,7 @@ impl Dataset {
     pub fn open(path: impl AsRef<Path>, recipe: &Recipe, options: &Options) -> Result<Self> {
         let context = options.context()?;
         let start = Instant::now();
-        let disk = DiskCache::open(options)?;
+        let disk = DiskCache::open(options, &context)?;
         let dataset = Self::new(Binding::open(path.as_ref(), recipe, disk.as_ref(), &context)?, options, context)?;
         Ok(Self { opening: start.elapsed(), ..dataset })
     }
@@ -42,6 +42,12 @@ impl Dataset {
     pub(crate) fn new(binding: Binding, options: &Options, context: Context) -> Result<Self> {
         let feed = Feed::new(binding, options, &context)?;
         Ok(Self { feed, options: options.clone(), context, opening: Duration::ZERO, batcher: PerProcess::default() })
+    }
+
+    /// Fails as opening a dataset would, if the disk cache of these options cannot be used.
+    #[doc(hidden)]
+    pub fn require_disk_cache(options: &Options) -> Result<()> {
+        DiskCache::open(options, &options.context()?).map(drop)
     }
 
     /// The same dataset for one of `workers` processes that divide this one's cores and memory.

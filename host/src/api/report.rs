@@ -10,6 +10,7 @@ use crate::feed::Feed;
 use crate::runtime::meter::{Count, Meter, STAGES, Stage};
 use crate::runtime::sync::{PerProcess, lock};
 use crate::runtime::{Context, Options};
+use crate::storage::DiskCache;
 
 /// A loop that has waited this long after its first batch, and for this share of its time, is held up by its loader.
 const TELLING_WAIT: Duration = Duration::from_secs(2);
@@ -119,6 +120,7 @@ impl Monitor {
         if !timing.has_warned
             && timing.is_held_up()
             && self.is_bound_by_decoding()
+            && !self.has_given_up_disk_cache()
             && let Some(advice) = self.disk_cache_advice()
         {
             timing.has_warned = true;
@@ -129,6 +131,11 @@ impl Monitor {
 
     fn is_bound_by_decoding(&self) -> bool {
         self.meter.total(Count::FramesDecoded) > 0 && self.meter.share(Stage::Assembling) < 0.5
+    }
+
+    /// A user who has turned it off needs no warning, and one whose disk has failed has had it.
+    fn has_given_up_disk_cache(&self) -> bool {
+        self.options.disk_cache_bytes == Some(0) || self.feed.disk_cache().is_some_and(DiskCache::has_failed)
     }
 
     pub fn report(&self) -> Report {

@@ -69,7 +69,7 @@ impl Cache {
                 let inventory = selection.inventory(terminal)?;
                 let bytes = inventory.bytes();
                 if !inventory.is_empty() {
-                    inventory.clear()?;
+                    inventory.clear(&Options::default().context()?)?;
                 }
                 terminal.print(&format!("freed {}", describe_bytes(bytes)))
             }
@@ -102,7 +102,12 @@ fn show(inventory: &Inventory, as_json: bool, terminal: &Terminal) -> Result<()>
         humantime::format_rfc3339_seconds(shelf.last_used.clamp(SystemTime::UNIX_EPOCH, latest)).to_string()
     };
     if as_json {
-        let describe = |shelf @ ShelfSummary { dataset, contents, entries, bytes, .. }: &ShelfSummary| json!({"dataset": dataset, "contents": contents, "entries": entries, "bytes": bytes, "last_used": last_used(shelf)});
+        let describe = |shelf: &ShelfSummary| {
+            json!({
+                "dataset": shelf.dataset, "contents": shelf.contents, "entries": shelf.entries, "bytes": shelf.bytes,
+                "last_used": last_used(shelf),
+            })
+        };
         let shelves = Vec::from_iter(summaries.iter().map(describe));
         return terminal.print(&format!("{:#}", json!({"bytes": inventory.bytes(), "shelves": shelves})));
     }
@@ -136,7 +141,7 @@ impl FillCache {
         let disk = feed.disk_cache().ok_or_else(no_folder)?;
         let rows: u64 = feed.cached_inputs().map(|bound| bound.steps()).sum();
         terminal.message(&format!(
-            "the recipe's {rows} entries take up to {}, and {} may hold {}",
+            "the recipe's {rows} entries take up to about {}, and {} may hold {}",
             describe_bytes(feed.shelvable_bytes()),
             disk.folder().display(),
             describe_bytes(disk.budget())
@@ -165,7 +170,7 @@ impl FillCache {
         }
         if unfit > 0 {
             terminal.message(&format!(
-                "warning: {unfit} rows are left out, as their files are absent, have just changed, or give no sign of a change"
+                "warning: {unfit} rows are left out, as their files are absent, or a change to them might go unseen"
             ));
         }
         terminal.print(&format!(

@@ -97,7 +97,8 @@ struct Sampling {
 /// The arguments of the commands that fill the disk cache.
 #[derive(Args)]
 struct Disk {
-    /// A folder on a local disk that keeps decoded pictures for all epochs, ranks and runs [default: $EPIFEED_DISK_CACHE]
+    /// A folder on a local disk that keeps decoded pictures for all epochs, ranks and runs [default:
+    /// $EPIFEED_DISK_CACHE]
     #[arg(long, value_name = "FOLDER")]
     disk_cache: Option<PathBuf>,
     /// The most that it may hold; 0 turns it off [default: half of the room on its disk]
@@ -121,7 +122,7 @@ fn byte_count(text: &str) -> std::result::Result<u64, &'static str> {
 
 impl Input {
     fn options(&self, terminal: &Arc<Terminal>) -> Options {
-        Options { threads: self.threads, observer: terminal.clone(), ..Options::default() }
+        Options { threads: self.threads, disk_cache: None, observer: terminal.clone(), ..Options::default() }
     }
 
     fn context(&self, terminal: &Arc<Terminal>) -> Result<Context> {
@@ -188,7 +189,7 @@ impl Ray {
 
 impl Disk {
     fn added_to(&self, options: Options) -> Options {
-        let disk_cache = self.disk_cache.clone().or(options.disk_cache);
+        let disk_cache = self.disk_cache.clone().or(Options::default().disk_cache);
         Options { disk_cache, disk_cache_bytes: self.disk_cache_bytes, ..options }
     }
 }

@@ -27,7 +27,8 @@ fn locate_all(paths: &[PathBuf]) -> Result<Vec<Location>> {
 /// The share of the disk cache for just these files and keys, under the name of the folder that holds them all.
 fn disk_share(files: &[Location], keys: &[String], options: &Options) -> Result<Option<DatasetCache>> {
     let selection = || sha256(format!("{files:?} {keys:?}").as_bytes());
-    Ok(DiskCache::open(options)?.map(|disk| disk.dataset(&Location::common_ancestor(files), selection())))
+    Ok(DiskCache::open(options, &options.context()?)?
+        .map(|disk| disk.dataset(&Location::common_ancestor(files), selection())))
 }
 
 impl Recording {

@@ -36,7 +36,7 @@ pub struct Group {
 
 impl Group {
     pub fn open_at(location: &Location, options: &Options) -> Result<Self> {
-        let disk = DiskCache::open(options)?.map(|disk| disk.dataset(location, String::new()));
+        let disk = DiskCache::open(options, &options.context()?)?.map(|disk| disk.dataset(location, String::new()));
         location.pinning(|location| {
             let group = Self::open(zarr::open_store(location, &options.context()?)?, options)?;
             let is_large = |array: &Array| {

@@ -71,11 +71,11 @@ impl BoundInput {
 }
 
 impl Batcher {
-    /// Moves those of `keys` that are on disk and not in memory there, and counts them. They are sorted, and of one input.
-    pub(super) fn load_from_disk(&self, keys: &[Key], context: &Context) -> Result<u64> {
+    /// The entries that the disk has of those of `keys` that are not in memory. They are sorted, and of one input.
+    pub(super) fn read_entries(&self, keys: &[Key], context: &Context) -> Result<Vec<(Key, Vec<u8>)>> {
         let input = keys[0].input;
         let bound = self.input(input);
-        let Some(shelf) = &bound.shelf else { return Ok(0) };
+        let Some(shelf) = &bound.shelf else { return Ok(Vec::new()) };
         let mut missing = &self.cache.missing(keys)[..];
         let mut slots = Vec::new();
         while !missing.is_empty() {
@@ -86,15 +86,20 @@ impl Batcher {
             let Ok(found) = found.unless_outage()? else { break };
             slots.extend(found);
         }
+        let mut entries = Vec::new();
+        shelf.read(&slots, |row, entry| entries.push((Key { input, row }, entry)), context);
+        Ok(entries)
+    }
+
+    /// Puts their rows in memory, and counts them.
+    pub(super) fn keep_entries(&self, entries: Vec<(Key, Vec<u8>)>, context: &Context) -> u64 {
         let mut count = 0;
-        let prepare = self.preparer(input);
-        let keep = |row, entry| {
-            if let Some(bytes) = row_of(entry, prepare.as_deref(), context) {
-                self.keep(Key { input, row }, bytes);
+        for (key, entry) in entries {
+            if let Some(row) = row_of(entry, self.preparer(key.input).as_deref(), context) {
+                self.keep(key, row);
                 count += 1;
             }
-        };
-        shelf.read(&slots, keep, context);
-        Ok(count)
+        }
+        count
     }
 }

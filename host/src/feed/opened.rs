@@ -161,7 +161,9 @@ impl Feed {
 
     /// As [`Self::cacheable_bytes`], for the disk cache.
     pub fn shelvable_bytes(&self) -> u64 {
-        let bytes = |bound: &BoundInput| bound.steps().saturating_mul(Shelf::weight(bound.usual_row_bytes));
+        let bytes = |bound: &BoundInput| {
+            Shelf::most_bytes(bound.steps(), bound.usual_row_bytes, bound.source.episodes().total())
+        };
         self.cached_inputs().map(bytes).fold(0, u64::saturating_add)
     }
 

@@ -70,10 +70,10 @@ impl Batcher {
         Ok(Block { input: first.input, rows, needed: keys.split_off(..count).expect("counted above").into() })
     }
 
-    /// Decodes a block's needed rows into the caches, and with them those that other samples are waiting for or will need.
+    /// Decodes a block's needed rows into the caches, and with them those that other samples wait for or will need.
     pub(super) fn load_block(&self, block: &Block, context: &Context) -> Result<Loaded> {
         // Another task or process may have decoded them while this one waited for its turn.
-        let from_disk = self.load_from_disk(&block.needed, context)?;
+        let from_disk = self.keep_entries(self.read_entries(&block.needed, context)?, context);
         let still_needed = || Vec::from_iter(self.cache.missing(&block.needed).iter().map(|key| key.row));
         let needed = still_needed();
         let loaded = Loaded { from_disk, decoded: needed.len() as u64 };

@@ -82,6 +82,8 @@ enum Load {
     Table(u32),
     /// Consecutive rows of one input, which the disk cache may have.
     Disk(Vec<Key>),
+    /// The same, with the entries that it had of them.
+    Entries(Vec<Key>, Vec<(Key, Vec<u8>)>),
     /// Sorted, and of one episode of one input.
     Rows(Vec<Key>),
 }
@@ -89,7 +91,7 @@ enum Load {
 #[derive(PartialEq)]
 enum Loading {
     Done,
-    /// Another task is at it, and a retry has been left behind.
+    /// It goes on in another task: its next step, or a retry for when someone else's load has ended.
     Deferred,
 }
 
@@ -193,7 +195,7 @@ impl Slice {
         let slice = self.clone();
         let Workspace { spawner, disk_spawner, .. } = self.workspace();
         let spawner = if matches!(load, Load::Disk(_)) { disk_spawner } else { spawner };
-        spawner.spawn(self.priority(), move || slice.run(&load));
+        spawner.spawn(self.priority(), move || slice.run(load));
     }
 
     /// For a load that another one leaves over.
@@ -212,11 +214,12 @@ impl Slice {
         spawner.spawn((batch, position + context.parallelism() as u64), move || slice.assemble());
     }
 
-    fn run(self: &Arc<Self>, load: &Load) {
+    fn run(self: &Arc<Self>, load: Load) {
         let loading = match load {
-            Load::Table(part) => self.attempt(Step::Table(*part), || self.load_table(*part)),
-            Load::Disk(keys) => self.attempt(Step::Block(keys[0]), || self.load_from_disk(keys)),
-            Load::Rows(keys) => self.attempt(Step::Block(keys[0]), || self.load_first_block(keys)),
+            Load::Table(part) => self.attempt(Step::Table(part), || self.load_table(part)),
+            Load::Disk(keys) => self.attempt(Step::Block(keys[0]), || self.read_entries(keys)),
+            Load::Entries(keys, entries) => self.attempt(Step::Block(keys[0]), || self.keep_entries(&keys, entries)),
+            Load::Rows(keys) => self.attempt(Step::Block(keys[0]), || self.load_first_block(&keys)),
         };
         if loading != Some(Loading::Deferred) && self.unfinished_loads.fetch_sub(1, Ordering::AcqRel) == 1 {
             self.spawn_assembly();
@@ -241,10 +244,17 @@ impl Slice {
         batcher.feed.tables.load(part, context).map(|()| Loading::Done)
     }
 
-    /// Leaves those that are not there to be decoded.
-    fn load_from_disk(self: &Arc<Self>, keys: &[Key]) -> Result<Loading> {
+    fn read_entries(self: &Arc<Self>, keys: Vec<Key>) -> Result<Loading> {
         let Workspace { batcher, context, .. } = self.workspace();
-        let from_disk = batcher.load_from_disk(keys, context)?;
+        let entries = batcher.read_entries(&keys, context)?;
+        self.spawn(Load::Entries(keys, entries));
+        Ok(Loading::Deferred)
+    }
+
+    /// Leaves the rest of `keys` to be decoded.
+    fn keep_entries(self: &Arc<Self>, keys: &[Key], entries: Vec<(Key, Vec<u8>)>) -> Result<Loading> {
+        let Workspace { batcher, context, .. } = self.workspace();
+        let from_disk = batcher.keep_entries(entries, context);
         lock(&self.loaded).from_disk += from_disk;
         self.spawn_further(&batcher.cache.missing(keys));
         Ok(Loading::Done)

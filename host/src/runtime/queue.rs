@@ -78,6 +78,7 @@ impl TaskQueue {
     /// Waits until `poll` gives a value, which a task brings about and announces with [`Spawner::wake_owner`].
     pub fn wait_for<T>(&self, context: &Context, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
         let shared = &self.0.0;
+        let mut may_start = true;
         loop {
             context.check()?;
             let mut state = lock(&shared.state);
@@ -85,7 +86,11 @@ impl TaskQueue {
                 return Ok(value);
             }
             state.failure.clone().map_or(Ok(()), Err)?;
-            if state.owner_is_free
+            // Other queues may have left threads while all of this one's tasks are long.
+            if may_start && shared.count_worker_in(&mut state) {
+                drop(state);
+                may_start = shared.start_worker();
+            } else if state.owner_is_free
                 && let Some((_, task)) = state.waiting.pop_first()
             {
                 state.owner_is_free = false;
@@ -159,16 +164,17 @@ impl Shared {
         self.share.inspect(|share| share.remove(self.limit, state.workers));
     }
 
-    fn start_worker(self: &Arc<Self>) {
+    /// False if no thread could be started.
+    fn start_worker(self: &Arc<Self>) -> bool {
         let shared = self.clone();
-        if let Err(error) = ThreadPool::global().execute(Box::new(move || shared.work())) {
-            let mut state = lock(&self.state);
-            self.count_worker_out(&mut state);
-            // Fewer threads than asked for only cost time.
-            if state.workers == 0 {
-                state.failure = Some(error);
-            }
+        let Err(error) = ThreadPool::global().execute(Box::new(move || shared.work())) else { return true };
+        let mut state = lock(&self.state);
+        self.count_worker_out(&mut state);
+        // Fewer threads than asked for only cost time.
+        if state.workers == 0 {
+            state.failure = Some(error);
         }
+        false
     }
 
     fn work(self: &Arc<Self>) {

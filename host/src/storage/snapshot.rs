@@ -54,9 +54,11 @@ impl Version {
     }
 
     /// Nothing, while the file is too new for a further write to show.
+    ///
+    /// Files that were written together may differ in their inodes alone, and renaming a folder changes none of their times.
     pub fn stamp(self) -> Option<String> {
         let is_settled = self.touched < since_1970(SystemTime::now() - TICK);
-        is_settled.then(|| format!("{} {} {}", self.length, self.modified, self.touched))
+        is_settled.then(|| format!("{} {} {} {}", self.length, self.modified, self.touched, self.inode))
     }
 
     /// `chmod` touches a file and keeps its inode, and some mounts renumber inodes without touching them.
@@ -254,4 +256,15 @@ impl Seen {
 
 fn changed(path: &Path) -> Error {
     stale(path, "the file has changed since the dataset was opened", OPEN_AGAIN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_were_written_in_one_tick_have_different_stamps() {
+        let [first, second] = [1, 2].map(|inode| Version { length: 9, inode, ..Version::default() }.stamp().unwrap());
+        assert_ne!(first, second);
+    }
 }

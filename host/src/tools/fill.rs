@@ -5,6 +5,7 @@ use std::ops::Range;
 use epifeed_core::pixel::{Frame, Preparation};
 use serde::{Deserialize, Serialize};
 
+use crate::codecs::video::ffmpeg_version;
 use crate::feed::{BoundInput, Decoded, Prepare, decode_rows};
 use crate::runtime::Context;
 use crate::runtime::tasks::{Task, TaskRunner, other_release};
@@ -41,7 +42,7 @@ impl<'a> Fill<'a> {
         let mut fill = Self { bound, shelf, jobs: Vec::new(), unfit_rows: 0 };
         let survey_episode = |&episode: &u32, context: &Context| {
             let rows = source.rows_of(input.field, episode as usize);
-            let slots = slots_of(bound, std::slice::from_ref(&rows), context)?;
+            let slots = slots_of(&**source, input.field, std::slice::from_ref(&rows), context)?;
             let mut blocks = Vec::new();
             for run in shelf.lacking(&slots, context).chunk_by(|a, b| a.row + 1 == b.row) {
                 blocks.extend(source.blocks(input.field, run[0].row..run[run.len() - 1].row + 1, context)?);
@@ -89,7 +90,7 @@ impl<'a> Fill<'a> {
         let Some(runner) = runner else {
             let fill_here = |job: &Job, context: &Context| {
                 self.require_room()?;
-                let slots = slots_of(self.bound, job, context)?;
+                let slots = slots_of(&**source, input.field, job, context)?;
                 let mut writer = self.shelf.writer(&slots, context);
                 decode(&**source, input.field, preparation, job, |row, entry| writer.add(row, || entry), context)
             };
@@ -99,11 +100,17 @@ impl<'a> Fill<'a> {
         let preparation = serde_json::json!(preparation).to_string();
         let task = |job: &Job| FillTask { field: input.field, preparation: preparation.clone(), job: job.clone() };
         let mut jobs = self.jobs.iter();
-        let write = |entries: Entries| {
+        let write = |done: Done| {
             self.require_room()?;
-            let slots = slots_of(self.bound, jobs.next().expect("one result for each job"), context)?;
+            let slots = slots_of(&**source, input.field, jobs.next().expect("one result for each job"), context)?;
+            // A node's own copy may hold other pictures, which every later run here would take for this one's.
+            if done.slots != slots || done.decoder != ffmpeg_version() {
+                let cause = "a worker has another copy of these files, or another FFmpeg";
+                let remedy = "let all nodes read one shared folder or URL with one release, or fill without --ray";
+                return Err(Error::data(&self.bound.location, cause, remedy));
+            }
             let mut writer = self.shelf.writer(&slots, context);
-            entries.into_iter().for_each(|(row, entry)| writer.add(row, || entry));
+            done.entries.into_iter().for_each(|(row, entry)| writer.add(row, || entry));
             Ok(())
         };
         unless_stopped(runner.run(&label, &Vec::from_iter(self.jobs.iter().map(task)), context, write))
@@ -123,10 +130,10 @@ fn no_room() -> Error {
     Error::usage("the disk cache takes no more")
 }
 
-fn slots_of(bound: &BoundInput, runs: &[Range<u64>], context: &Context) -> Result<Vec<Slot>> {
+fn slots_of(source: &dyn Source, field: usize, runs: &[Range<u64>], context: &Context) -> Result<Vec<Slot>> {
     let mut slots = Vec::new();
-    for block in blocks_of(&*bound.source, bound.input.field, runs, context)? {
-        slots.extend(bound.slots(&Vec::from_iter(block), context)?);
+    for block in blocks_of(source, field, runs, context)? {
+        slots.extend(source.provenance(field, &Vec::from_iter(block), context)?);
     }
     Ok(slots)
 }
@@ -160,8 +167,13 @@ fn decode(
     })
 }
 
-/// Each with its row.
-type Entries = Vec<(u64, Vec<u8>)>;
+/// A job's entries, each with its row, and what the worker made them from.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Done {
+    entries: Vec<(u64, Vec<u8>)>,
+    slots: Vec<Slot>,
+    decoder: String,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FillTask {
@@ -173,14 +185,15 @@ pub(crate) struct FillTask {
 
 impl Task for FillTask {
     const KIND: &str = "fill";
-    type Output = Entries;
+    type Output = Done;
 }
 
 impl FillTask {
-    pub fn perform(self, source: &dyn Source, context: &Context) -> Result<Entries> {
+    pub fn perform(self, source: &dyn Source, context: &Context) -> Result<Done> {
         let preparation = serde_json::from_str(&self.preparation).map_err(|_| other_release())?;
-        let mut entries = Entries::new();
+        let slots = slots_of(source, self.field, &self.job, context)?;
+        let mut entries = Vec::new();
         decode(source, self.field, preparation, &self.job, |row, entry| entries.push((row, entry)), context)?;
-        Ok(entries)
+        Ok(Done { entries, slots, decoder: ffmpeg_version() })
     }
 }

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
-from .._arguments import to_json
+from .._arguments import Disk, still_usable, to_json
 from .._errors import UsageError, changed_data
 from .._feed import loader_workers, time_for_worker
 
@@ -16,8 +16,9 @@ from .._feed import loader_workers, time_for_worker
 class Episodes:
     """Opens its files when first needed, and again after being pickled or closed, unless they have changed."""
 
-    def __init__(self, kind: str, paths: list[str], *arguments: Any) -> None:
+    def __init__(self, kind: str, paths: list[str], *arguments: Any, disk: Disk = (None, None)) -> None:
         self._opening = (kind, paths, *arguments)
+        self._disk = disk
         self._digest: str | None = None
         # A recipe, and the fingerprints of its samples.
         self._samples: tuple[Mapping[str, Any], list[str]] | None = None
@@ -33,7 +34,8 @@ class Episodes:
             (recipe, _), bound = self._bound
             self._samples = recipe, bound.fingerprints()
         pinned_at = None if self._bound is None else time_for_worker(self._bound[1])
-        return Episodes, self._opening, {"_digest": self._digest, "_samples": self._samples, "_pinned_at": pinned_at}
+        state = {"_digest": self._digest, "_samples": self._samples, "_pinned_at": pinned_at, "_disk": self._disk}
+        return Episodes, self._opening, state
 
     @property
     def recording(self) -> _native.Recording:
@@ -44,7 +46,7 @@ class Episodes:
     def _open(self) -> _native.Recording:
         kind, paths, *arguments = self._opening
         opener: Callable[..., _native.Recording] = getattr(_native.Recording, f"of_{kind}")
-        recording = opener(paths, *arguments)
+        recording = opener(paths, *arguments, self._disk if self._digest is None else still_usable(self._disk))
         name = paths[0] if len(paths) == 1 else os.path.dirname(os.path.commonprefix(paths))
         digest = recording.episodes_digest()
         if self._digest not in (None, digest):

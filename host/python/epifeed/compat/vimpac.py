@@ -116,7 +116,7 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         self._passes = Passes(len(self.keys))
         self._opened_keys = list(self.keys)
         self._episodes = Episodes(
-            "lmdb", paths, self._opened_keys, resources(threads, cache_bytes), disk(disk_cache, disk_cache_bytes)
+            "lmdb", paths, self._opened_keys, resources(threads, cache_bytes), disk=disk(disk_cache, disk_cache_bytes)
         )
         if self.keys:
             self._require_frames(paths)

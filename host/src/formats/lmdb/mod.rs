@@ -22,7 +22,7 @@ struct Lmdb {
     databases: Vec<Database>,
     catalog: Catalog,
     episodes: Episodes,
-    /// Where each record's value lies. One that cannot be read has one step that fails, so that it is refused and not skipped.
+    /// Where each record lies. One that cannot be read has one step that fails, so that it is refused and not skipped.
     values: Vec<Result<Range<u64>>>,
     /// By field and then by record. Nothing where a record lacks the field.
     arrays: Vec<Vec<Option<Result<Member>>>>,

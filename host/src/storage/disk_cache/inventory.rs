@@ -12,6 +12,7 @@ use super::part::PartPath;
 use super::{ROOT, open_to_read, users};
 use crate::Result;
 use crate::error::AtPath;
+use crate::runtime::Context;
 use crate::storage::{Location, local};
 
 pub(super) const LABEL: &str = "label.json";
@@ -118,11 +119,11 @@ impl Inventory {
     }
 
     /// Deletes the shelves, of which there is at least one. A run that is using one fills it again.
-    pub fn clear(self) -> Result<()> {
+    pub fn clear(self, context: &Context) -> Result<()> {
         for (part, _) in self.shelves.iter().flat_map(|(_, shelf)| &shelf.parts) {
             local::if_present(&part.path, fs::remove_file(&part.path).at(&part.path))?;
         }
-        let mut ledger = Ledger::lock(&self.root).at(&self.root)?;
+        let mut ledger = Ledger::lock(&self.root, context).at(&self.root)?;
         self.shelves.iter().for_each(|(_, shelf)| shelf.remove_if_empty());
         users::claimed_shelves(&self.root).and_then(|_| ledger.recount()).map(drop).at(&self.root)
     }

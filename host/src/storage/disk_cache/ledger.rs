@@ -1,42 +1,28 @@
 //! The count of the bytes that the cache holds, and the lock under which it grows and shrinks.
 
-use std::fs::{self, TryLockError};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{fs, io};
 
 use super::inventory::{ShelfFiles, shelves_in};
+use super::locked::Locked;
 use super::{open_to_write, users};
+use crate::runtime::Context;
 
-/// A holder may have been stopped, or be deleting a large shelf.
-const PATIENCE: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_micros(100);
-
-/// The file holds the count and its complement. It is opened anew for each lock, which so keeps out other threads too.
+/// The file holds the count and its complement.
 pub(super) struct Ledger {
     root: PathBuf,
-    file: fs::File,
+    file: Locked,
     /// The lengths of all parts.
     pub used: u64,
 }
 
 impl Ledger {
     /// Makes the folder if it is not there.
-    pub fn lock(root: &Path) -> io::Result<Self> {
+    pub fn lock(root: &Path, context: &Context) -> io::Result<Self> {
         let open = || open_to_write(&root.join("ledger"));
         let file = open().or_else(|_| fs::create_dir_all(root).and_then(|()| open()))?;
-        let start = Instant::now();
-        loop {
-            match file.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(_) if start.elapsed() > PATIENCE => {
-                    return Err(io::Error::other("another process keeps it locked"));
-                }
-                Err(_) => thread::sleep(RETRY.max(start.elapsed() / 8)),
-            }
-        }
+        let file = Locked::new(file, context)?;
         let mut words = [[0; 8]; 2];
         file.read_at(words.as_flattened_mut(), 0)?;
         let [used, complement] = words.map(u64::from_le_bytes);
@@ -82,12 +68,5 @@ impl Ledger {
         }
         idle.iter().for_each(|shelf| shelf.remove_if_empty());
         self.set(used)
-    }
-}
-
-impl Drop for Ledger {
-    /// Closing would not do, as a child that was forked meanwhile holds the file open too.
-    fn drop(&mut self) {
-        self.file.unlock().ok();
     }
 }

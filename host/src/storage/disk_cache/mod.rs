@@ -2,10 +2,12 @@
 //!
 //! A [`Shelf`] holds one field of one dataset as one preparation leaves it. It is a folder of a few large files, its
 //! [`part`]s. An entry is found by its row's number and checked against its [`Tag`], so nothing is loaded on opening
-//! and no memory is kept for an entry. Readers take no lock. Writers take the [`ledger`]'s, just to reserve their bytes.
+//! and no memory is kept for an entry. Readers take no lock. A writer locks its part, and the [`ledger`] just to reserve
+//! its bytes.
 
 mod inventory;
 mod ledger;
+mod locked;
 mod part;
 mod shelf;
 mod tag;
@@ -13,6 +15,7 @@ mod tag;
 mod tests;
 mod users;
 
+use std::io::{PipeReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -43,6 +46,8 @@ pub(crate) struct DiskCache {
     paused_until: AtomicU64,
     has_filled_up: AtomicBool,
     has_failed: AtomicBool,
+    /// A pipe that holds one byte. Forked workers share it, and only the one that gets the byte warns.
+    warning: PipeReader,
 }
 
 /// One dataset's share of the cache.
@@ -56,24 +61,30 @@ pub(crate) struct DatasetCache {
 
 impl DiskCache {
     /// Nothing, if the options ask for none. Fails if the folder cannot be written.
-    pub fn open(options: &Options) -> Result<Option<Arc<Self>>> {
+    pub fn open(options: &Options, context: &Context) -> Result<Option<Arc<Self>>> {
         let Some(folder) = options.disk_cache.as_ref().filter(|_| options.disk_cache_bytes != Some(0)) else {
             return Ok(None);
         };
         let folder = local::destination(folder).map_err(|error| error.with_remedy(CHOOSE_ANOTHER))?;
-        let cache = Self::open_in(folder.join(ROOT), options.disk_cache_bytes);
+        let cache = Self::open_in(folder.join(ROOT), options.disk_cache_bytes, context);
+        context.check()?;
         Ok(Some(Arc::new(cache.map_err(|error| unusable(&folder, &error))?)))
     }
 
-    fn open_in(root: PathBuf, budget: Option<u64>) -> io::Result<Self> {
-        let mut ledger = Ledger::lock(&root)?;
+    fn open_in(root: PathBuf, budget: Option<u64>, context: &Context) -> io::Result<Self> {
+        let mut ledger = Ledger::lock(&root, context)?;
         let held = ledger.recount()?;
         // The default never shrinks what a larger budget has let in.
         let budget = budget.map_or_else(|| free_bytes(&root).map(|free| held.max(held.midpoint(free))), Ok)?;
         if held > budget {
             ledger.sweep(budget)?;
         }
+        let (warning, mut writer) = io::pipe()?;
+        writer.write_all(&[0])?;
+        // A child that was forked just now holds the other end, so a second read might wait.
+        rustix::fs::fcntl_setfl(&warning, rustix::fs::OFlags::NONBLOCK)?;
         Ok(Self {
+            warning,
             claims: Claims::new(&root)?,
             root,
             budget,
@@ -138,7 +149,7 @@ impl DiskCache {
     /// A failure after opening only costs time.
     fn note_failure(&self, error: &io::Error, context: &Context) {
         self.pause(PAUSE);
-        if !self.has_failed.swap(true, Ordering::Relaxed) {
+        if !self.has_failed.swap(true, Ordering::Relaxed) && (&self.warning).read_exact(&mut [0]).is_ok() {
             let remedy = "what it lacks is decoded again, so make room on that disk or choose another folder";
             context.warn_every_time(&unusable(self.folder(), error).with_remedy(remedy).to_string());
         }
@@ -160,7 +171,8 @@ const CHOOSE_ANOTHER: &str = "give disk_cache a folder on a local disk that you 
 
 fn unusable(folder: &Path, error: &io::Error) -> Error {
     let cause = format!("the disk cache cannot be written: {error}");
-    Error::new(crate::ErrorKind::Io(error.kind()), cause).in_file(folder).with_remedy(CHOOSE_ANOTHER)
+    let remedy = if error.kind() == io::ErrorKind::TimedOut { "end or resume that process" } else { CHOOSE_ANOTHER };
+    Error::new(crate::ErrorKind::Io(error.kind()), cause).in_file(folder).with_remedy(remedy)
 }
 
 fn free_bytes(folder: &Path) -> io::Result<u64> {

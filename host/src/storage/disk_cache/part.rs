@@ -1,19 +1,20 @@
 //! The file that holds a range of a shelf's entries.
 //!
 //! It begins with a table of 32-byte cells, all little-endian. The first cell holds the bytes of discarded entries
-//! and the file's length. Each other is a row's [`Record`], or zeros. The entries follow in the order in which they came. A record is written
-//! after its entry, so a writer that is killed leaves only bytes that nothing points to.
+//! and the file's length. Each other is a row's [`Record`], or zeros. The entries follow in the order in which they came.
+//! A record is written after its entry, so a writer that is killed leaves only bytes that nothing points to.
 
 use std::io::{self, IoSliceMut};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::ops::{Deref, Range};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
 use rustix::process::{Resource, getrlimit};
 
+use super::locked::Locked;
 use super::{Tag, open_to_read, open_to_write};
-use crate::runtime::platform;
+use crate::runtime::{Context, platform};
 
 pub(super) const CELL_BYTES: usize = 32;
 const DISCARDED_BYTES_AT: u64 = 0;
@@ -87,23 +88,24 @@ impl PartPath {
         (1 + self.rows.end - self.rows.start) * CELL_BYTES as u64
     }
 
-    pub fn open(&self) -> io::Result<Part> {
+    pub fn open(&self) -> io::Result<Part<Box<fs::File>>> {
         let file = open_to_read(&self.path)?;
         platform::expect_random_reads(&file);
-        Ok(Part { file, first_row: self.rows.start })
+        Ok(Part { file: Box::new(file), first_row: self.rows.start })
     }
 
-    pub fn create(&self) -> io::Result<Part> {
-        Ok(Part { file: open_to_write(&self.path)?, first_row: self.rows.start })
+    /// Makes the file if it is not there. Whoever needs the ledger's lock too takes that second.
+    pub fn lock(&self, context: &Context) -> io::Result<Part<Locked>> {
+        Ok(Part { file: Locked::new(open_to_write(&self.path)?, context)?, first_row: self.rows.start })
     }
 }
 
-pub(super) struct Part {
-    file: fs::File,
+pub(super) struct Part<F> {
+    file: F,
     first_row: u64,
 }
 
-impl Part {
+impl<F: Deref<Target = fs::File>> Part<F> {
     pub fn length(&self) -> io::Result<u64> {
         Ok(self.file.metadata()?.len())
     }
@@ -142,15 +144,25 @@ impl Part {
             let mut entries = Vec::from_iter(run.iter().map(|record| vec![0; record.length as usize]));
             let mut buffers = Vec::from_iter(entries.iter_mut().map(|entry| IoSliceMut::new(entry)));
             // What a failed or short read leaves out fails its checksum.
-            rustix::io::preadv(&self.file, &mut buffers, run[0].offset).ok();
+            rustix::io::preadv(&*self.file, &mut buffers, run[0].offset).ok();
             let is_sound = |record: &Record, entry: &[u8]| checksum(record.tag, entry) == record.checksum;
             Vec::from_iter(iter::zip(run, entries).map(|(record, entry)| is_sound(record, &entry).then_some(entry)))
         };
         runs.flat_map(read).collect()
     }
 
-    /// Makes the file this long. The caller holds the ledger's lock.
-    pub fn extend_to(&self, length: u64) -> io::Result<()> {
+    pub fn discarded_bytes(&self) -> io::Result<u64> {
+        self.word_at(DISCARDED_BYTES_AT)
+    }
+}
+
+impl Part<Locked> {
+    pub fn is_deleted(&self) -> io::Result<bool> {
+        Ok(self.file.metadata()?.nlink() == 0)
+    }
+
+    /// The caller holds the ledger's lock.
+    pub fn set_length(&self, length: u64) -> io::Result<()> {
         // Past this limit the system would not refuse, but end the process.
         if getrlimit(Resource::Fsize).current.is_some_and(|most| length > most) {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -174,7 +186,7 @@ impl Part {
         Ok(())
     }
 
-    /// `offset` begins bytes that [`Self::extend_to`] has added for this entry.
+    /// `offset` begins bytes that [`Self::set_length`] has added for this entry.
     pub fn write(&self, row: u64, tag: Tag, entry: &[u8], offset: u64) -> io::Result<()> {
         let length = u32::try_from(entry.len()).map_err(|_| io::ErrorKind::FileTooLarge)?;
         self.file.write_all_at(entry, offset)?;
@@ -182,7 +194,7 @@ impl Part {
         self.file.write_all_at(&record.cell(), self.cell_offset(row))
     }
 
-    /// Forgets a row's entry, unless another has taken its place. The caller holds the ledger's lock.
+    /// Forgets a row's entry, unless another has taken its place.
     pub fn discard(&self, row: u64, record: Record) -> io::Result<()> {
         if self.records(row..row + 1)? == [Some(record)] {
             self.file.write_all_at(&[0; CELL_BYTES], self.cell_offset(row))?;
@@ -190,9 +202,5 @@ impl Part {
             self.file.write_all_at(&wasted.to_le_bytes(), DISCARDED_BYTES_AT)?;
         }
         Ok(())
-    }
-
-    pub fn discarded_bytes(&self) -> io::Result<u64> {
-        self.word_at(DISCARDED_BYTES_AT)
     }
 }

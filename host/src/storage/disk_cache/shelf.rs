@@ -1,16 +1,18 @@
 //! Reading and adding the entries of one field.
 
 use std::io::{self, Write};
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, iter};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::inventory::{LABEL, Label, NAME_LENGTH};
 use super::ledger::Ledger;
+use super::locked::Locked;
 use super::part::{CELL_BYTES, Part, PartPath, Record, rows_around};
 use super::{DatasetCache, DiskCache, Tag, open_to_read, open_to_write};
 use crate::Result;
@@ -23,7 +25,7 @@ use crate::storage::sha256;
 const GATHERED_BYTES: usize = 4 << 20;
 
 /// Where an entry belongs, and what it must have been made from. Lists of slots ascend by row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Slot {
     pub row: u64,
     pub tag: Tag,
@@ -50,7 +52,7 @@ fn share_a_part(a: &Slot, b: &Slot) -> bool {
 }
 
 /// The record that lies in each slot, whatever its tag. The slots share a part.
-fn records_in(part: &Part, slots: &[Slot]) -> Vec<Option<Record>> {
+fn records_in(part: &Part<impl Deref<Target = fs::File>>, slots: &[Slot]) -> Vec<Option<Record>> {
     let first = slots[0].row;
     let records = part.records(first..slots[slots.len() - 1].row + 1).unwrap_or_default();
     slots.iter().map(|slot| *records.get((slot.row - first) as usize)?).collect()
@@ -67,9 +69,10 @@ impl Shelf {
         shelf
     }
 
-    /// The most that a row of this many bytes counts against the budget.
-    pub fn weight(bytes: usize) -> u64 {
-        (bytes + 1 + CELL_BYTES) as u64
+    /// The most that a shelf takes for `rows` of this size, in a dataset of `total_rows`.
+    pub fn most_bytes(rows: u64, row_bytes: usize, total_rows: u64) -> u64 {
+        let tables = rows_around(total_rows).end.saturating_mul(CELL_BYTES as u64 + 1);
+        rows.saturating_mul(row_bytes as u64 + 1).saturating_add(tables)
     }
 
     /// Fails while the shelf has no folder, which comes with its first entry.
@@ -141,15 +144,17 @@ impl Shelf {
     fn discard(&self, records: &[(&Slot, Record)], context: &Context) {
         let Some((first, _)) = records.first().filter(|_| !self.cache.is_paused_by_failure()) else { return };
         let discard = || {
-            let _ledger = Ledger::lock(&self.cache.root)?;
-            let part = self.part(first.row).create()?;
+            let part = self.part(first.row).lock(context)?;
             records.iter().try_for_each(|(slot, record)| part.discard(slot.row, *record))
         };
-        self.unless_deleted(discard(), context);
+        self.note_outcome(discard(), context);
     }
 
-    fn unless_deleted(&self, outcome: io::Result<()>, context: &Context) {
-        if let Some(error) = outcome.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+    /// A file that has been deleted is made anew later, and work that was cancelled needs nothing.
+    fn note_outcome(&self, outcome: io::Result<()>, context: &Context) {
+        if let Some(error) =
+            outcome.err().filter(|error| !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::Interrupted))
+        {
             self.cache.note_failure(&error, context);
         }
     }
@@ -167,43 +172,60 @@ impl Shelf {
     /// Adds as many as there is room for. They share a part.
     fn add(&self, entries: &[Entry], room: Room, context: &Context) {
         if self.takes_entries() {
-            self.unless_deleted(context.timed(Stage::Reading, || self.append(entries, room)), context);
+            self.note_outcome(context.timed(Stage::Reading, || self.append(entries, room, context)), context);
         }
     }
 
-    fn append(&self, entries: &[Entry], room: Room) -> io::Result<()> {
+    fn append(&self, entries: &[Entry], room: Room, context: &Context) -> io::Result<()> {
         let path = self.part(entries[0].0.row);
-        let mut ledger = Ledger::lock(&self.cache.root)?;
-        let length = || path.path.metadata().map_or(0, |file| file.len());
-        let bytes: u64 = entries.iter().map(|(_, entry)| entry.len() as u64).sum();
-        if room == Room::ByEviction {
-            self.cache.make_room(&mut ledger, bytes + path.table_bytes().saturating_sub(length()))?;
-        }
-        let room = self.cache.budget.saturating_sub(ledger.used);
-
-        let before = length();
-        let mut end = before.max(path.table_bytes());
-        let mut placed = Vec::new();
+        let part = path.lock(context).or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound => fs::create_dir_all(&self.folder).and_then(|()| path.lock(context)),
+            _ => Err(error),
+        })?;
         // Another process may have been decoding the same rows.
-        let present = path.open().map(|part| records_in(&part, &Vec::from_iter(entries.iter().map(|entry| entry.0))));
-        for ((slot, entry), record) in iter::zip(entries, present.unwrap_or_else(|_| vec![None; entries.len()])) {
-            let is_new = record.is_none_or(|record| record.tag != slot.tag);
-            if is_new && end + entry.len() as u64 - before <= room {
-                placed.push((slot, entry, end));
-                end += entry.len() as u64;
+        let present = records_in(&part, &Vec::from_iter(entries.iter().map(|(slot, _)| *slot)));
+        let is_new = |((slot, _), record): &(&Entry, Option<Record>)| record.is_none_or(|own| own.tag != slot.tag);
+        let new = Vec::from_iter(iter::zip(entries, present).filter(is_new).map(|(entry, _)| entry));
+        let before = part.length()?;
+        if before == 0 {
+            self.write_label()?;
+        }
+        let start = before.max(path.table_bytes());
+        let ends = new.iter().scan(start, |end, (_, entry)| {
+            *end += entry.len() as u64;
+            Some(*end)
+        });
+        let ends = Vec::from_iter(ends);
+        let granted = self.reserve(&part, &ends, room, context)?;
+
+        for ((slot, entry), end) in iter::zip(new, ends).take(granted) {
+            let offset = end - entry.len() as u64;
+            if let Err(error) = part.write(slot.row, slot.tag, entry, offset) {
+                // A full disk must not use up the budget with bytes that it never took.
+                Ledger::lock(&self.cache.root, context)
+                    .and_then(|mut ledger| part.set_length(offset).and(ledger.recount()))
+                    .ok();
+                return Err(error);
             }
         }
-        if placed.is_empty() {
-            return Ok(());
+        Ok(())
+    }
+
+    /// Lengthens the part to the last of `ends` that the budget allows, and returns how many that takes in.
+    fn reserve(&self, part: &Part<Locked>, ends: &[u64], room: Room, context: &Context) -> io::Result<usize> {
+        let Some(last) = ends.last() else { return Ok(0) };
+        let before = part.length()?;
+        let mut ledger = Ledger::lock(&self.cache.root, context)?;
+        if room == Room::ByEviction {
+            self.cache.make_room(&mut ledger, last - before)?;
         }
-        if before == 0 {
-            fs::create_dir_all(&self.folder).and_then(|()| self.write_label())?;
+        let granted = ends.partition_point(|end| ledger.used + (end - before) <= self.cache.budget);
+        let Some(end) = ends[..granted].last() else { return Ok(0) };
+        if part.is_deleted()? {
+            return Err(io::ErrorKind::NotFound.into());
         }
-        let part = path.create()?;
-        part.extend_to(end)?;
-        ledger.set(ledger.used + (end - before))?;
-        drop(ledger);
-        placed.into_iter().try_for_each(|(slot, entry, offset)| part.write(slot.row, slot.tag, entry, offset))
+        part.set_length(*end)?;
+        ledger.set(ledger.used + (end - before)).map(|()| granted)
     }
 }
 

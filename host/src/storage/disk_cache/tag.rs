@@ -1,5 +1,6 @@
 //! What an entry was made from.
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Slot;
@@ -9,7 +10,7 @@ use crate::runtime::Context;
 use crate::storage::{Handle, Location};
 
 /// Equal only for the same place in the same versions of the same files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Tag(pub(super) u128);
 
 impl Tag {

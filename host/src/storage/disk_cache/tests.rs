@@ -8,7 +8,7 @@ const TABLE_BYTES: u64 = 1025 * 32;
 
 fn open(folder: &Path, budget: u64) -> Arc<DiskCache> {
     let options = Options { disk_cache: Some(folder.into()), disk_cache_bytes: Some(budget), ..Options::default() };
-    DiskCache::open(&options).unwrap().unwrap()
+    DiskCache::open(&options, &Context::for_test(1)).unwrap().unwrap()
 }
 
 fn shelf(cache: &Arc<DiskCache>, dataset: &str) -> Shelf {
@@ -79,7 +79,7 @@ fn entries_are_found_across_parts_and_only_under_their_tags() {
 }
 
 #[test]
-fn threads_that_write_the_same_rows_keep_the_budget() {
+fn threads_that_write_the_same_rows_keep_the_budget_and_write_none_twice() {
     let folder = tempfile::tempdir().unwrap();
     let budget = TABLE_BYTES + 300 * ENTRY_BYTES as u64;
     std::thread::scope(|scope| {
@@ -89,7 +89,7 @@ fn threads_that_write_the_same_rows_keep_the_budget() {
         }
     });
     assert_eq!(only_part(folder.path()).metadata().unwrap().len(), budget);
-    assert!(!read(&shelf(&open(folder.path(), budget), "/a"), &slots(0..1000, 1)).is_empty());
+    assert_eq!(read(&shelf(&open(folder.path(), budget), "/a"), &slots(0..1000, 1)).len(), 300);
 }
 
 #[test]
@@ -117,4 +117,13 @@ fn what_opening_makes_evicts_nothing() {
     let cache = open(folder.path(), budget);
     let made = shelf(&cache, "/indexes").get_or_make(slots(0..1, 1)[0], || Ok(5), &Context::for_test(1));
     assert_eq!((made.unwrap(), read(&shelf(&cache, "/a"), &slots(0..100, 1)).len()), (5, 100));
+}
+
+#[test]
+fn cancelled_work_does_not_wait_for_a_lock() {
+    let folder = tempfile::tempdir().unwrap();
+    let context = Context::for_test(1);
+    let _held = Ledger::lock(folder.path(), &context).unwrap();
+    context.cancel();
+    assert_eq!(Ledger::lock(folder.path(), &context).err().map(|error| error.kind()), Some(io::ErrorKind::Interrupted));
 }

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ... import _native
-from ..._arguments import Disk, resources
+from ..._arguments import NO_DISK, Disk, resources, still_usable
 from ..._errors import DataError, MissingFileError, RangeError, UsageError, changed_data
 from ..._feed import loader_workers, time_for_worker
 from . import _stores
@@ -34,7 +34,7 @@ class Archive:
         group: str = "",
         threads: int | None = None,
         cache_bytes: int | None = None,
-        disk: Disk = (None, None),
+        disk: Disk = NO_DISK,
     ) -> None:
         self.store = store
         self._group = group
@@ -99,12 +99,16 @@ class Archive:
     def __reduce__(self) -> tuple[Any, ...]:
         place = _stores.source(self.store, self._group) if isinstance(self.place, _stores.Keys) else self.place
         if not isinstance(place, str):
-            return Archive, (self.store, self._group, *self._resources)
+            return _reopened, (self.store, self._group, *self._resources)
         if self._fingerprint is None:
             lengths = self._lengths()
             self._fingerprint = lengths, self._digest(lengths)
         state = {"_fingerprint": self._fingerprint, "_is_checked": False, "_pinned_at": time_for_worker(self.native)}
-        return Archive, (place, "", *self._resources), state
+        return _reopened, (place, "", *self._resources), state
+
+
+def _reopened(store: Any, group: str, threads: int | None, cache_bytes: int | None, disk: Disk) -> Archive:
+    return Archive(store, group, threads, cache_bytes, still_usable(disk))
 
 
 class Group(Mapping[str, Any]):

@@ -55,7 +55,10 @@ def _padded(sequences: list[Any], pad: int) -> tuple[Any, Any]:
 
 
 class DataCollatorForVLAConsumerDataset:
-    """Stacks items, and pads their token ids or embeddings to the longest."""
+    """Stacks items, and pads their token ids or embeddings to the longest.
+
+    The first batch that is made of just the items of one `__getitems__` call may share its `images` with them.
+    """
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer

@@ -114,7 +114,7 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         )
         if not paths:
             raise UsageError(f"{folder}: there is no .hdf5 file below this; check hdf5_dir")
-        self._episodes = Episodes("hdf5", paths, share, on_disk)
+        self._episodes = Episodes("hdf5", paths, share, disk=on_disk)
         catalog = json.loads(self._episodes.recording.catalog())
         usable = [at for at, episode in enumerate(catalog["episodes"]) if episode["steps"] >= LEAST_STEPS]
         if not usable:

@@ -64,7 +64,7 @@ class VideoDataset(Dataset):
         refuse_overrides(self, _NATIVE_METHODS)
         self._read_spec()
         paths = _native.Recording.file_names([absolute(name) for name in self.filenames])
-        self._episodes = Episodes("hdf5", list(dict.fromkeys(paths)), self._resources, self._disk)
+        self._episodes = Episodes("hdf5", list(dict.fromkeys(paths)), self._resources, disk=self._disk)
         catalog = json.loads(self._episodes.recording.catalog())
         self._names: list[str] = catalog["names"]
         of_file: dict[str, list[int]] = {path: [] for path in paths}
