@@ -84,7 +84,7 @@ def test_the_advice_follows_the_disk_cache(clips, tmp_path):
     assert "raise disk_cache_bytes" in advised(disk_cache=tmp_path, disk_cache_bytes=150_000)
     filling = advised(disk_cache=tmp_path)
     assert ("epifeed cache fill" in filling, "block_shuffle" in filling) == (True, False)
-    assert not re.search("disk.cache|block_shuffle", advised(disk_cache=tmp_path))
+    assert not re.search("disk_cache|cache fill|block_shuffle", advised(disk_cache=tmp_path))
 
 
 def test_a_cache_that_cannot_be_written_is_not_said_to_be_filling(clips, tmp_path):

@@ -49,9 +49,9 @@ def added(done):
 
 def test_fill_states_the_size_and_then_training_decodes_nothing(fill, pictures, cache):
     done = fill(pictures)
-    rows, megabytes = re.match(r"(\d+) pictures.* about ([\d.]+) MB", done.stderr).groups()
+    rows, megabytes = re.match(r"the recipe's (\d+) entries.* about ([\d.]+) MB", done.stderr).groups()
     assert (int(rows), added(done)) == (ROWS, ROWS)
-    assert float(megabytes) * 1e6 == pytest.approx(held_bytes(cache), rel=0.1)
+    assert float(megabytes) * 1e6 == pytest.approx(held_bytes(cache), rel=0.01)
     assert decoded(pictures, None, cache) == 0
 
 

@@ -249,7 +249,7 @@ def test_a_flipped_bit_costs_one_entry_once(tmp_path, cache):
     before = held_bytes(cache)
     flip(parts(cache)[0], -100)
     assert decoded(path, None, cache) > 0
-    assert (decoded(path, None, cache), held_bytes(cache) - before) == (0, 64 * 64 * 3)
+    assert (decoded(path, None, cache), held_bytes(cache) - before) == (0, 64 * 64 * 3 + 1)
 
 
 DAMAGE = {

@@ -262,8 +262,8 @@ def test_a_replaced_image_beside_its_table_alone_is_kept_anew(tmp_path, cache):
     run(data, disk_cache=cache)
     before = held_bytes(cache)
     swap(data.root / "3.png", data.root / "20.png")
-    assert decoded(data, None, cache) >= 2
-    assert held_bytes(cache) - before == pictures(0, 2).nbytes
+    assert decoded(data, None, cache) == 2
+    assert held_bytes(cache) - before == pictures(0, 2).nbytes + 2
     (data.root / "5.png").unlink()
     with pytest.raises(epifeed.Error, match=r"5\.png"):
         run(data, disk_cache=cache)

@@ -187,9 +187,6 @@ impl Shelf {
         let is_new = |((slot, _), record): &(&Entry, Option<Record>)| record.is_none_or(|own| own.tag != slot.tag);
         let new = Vec::from_iter(iter::zip(entries, present).filter(is_new).map(|(entry, _)| entry));
         let before = part.length()?;
-        if before == 0 {
-            self.write_label()?;
-        }
         let start = before.max(path.table_bytes());
         let ends = new.iter().scan(start, |end, (_, entry)| {
             *end += entry.len() as u64;
@@ -197,6 +194,11 @@ impl Shelf {
         });
         let ends = Vec::from_iter(ends);
         let granted = self.reserve(&part, &ends, room, context)?;
+        match (before, granted) {
+            (0, 0) if !part.is_deleted()? => fs::remove_file(&path.path)?,
+            (0, _) => self.write_label()?,
+            _ => {}
+        }
 
         for ((slot, entry), end) in iter::zip(new, ends).take(granted) {
             let offset = end - entry.len() as u64;
