@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::Dataset;
 use crate::feed::Feed;
 use crate::runtime::meter::{Count, Meter, STAGES, Stage};
-use crate::runtime::sync::{PerProcess, lock};
+use crate::runtime::sync::lock;
 use crate::runtime::{Context, Options};
 use crate::storage::DiskCache;
 
@@ -87,7 +87,7 @@ pub(super) struct Monitor {
     pub meter: Arc<Meter>,
     opening: Duration,
     epoch_batches: u64,
-    timing: PerProcess<Mutex<Timing>>,
+    timing: Mutex<Timing>,
 }
 
 impl Monitor {
@@ -100,14 +100,14 @@ impl Monitor {
             meter: Arc::default(),
             opening: dataset.opening,
             epoch_batches,
-            timing: PerProcess::default(),
+            timing: Mutex::default(),
         }
     }
 
     /// Notes a batch that the loop `asked` for then and gets now. Warns once if a disk cache would save it the wait.
     pub fn note_batch(&self, asked: Instant, samples: usize, context: &Context) {
         let now = Instant::now();
-        let mut timing = lock(self.timing.get());
+        let mut timing = lock(&self.timing);
         let elapsed = now - *timing.start.get_or_insert(asked);
         timing.latest_batch = elapsed;
         timing.first_batch.get_or_insert(elapsed);
@@ -139,7 +139,7 @@ impl Monitor {
     }
 
     pub fn report(&self) -> Report {
-        let timing = *lock(self.timing.get());
+        let timing = *lock(&self.timing);
         let seconds = timing.latest_batch.as_secs_f64();
         let [from_memory, from_disk, from_dataset] =
             [Count::RowsFromMemory, Count::RowsFromDisk, Count::RowsFromDataset].map(|count| self.meter.total(count));
