@@ -70,6 +70,18 @@ impl PythonObserver {
         (observer, options)
     }
 
+    /// As [`Self::with_options`], for opening a dataset.
+    pub fn with_caches(
+        threads: Option<usize>,
+        cache_bytes: Option<u64>,
+        Disk(folder, budget): Disk,
+    ) -> (Arc<Self>, Options) {
+        let (observer, mut options) = Self::with_options(threads, cache_bytes);
+        options.disk_cache = folder.or(options.disk_cache);
+        options.disk_cache_bytes = budget;
+        (observer, options)
+    }
+
     pub fn showing(terminal: Terminal) -> Self {
         Self { terminal: Some(terminal), ..Self::default() }
     }
@@ -104,13 +116,6 @@ impl PythonObserver {
 /// The disk cache's folder and budget, as far as the caller has given them.
 #[derive(Default, FromPyObject)]
 pub struct Disk(Option<PathBuf>, Option<u64>);
-
-impl Disk {
-    pub fn add_to(self, options: &mut Options) {
-        options.disk_cache = self.0.or(options.disk_cache.take());
-        options.disk_cache_bytes = self.1;
-    }
-}
 
 /// Reads settings that the package's own Python wrote.
 pub fn parse<T: serde::de::DeserializeOwned>(json: &str) -> epifeed::Result<T> {

@@ -28,8 +28,7 @@ impl Group {
         cache_bytes: Option<u64>,
         disk: Disk,
     ) -> PyResult<Self> {
-        let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
-        disk.add_to(&mut options);
+        let (observer, options) = PythonObserver::with_caches(threads, cache_bytes, disk);
         Ok(Self { inner: observer.call(py, || place.into_group(&options))?, observer })
     }
 

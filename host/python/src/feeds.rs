@@ -23,8 +23,7 @@ pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
 
 #[pyfunction]
 pub fn require_disk_cache(py: Python<'_>, disk: Disk) -> PyResult<()> {
-    let (observer, mut options) = PythonObserver::with_options(None, None);
-    disk.add_to(&mut options);
+    let (observer, options) = PythonObserver::with_caches(None, None, disk);
     observer.call(py, || epifeed::Dataset::require_disk_cache(&options))
 }
 
@@ -54,8 +53,7 @@ impl Dataset {
         local_ranks: Option<usize>,
         disk: Disk,
     ) -> PyResult<Self> {
-        let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
-        disk.add_to(&mut options);
+        let (observer, mut options) = PythonObserver::with_caches(threads, cache_bytes, disk);
         // `local_ranks` is only a guess, so a launcher's word goes first.
         if options.processes == 1 {
             options.processes = local_ranks.unwrap_or(1);

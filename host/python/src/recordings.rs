@@ -26,8 +26,7 @@ impl Recording {
         disk: Disk,
         open: impl FnOnce(epifeed::Options) -> epifeed::Result<internal::Recording> + Send,
     ) -> PyResult<Self> {
-        let (observer, mut options) = PythonObserver::with_options(threads, cache_bytes);
-        disk.add_to(&mut options);
+        let (observer, options) = PythonObserver::with_caches(threads, cache_bytes, disk);
         Ok(Self { inner: observer.call(py, || open(options))?, observer })
     }
 }

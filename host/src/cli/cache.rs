@@ -139,7 +139,7 @@ impl FillCache {
             Dataset::open(&self.input.dataset, &self.input.recipe(self.recipe.as_ref(), terminal)?, &options)?;
         let Dataset { feed, context, .. } = &dataset;
         let disk = feed.disk_cache().ok_or_else(no_folder)?;
-        let rows: u64 = feed.cached_inputs().map(|bound| bound.steps()).sum();
+        let rows: u64 = feed.cached_inputs().map(|bound| bound.steps).sum();
         terminal.message(&format!(
             "the recipe's {rows} entries take up to about {}, and {} may hold {}",
             describe_bytes(feed.shelvable_bytes()),

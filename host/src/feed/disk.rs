@@ -30,7 +30,7 @@ pub(super) fn shelf_of(dataset: &BoundDataset, input: &Input) -> Option<Shelf> {
 
 impl BoundInput {
     /// Of those of `rows` that the disk cache can keep. They ascend and share a block.
-    pub fn slots(&self, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
+    fn slots(&self, rows: &[u64], context: &Context) -> Result<Vec<Slot>> {
         if self.shelf.is_none() || rows.is_empty() {
             return Ok(Vec::new());
         }

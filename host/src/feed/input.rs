@@ -21,6 +21,8 @@ pub(crate) struct BoundInput {
     pub is_direct: bool,
     /// Where its first rows lie, which stands for all.
     pub location: Location,
+    /// Of the episodes that samples come from.
+    pub steps: u64,
     pub usual_row_bytes: usize,
     /// Its place in the disk cache, if there is one and its rows go through the caches.
     pub shelf: Option<Shelf>,
@@ -32,6 +34,7 @@ impl BoundInput {
         let BoundDataset { source, sampler, catalog, label, .. } = dataset;
         let field = &catalog.fields[input.field];
         let first = sampler.episodes().first().and_then(|&episode| source.location(input.field, episode as usize).ok());
+        let episodes = sampler.episodes().iter().map(|&episode| source.episodes().rows(episode as usize));
         Self {
             source: source.clone(),
             sampler: sampler.clone(),
@@ -40,6 +43,7 @@ impl BoundInput {
             has_items: has_items(field),
             is_direct: !has_items(field) && source.layout(input.field).is_direct,
             location: first.unwrap_or_default(),
+            steps: episodes.map(|rows| rows.end - rows.start).sum(),
             usual_row_bytes: input.usual_bytes(field),
             shelf: None,
             largest_row_bytes: input.usual_bytes(field).into(),
@@ -57,12 +61,6 @@ impl BoundInput {
         let episode = self.source.episodes().of_row(row);
         self.sampler.episodes().binary_search(&(episode as u32)).is_ok()
             && self.source.rows_of(self.input.field, episode).contains(&row)
-    }
-
-    /// Of the episodes that samples come from.
-    pub fn steps(&self) -> u64 {
-        let rows = self.sampler.episodes().iter().map(|&episode| self.source.episodes().rows(episode as usize));
-        rows.map(|rows| rows.end - rows.start).sum()
     }
 
     /// What to reckon with for a row that has not been read. Pictures that keep their stored size may vary.

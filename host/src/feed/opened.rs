@@ -155,15 +155,14 @@ impl Feed {
     /// About how much this feed could put in a cache.
     pub fn cacheable_bytes(&self) -> u64 {
         self.cached_inputs()
-            .map(|bound| bound.steps().saturating_mul(cache::weight(bound.usual_row_bytes)))
+            .map(|bound| bound.steps.saturating_mul(cache::weight(bound.usual_row_bytes)))
             .fold(0, u64::saturating_add)
     }
 
     /// As [`Self::cacheable_bytes`], for the disk cache.
     pub fn shelvable_bytes(&self) -> u64 {
-        let bytes = |bound: &BoundInput| {
-            Shelf::most_bytes(bound.steps(), bound.usual_row_bytes, bound.source.episodes().total())
-        };
+        let bytes =
+            |bound: &BoundInput| Shelf::most_bytes(bound.steps, bound.usual_row_bytes, bound.source.episodes().total());
         self.cached_inputs().map(bytes).fold(0, u64::saturating_add)
     }
 

@@ -145,7 +145,7 @@ impl Batcher {
                 None => self.rows_beyond_tables(read, &leased, context)?,
             });
         }
-        if !self.feed.is_resident() {
+        if context.meter().is_some() && !self.feed.is_resident() {
             self.count_rows(plan, loaded, context);
         }
         let rows = Vec::from_iter(rows.iter().map(|rows| &rows[..]));

@@ -68,7 +68,7 @@ impl Context {
         Self { meter: Some(meter.clone()), ..self.clone() }
     }
 
-    pub(super) fn meter(&self) -> Option<&Meter> {
+    pub(crate) fn meter(&self) -> Option<&Meter> {
         self.meter.as_deref()
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct Fill<'a> {
     bound: &'a BoundInput,
     shelf: &'a Shelf,
     jobs: Vec<Job>,
-    /// Entries whose files give no sure sign of a change.
+    /// Rows whose files give no sure sign of a change.
     pub unfit_rows: u64,
 }
 
