@@ -22,6 +22,18 @@ pub struct Catalog {
     pub names: Vec<String>,
     /// Each episode's runs of steps that `clips.valid` marks, or that `anchors.skip_still` leaves.
     pub valid_steps: Vec<Vec<[u64; 2]>>,
+    /// Named parts of vectors, such as `action.left_arm`. A recipe may name one in place of a field.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub groups: BTreeMap<String, Group>,
+}
+
+/// Consecutive dimensions of a stored field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub field: String,
+    pub start: u64,
+    /// Excluded.
+    pub stop: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,15 +164,32 @@ impl Catalog {
         }
     }
 
+    /// The group of this name, unless a field has the name too.
+    #[doc(hidden)]
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.get(name).filter(|_| self.fields.iter().all(|field| field.name != name))
+    }
+
+    /// The position of the field that is, or holds, what a recipe's `from` or `relative.to` names.
+    #[doc(hidden)]
+    pub fn find_source(&self, name: &str) -> Result<usize> {
+        self.find_among(self.group(name).map_or(name, |group| &group.field), self.groups.keys())
+    }
+
     /// The position of a field in `fields`.
     pub fn find(&self, name: &str) -> Result<usize> {
+        self.find_among(name, [].into_iter())
+    }
+
+    /// `others` are further names to suggest.
+    fn find_among<'a>(&'a self, name: &str, others: impl Iterator<Item = &'a String>) -> Result<usize> {
         if let Some(position) = self.fields.iter().position(|field| field.name == name) {
             return Ok(position);
         }
         if let Some(reason) = self.unavailable.get(name) {
             return Err(Error::Data(format!("the field {name:?} cannot be read: {reason}")));
         }
-        let known = self.fields.iter().map(|field| field.name.as_str());
+        let known = self.fields.iter().map(|field| &field.name).chain(others).map(String::as_str);
         Err(Error::Recipe(format!("the dataset has no field {name:?}; {}", suggest(name, known))))
     }
 }

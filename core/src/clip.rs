@@ -19,6 +19,8 @@ pub(crate) struct ClipSampler {
     kept: Vec<u64>,
     /// For each, the runs of stored steps that `valid` marks. Empty without that key.
     valid: Vec<Vec<[u64; 2]>>,
+    /// Where one variant supplies a sample. Otherwise that is the first.
+    draws_variant: bool,
     /// Clips a sample, if they have an axis.
     pub axis: Option<u64>,
 }
@@ -60,7 +62,23 @@ impl ClipSampler {
             shortest.saturating_sub(subsample.drop_last.into()).div_ceil(every.into())
         });
         let valid = if rule.valid.is_some() { catalog.valid_steps.clone() } else { Vec::new() };
-        Ok(Self { rule: rule.clone(), every: every.into(), stride: stride.into(), kept: kept.collect(), valid, axis })
+        Ok(Self {
+            rule: rule.clone(),
+            every: every.into(),
+            stride: stride.into(),
+            kept: kept.collect(),
+            valid,
+            draws_variant: true,
+            axis,
+        })
+    }
+
+    /// Spaces the clips evenly, and keeps them whole.
+    pub fn for_evaluation(mut self) -> Self {
+        self.rule.start = ClipStart::Even;
+        self.rule.random_length = None;
+        self.draws_variant = false;
+        self
     }
 
     /// Stored steps from one position of a clip to the next.
@@ -115,10 +133,11 @@ impl ClipSampler {
     /// Passes on a sample's clips. `draws` gives the sample's stream for a label.
     pub fn draw(&self, variants: &[u32], draws: impl Fn(&str) -> Draws, mut clip: impl FnMut(Clip)) {
         let chosen = match self.rule.variants {
-            Variants::Random if variants.len() > 1 => {
+            Variants::Random if variants.len() > 1 && self.draws_variant => {
                 std::slice::from_ref(&variants[draws("variant").below(variants.len() as u64) as usize])
             }
-            _ => variants,
+            Variants::Random => &variants[..1],
+            Variants::All => variants,
         };
         let mut starts = (self.rule.start == ClipStart::Random).then(|| draws("clip start"));
         let mut lengths = self.rule.random_length.map(|length| (u64::from(length.min), draws("clip length")));

@@ -3,11 +3,13 @@
 // The generated bindings lift and lower through raw pointers.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
+
 use serde_json::json;
 
-use self::exports::epifeed::core::sampling as wit;
+use self::exports::epifeed::core::{processing, sampling as wit};
 use crate::pixel::{Frame, Plane};
-use crate::{Dtype, Error, Mixture, Pick, Recipe, Tensor};
+use crate::{Dtype, Error, Mixture, Pick, Processor, Recipe, Tensor};
 
 wit_bindgen::generate!({ world: "core", path: "../wit" });
 
@@ -27,15 +29,25 @@ fn from_json<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> Result<T
     serde_json::from_str(text).map_err(|error| wit::Error::Data(format!("the {what} is not valid: {error}")))
 }
 
+fn lift(wit::Tensor { name, dtype, shape, bytes }: wit::Tensor) -> crate::Result<Tensor> {
+    let dtype =
+        Dtype::from_name(&dtype).ok_or_else(|| Error::Data(format!("{name:?} has the unknown dtype {dtype:?}")))?;
+    Ok(Tensor { name: name.into(), dtype, shape, bytes })
+}
+
+fn lift_all(tensors: Vec<wit::Tensor>) -> crate::Result<Vec<Tensor>> {
+    tensors.into_iter().map(lift).collect()
+}
+
+fn lower(Tensor { name, dtype, shape, bytes }: Tensor) -> wit::Tensor {
+    wit::Tensor { name: name.to_string(), dtype: dtype.name().into(), shape, bytes }
+}
+
 impl wit::Guest for Component {
     type Sampler = Mixture;
 
     fn digest(previous: String, batch: Vec<wit::Tensor>) -> Result<String, wit::Error> {
-        let lift = |wit::Tensor { name, dtype, shape, bytes }| {
-            let dtype = Dtype::from_name(&dtype).ok_or_else(|| Error::Data(format!("unknown dtype {dtype:?}")))?;
-            Ok(Tensor { name: name.into(), dtype, shape, bytes })
-        };
-        Ok(crate::digest(&previous, &batch.into_iter().map(lift).collect::<crate::Result<Vec<_>>>()?)?)
+        Ok(crate::digest(&previous, &lift_all(batch)?)?)
     }
 }
 
@@ -87,13 +99,36 @@ impl wit::GuestSampler for Mixture {
 
     fn assemble(&self, token: Vec<u8>, rows: Vec<Vec<u8>>) -> Result<Vec<wit::Tensor>, wit::Error> {
         let rows: Vec<&[u8]> = rows.iter().map(Vec::as_slice).collect();
-        let batch = Mixture::assemble(self, &token, &rows, |length| vec![0; length])?.into_iter();
-        let lower = |Tensor { name, dtype, shape, bytes }| wit::Tensor {
-            name: name.to_string(),
-            dtype: dtype.name().into(),
-            shape,
-            bytes,
-        };
-        Ok(batch.map(lower).collect())
+        Ok(Mixture::assemble(self, &token, &rows, |length| vec![0; length])?.into_iter().map(lower).collect())
+    }
+}
+
+impl processing::Guest for Component {
+    type Processor = RefCell<Processor>;
+}
+
+impl processing::GuestProcessor for RefCell<Processor> {
+    fn load(saved: String) -> Result<processing::Processor, wit::Error> {
+        Ok(processing::Processor::new(Self::new(Processor::from_json(&saved)?)))
+    }
+
+    fn describe(&self) -> String {
+        json!({"sources": self.borrow().sources()}).to_string()
+    }
+
+    fn reset(&self) {
+        self.borrow_mut().reset();
+    }
+
+    fn observe(&self, step: Vec<wit::Tensor>) -> Result<Vec<wit::Tensor>, wit::Error> {
+        Ok(self.borrow_mut().observe(&lift_all(step)?)?.into_iter().map(lower).collect())
+    }
+
+    fn set_goal(&self, goal: Vec<wit::Tensor>) -> Result<(), wit::Error> {
+        Ok(self.borrow_mut().set_goal(&lift_all(goal)?)?)
+    }
+
+    fn restore(&self, predicted: wit::Tensor) -> Result<wit::Tensor, wit::Error> {
+        Ok(lower(self.borrow().restore(&lift(predicted)?)?))
     }
 }

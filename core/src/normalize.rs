@@ -1,5 +1,7 @@
 //! The three normalisations and their inverses.
 
+use std::ops::Range;
+
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, require};
 use crate::lists::Numbers;
@@ -12,6 +14,9 @@ const EPSILON: f64 = 1e-8;
 /// A dimension whose spread is below this counts as constant, as in Diffusion Policy.
 const FLAT_SPREAD: f64 = 1e-4;
 
+/// For `if_constant`. It is above the rounding of a float32 rotation, and below any real motion.
+const NO_SPREAD: f64 = 1e-6;
+
 /// Maps a field's values to the range that a model sees, and back.
 #[derive(Clone, Debug)]
 pub struct Normalizer {
@@ -20,6 +25,10 @@ pub struct Normalizer {
     dimensions: Vec<(f64, f64)>,
     /// Consecutive elements that share a dimension: a plane's size for `chw` pictures, otherwise 1.
     stride: usize,
+    /// The dimensions of one step, where each step of a window has its own.
+    per_step: Option<usize>,
+    if_constant: Option<f64>,
+    clip: Option<[f64; 2]>,
 }
 
 impl Normalizer {
@@ -47,37 +56,80 @@ impl Normalizer {
             let narrowed = spread == 0.0 && entering == Dtype::Float32;
             dimensions.push((if narrowed { f64::from(origin as f32) } else { origin }, spread));
         }
-        Ok(Self { mode, dimensions, stride })
+        Ok(Self { mode, dimensions, stride, per_step: None, if_constant: None, clip: None })
+    }
+
+    /// For a window of `steps` that have `width` values each. Statistics of one step stand for every step.
+    pub(crate) fn for_steps(
+        mode: Normalize,
+        stats: &Stats,
+        steps: usize,
+        width: usize,
+        entering: Dtype,
+    ) -> Result<Self> {
+        let repeated =
+            |Numbers(values): &Numbers| Numbers(values.repeat(if values.len() == width { steps } else { 1 }));
+        let stats = Stats::from_fn(|entry| stats.entries()[entry].map(repeated));
+        Ok(Self { per_step: Some(width), ..Self::new(mode, &stats, steps * width, 1, entering)? })
+    }
+
+    /// Gives the positions that pad a window the statistics of its last step.
+    pub(crate) fn padded_to(mut self, positions: usize) -> Self {
+        if let Some(width) = self.per_step {
+            while self.dimensions.len() < positions * width {
+                self.dimensions.extend_from_within(self.dimensions.len() - width..);
+            }
+        }
+        self
+    }
+
+    /// Takes the recipe's keys of these names.
+    pub(crate) fn with_bounds(self, if_constant: Option<f64>, clip: Option<[f64; 2]>) -> Result<Self> {
+        require!(clip.is_none_or(|[low, high]| low < high), "clip: give [low, high], the lower first");
+        Ok(Self { if_constant, clip, ..self })
+    }
+
+    /// Whether each step of a window has statistics of its own.
+    pub(crate) fn is_per_step(&self) -> bool {
+        self.per_step.is_some()
     }
 
     pub(crate) fn forward_one(&self, dimension: usize, x: f64) -> f64 {
         let (origin, spread) = self.dimensions[dimension];
-        match self.mode {
-            Normalize::MeanStd => (x - origin) / (spread + EPSILON),
+        let y = match (self.mode, self.if_constant) {
+            (_, Some(constant)) if spread < NO_SPREAD => constant,
+            (Normalize::MeanStd, _) => (x - origin) / (spread + EPSILON),
             _ => 2.0 * (x - origin) / nonzero(spread) - 1.0,
-        }
+        };
+        self.clip.map_or(y, |[low, high]| y.clamp(low, high))
     }
 
     fn inverse_one(&self, dimension: usize, y: f64) -> f64 {
         let (origin, spread) = self.dimensions[dimension];
         match self.mode {
+            _ if self.if_constant.is_some() && spread < NO_SPREAD => origin,
             Normalize::MeanStd => y * (spread + EPSILON) + origin,
             _ => (y + 1.0) * nonzero(spread) / 2.0 + origin,
         }
     }
 
-    /// Normalises whole steps in place.
+    /// Normalises whole steps in place, or whole windows where each step has its own statistics.
     pub fn forward(&self, values: &mut [f64]) {
-        self.map(values, Self::forward_one);
+        self.forward_from(0, values);
     }
 
-    /// Undoes [`Self::forward`].
+    /// As [`Self::forward`], for steps from this position of a window.
+    pub(crate) fn forward_from(&self, position: usize, values: &mut [f64]) {
+        self.map(position * self.per_step.unwrap_or(0), values, Self::forward_one);
+    }
+
+    /// Undoes [`Self::forward`], but for its clipping.
     pub fn inverse(&self, values: &mut [f64]) {
-        self.map(values, Self::inverse_one);
+        self.map(0, values, Self::inverse_one);
     }
 
-    fn map(&self, values: &mut [f64], apply: impl Fn(&Self, usize, f64) -> f64) {
-        for (dimension, group) in (0..self.dimensions.len()).cycle().zip(values.chunks_mut(self.stride)) {
+    fn map(&self, first: usize, values: &mut [f64], apply: impl Fn(&Self, usize, f64) -> f64) {
+        for (dimension, group) in (first..self.dimensions.len()).cycle().zip(values.chunks_mut(self.stride)) {
             group.iter_mut().for_each(|value| *value = apply(self, dimension, *value));
         }
     }
@@ -87,6 +139,15 @@ impl Stats {
     /// Dimensions in which the spread that `mode` divides by is nothing, or so small that
     /// normalising mostly magnifies noise.
     pub fn flat_dimensions(&self, mode: Normalize) -> Vec<usize> {
+        self.dimensions_with_spread(mode, f64::NEG_INFINITY..FLAT_SPREAD)
+    }
+
+    /// Those of [`Self::flat_dimensions`] that `if_constant` does not take care of.
+    pub fn nearly_flat_dimensions(&self, mode: Normalize) -> Vec<usize> {
+        self.dimensions_with_spread(mode, NO_SPREAD..FLAT_SPREAD)
+    }
+
+    fn dimensions_with_spread(&self, mode: Normalize, range: Range<f64>) -> Vec<usize> {
         let gaps = |low: &Option<Numbers>, high: &Option<Numbers>| {
             Some(low.as_ref()?.0.iter().zip(&high.as_ref()?.0).map(|(low, high)| high - low).collect::<Vec<_>>())
         };
@@ -95,7 +156,7 @@ impl Stats {
             Normalize::Quantile => gaps(&self.q01, &self.q99),
             Normalize::MeanStd => self.std.clone().map(|std| std.0),
         };
-        (0..).zip(spreads.unwrap_or_default()).filter(|(_, spread)| *spread < FLAT_SPREAD).map(|(at, _)| at).collect()
+        (0..).zip(spreads.unwrap_or_default()).filter(|(_, spread)| range.contains(spread)).map(|(at, _)| at).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::recipe::{AnchorRule, Filter, Part, Recipe, Split};
 pub(crate) const MAX_STEPS: u64 = 1 << 48;
 
 impl Recipe {
-    /// The catalog positions of the episodes that pass `episodes`, `split` and the length filters.
+    /// The catalog positions of the episodes that pass `episodes`, `exclude`, `split` and the length filters.
     #[doc(hidden)]
     pub fn candidate_episodes(&self, catalog: &Catalog) -> Result<Vec<u32>> {
         let mut stored: Vec<i64> = catalog.episodes.iter().map(|episode| episode.number).collect();
@@ -23,14 +23,19 @@ impl Recipe {
         if !is_regular || stored.len() * variants != catalog.episodes.len() || catalog.steps() > MAX_STEPS {
             return Err(Error::Data("the dataset repeats an episode number, or claims over 2^48 steps".into()));
         }
-        let listed: Option<BTreeSet<i64>> = self.episodes.as_ref().map(|numbers| numbers.iter().copied().collect());
-        if let Some(unknown) = listed.iter().flatten().find(|number| stored.binary_search(number).is_err()) {
-            let range = stored.first().zip(stored.last()).map_or(String::new(), |(a, b)| format!(", from {a} to {b}"));
-            let count = stored.len();
-            return Err(Error::Recipe(format!(
-                "episodes: there is no episode {unknown}; the dataset has {count}{range}"
-            )));
-        }
+        let known = |key: &str, numbers: &Option<Vec<i64>>| {
+            if let Some(unknown) = numbers.iter().flatten().find(|number| stored.binary_search(number).is_err()) {
+                let ends = stored.first().zip(stored.last());
+                let range = ends.map_or(String::new(), |(first, last)| format!(", from {first} to {last}"));
+                let count = stored.len();
+                return Err(Error::Recipe(format!(
+                    "{key}: there is no episode {unknown}; the dataset has {count}{range}"
+                )));
+            }
+            Ok(numbers.as_ref().map(|numbers| BTreeSet::from_iter(numbers.iter().copied())))
+        };
+        let listed = known("episodes", &self.episodes)?;
+        let excluded = known("exclude", &self.exclude)?.unwrap_or_default();
         let part = self.split.as_ref().map(|split| split.members(&stored)).transpose()?;
         let lengths = self.filter.min_length.unwrap_or(0)..=self.filter.max_length.unwrap_or(u64::MAX);
         let named: Option<BTreeSet<&String>> = self.filter.names.as_ref().map(|names| names.0.iter().collect());
@@ -42,6 +47,7 @@ impl Recipe {
                     .as_ref()
                     .is_none_or(|named| catalog.names.get(position as usize).is_some_and(|name| named.contains(name)))
                 && [&listed, &part].into_iter().flatten().all(|set| set.contains(&episode.number))
+                && !excluded.contains(&episode.number)
         });
         Ok(kept.map(|(position, _)| position).collect())
     }
@@ -150,7 +156,8 @@ impl Anchors {
         };
         let firsts = sizes.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
         let distinct = if recipe.clips.is_some() { sizes.len() as u64 } else { sizes.iter().sum() };
-        let len = distinct.saturating_mul(recipe.repeat.unwrap_or(1).into());
+        let repeats = recipe.repeat.filter(|_| !recipe.is_evaluation()).unwrap_or(1);
+        let len = distinct.saturating_mul(repeats.into());
         require!(recipe.repeat != Some(0) && len <= MAX_STEPS, "repeat: give at least 1, for at most 2^48 samples");
         let anchors = Self { episodes: groups.concat(), firsts, starts, dropped_first, distinct, len };
         if catalog.steps() == 0 {
@@ -158,6 +165,7 @@ impl Anchors {
         }
         let keys = [
             ("`episodes` or `filter`", recipe.episodes.is_some()),
+            ("`exclude`", recipe.exclude.is_some()),
             ("`split`, which holds out nothing of a lone episode", recipe.split.is_some()),
             ("`limit`", recipe.limit.is_some()),
             ("the lengths or names in `filter`", recipe.filter != Filter::default()),

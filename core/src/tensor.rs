@@ -32,6 +32,15 @@ impl<B: AsRef<[u8]>> Tensor<B> {
         Ok(texts)
     }
 
+    /// Fails for text, and unless the bytes fit the shape.
+    pub(crate) fn require_numbers(&self) -> Result<()> {
+        if self.dtype == Dtype::Text {
+            return Err(Error::Data(format!("{:?} is text; pass numbers", self.name)));
+        }
+        let length = elements(&self.shape).saturating_mul(self.dtype.size() as u64);
+        if self.bytes.as_ref().len() as u64 == length { Ok(()) } else { Err(self.malformed()) }
+    }
+
     /// The bytes of each sample.
     #[doc(hidden)]
     pub fn samples(&self) -> Result<Vec<&[u8]>> {

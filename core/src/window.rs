@@ -17,16 +17,15 @@ pub(crate) struct Clipped {
     pub inside: u32,
     /// The first step to read.
     pub start: u64,
-    /// Steps to read: those inside, or else the edge step if padding repeats it.
+    /// Steps to read: those inside, or else the edge step if padding repeats it. A blend reads two for one position.
     pub count: u32,
 }
 
-/// Groups offsets into runs of at most `longest` steps.
-pub(crate) fn runs(offsets: &[i64], longest: u32) -> Vec<Run> {
+pub(crate) fn runs(offsets: &[i64]) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     for &offset in offsets {
         match runs.last_mut() {
-            Some(run) if run.len < longest && run.offset + i64::from(run.len) == offset => run.len += 1,
+            Some(run) if run.offset + i64::from(run.len) == offset => run.len += 1,
             _ => runs.push(Run { offset, len: 1 }),
         }
     }
@@ -57,7 +56,7 @@ impl Clipped {
     ) -> Result<(), E> {
         let start = if self.inside == 0 { 0 } else { self.before as usize * step_bytes };
         let (head, rest) = out.split_at_mut(start);
-        let (read, tail) = rest.split_at_mut(self.count as usize * step_bytes);
+        let (read, tail) = rest.split_at_mut(self.count.min(self.inside.max(1)) as usize * step_bytes);
         if self.count > 0 {
             write(read)?;
         }

@@ -43,7 +43,7 @@ mod tools;
 
 mod cli;
 
-pub use epifeed_core::{Dtype, Recipe, Tensor};
+pub use epifeed_core::{Dtype, Processor, Recipe, Tensor};
 pub use ndarray;
 
 pub use self::api::{Dataset, Loader, Pass, Schedule, State};
@@ -69,7 +69,7 @@ pub mod internal {
     pub use crate::formats::zarr::{Encoder, Store, compressor};
     pub use crate::runtime::Context;
     pub use crate::runtime::sync::PerProcess;
-    pub use crate::storage::Location;
+    pub use crate::storage::{Location, write_atomically};
     pub use crate::tools::cluster::{Cluster, run_task};
     pub use crate::tools::convert::Conversion;
 }

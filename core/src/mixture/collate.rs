@@ -16,20 +16,20 @@ use crate::tensor::Tensor;
 pub(super) struct Column {
     pub output: Output,
     /// For each dataset, the one element that fills a sample, unless the dataset makes this tensor itself.
-    fills: Vec<Option<Vec<u8>>>,
+    pub fills: Vec<Option<Vec<u8>>>,
 }
 
 /// Sorted by name. Fails unless the datasets' samples can be stacked.
 pub(super) fn columns(samplers: &[Arc<Sampler>], members: &[Member]) -> Result<Vec<Column>> {
     let own: Vec<Vec<&Output>> = samplers.iter().map(|sampler| sampler.outputs()).collect();
-    let describe = |dataset: usize| format!("datasets[{dataset}] ({})", members[dataset].path);
+    let describe = |dataset: usize| members[dataset].label(dataset);
     let mut firsts: BTreeMap<&str, (usize, &Output)> = BTreeMap::new();
     for (dataset, output) in own.iter().enumerate().flat_map(|(at, outputs)| outputs.iter().map(move |&out| (at, out)))
     {
         let (first, known) = *firsts.entry(&output.name).or_insert((dataset, output));
         require!(
             (known.dtype, &known.shape) == (output.dtype, &output.shape),
-            "{:?} is {} {:?} in {}, but {} {:?} in {}; make them agree with `dtype`, `width`, `resize`, `tokenize.length` or the window",
+            "{:?} is {} {:?} in {}, but {} {:?} in {}; make them agree with `dtype`, `width`, `resize`, `tokenize.length`, `length` or the window",
             output.name,
             known.dtype,
             known.shape,

@@ -30,6 +30,8 @@ struct MemberSampler {
     /// Samples and inputs are numbered through the datasets in turn.
     first_sample: u64,
     first_input: u32,
+    /// Where its samples begin in an unshuffled epoch. An evaluation may leave out datasets before it.
+    first_position: u64,
     episode_weights: Option<EpisodeWeights>,
 }
 
@@ -41,6 +43,8 @@ pub struct Mixture {
     samples: u64,
     stored_samples: u64,
     is_weighted: bool,
+    /// Some of its datasets are evaluated, and the others give no samples.
+    is_evaluation: bool,
     /// The recipe has `datasets`, so samples say which one they are from.
     is_labelled: bool,
     /// Empty unless labelled.
@@ -68,23 +72,28 @@ impl Mixture {
     pub fn over(samplers: &[Arc<Sampler>], recipe: &Recipe) -> Result<Self> {
         let listed = recipe.datasets.as_deref().unwrap_or_default();
         let mut members = Vec::new();
+        let is_evaluation = samplers.iter().any(|sampler| sampler.is_evaluation);
         let mut stored_samples = 0;
+        let mut positions = 0;
         let mut inputs = 0;
         for (dataset, (sampler, own)) in samplers.iter().zip(recipe.members()).enumerate() {
             let key =
                 if listed.is_empty() { String::new() } else { format!("datasets[{dataset}]: ") } + "episode_weights";
-            let episode_weights = own.episode_weights.as_ref().map(|weights| EpisodeWeights::new(sampler, weights));
+            let episode_weights = own.episode_weights.as_ref().filter(|_| !is_evaluation);
+            let episode_weights = episode_weights.map(|weights| EpisodeWeights::new(sampler, weights));
             let episode_weights = episode_weights.transpose().map_err(|error| error.under(&key))?;
             members.push(MemberSampler {
                 sampler: sampler.clone(),
                 first_sample: stored_samples,
                 first_input: inputs,
+                first_position: positions,
                 episode_weights,
             });
             stored_samples += sampler.samples();
+            positions += if sampler.is_evaluation == is_evaluation { sampler.samples() } else { 0 };
             inputs += sampler.inputs().len() as u32;
         }
-        let samples = recipe.epoch_samples.unwrap_or(stored_samples);
+        let samples = recipe.epoch_samples.filter(|_| !is_evaluation).unwrap_or(positions);
         require!((1..=MAX_STEPS).contains(&samples), "epoch_samples: give from 1 to 2^48");
 
         let weights: Vec<f64> = listed.iter().filter_map(|member| member.weight).collect();
@@ -99,11 +108,20 @@ impl Mixture {
         } else {
             Interleave::new(weights.iter().map(|weight| ((weight / total * WEIGHT_UNITS) as u64).max(1)))
         };
-        let is_weighted = !weights.is_empty()
+        let has_weights = !weights.is_empty()
             || recipe.epoch_samples.is_some()
             || members.iter().any(|member| member.episode_weights.is_some());
         let columns = if listed.is_empty() { Vec::new() } else { collate::columns(samplers, listed)? };
-        Ok(Self { members, interleave, samples, stored_samples, is_weighted, is_labelled: !listed.is_empty(), columns })
+        Ok(Self {
+            members,
+            interleave,
+            samples,
+            stored_samples,
+            is_weighted: has_weights && !is_evaluation,
+            is_evaluation,
+            is_labelled: !listed.is_empty(),
+            columns,
+        })
     }
 
     /// The number of samples in an epoch: at least 1.
@@ -114,6 +132,24 @@ impl Mixture {
     /// Whether an epoch may repeat some samples and leave out others.
     pub fn is_weighted(&self) -> bool {
         self.is_weighted
+    }
+
+    /// Whether a dataset has samples in an epoch. In an evaluation, only those that are evaluated do.
+    #[doc(hidden)]
+    pub fn draws_from(&self, dataset: usize) -> bool {
+        self.members[dataset].sampler.is_evaluation == self.is_evaluation
+    }
+
+    /// The sample at a position of an epoch that has neither a shuffle nor weights.
+    #[doc(hidden)]
+    pub fn stored_sample(&self, position: u64) -> u64 {
+        let member = &self.members[self.members.partition_point(|member| member.first_position <= position) - 1];
+        member.first_sample + position - member.first_position
+    }
+
+    /// The outputs that are the same in all of a dataset's samples, each with the one element that fills it.
+    pub(crate) fn fixed_outputs(&self, dataset: usize) -> impl Iterator<Item = (&Output, &[u8])> {
+        self.columns.iter().filter_map(move |column| Some((&column.output, column.fills[dataset].as_deref()?)))
     }
 
     /// Each with the index of its dataset.
@@ -216,7 +252,8 @@ impl Mixture {
             let length = word(&mut token)?;
             let own = self.members.get(dataset).zip(token.split_off(..length)).zip(rows.split_off(..reads));
             let ((member, token), rows) = own.ok_or_else(foreign_plan)?;
-            *part = member.sampler.assemble(token, rows, |length| vec![0; length])?;
+            let assembled = member.sampler.assemble(token, rows, |length| vec![0; length]);
+            *part = assembled.map_err(|error| Error::Data(format!("datasets[{dataset}]: {error}")))?;
         }
         if !rows.is_empty() || !token.is_empty() {
             return Err(foreign_plan());

@@ -29,8 +29,8 @@ impl Mixture {
             let position = start.wrapping_add(offset);
             let wraps = position / self.samples;
             let mut position = position % self.samples;
-            if !shuffle && !self.is_weighted {
-                return Pick { sample: position, occurrence: wraps };
+            if self.is_evaluation || (!shuffle && !self.is_weighted) {
+                return Pick { sample: self.stored_sample(position), occurrence: wraps };
             }
             if shuffle && position | (SHUFFLED_TURNS - 1) < self.samples {
                 position ^= mix(turn_key ^ (position / SHUFFLED_TURNS)) % SHUFFLED_TURNS;

@@ -19,6 +19,8 @@ pub(crate) struct CropTransform {
     pub size: [u32; 2],
     scale: [f64; 2],
     ratio: [f64; 2],
+    /// The box that stands in for the draw, in an evaluation.
+    fixed: Option<Region>,
 }
 
 /// A box within a picture. Pairs are vertical, then horizontal.
@@ -47,16 +49,28 @@ impl CropTransform {
             "scale: give [low, high], above 0 and at most 1"
         );
         require!(0.0 < ratio[0] && ratio[0] <= ratio[1] && ratio[1].is_finite(), "ratio: give [low, high], above 0");
-        Ok(Self { picture, mode: crop.mode, size, scale, ratio })
+        Ok(Self { picture, mode: crop.mode, size, scale, ratio, fixed: None })
+    }
+
+    /// Takes every box from the centre. A resized one gets the middle of its ranges, which is the scale that training
+    /// saw on average.
+    pub fn for_evaluation(self) -> Self {
+        let [height, width] = self.picture.size.map(f64::from);
+        let area = height * width * (self.scale[0] + self.scale[1]) / 2.0;
+        let ratio = libm::sqrt(self.ratio[0]) * libm::sqrt(self.ratio[1]);
+        let rows = libm::sqrt(area / ratio).min(height).min(width / ratio);
+        let middling = [rows, rows * ratio].map(|side| (libm::round(side) as u32).max(1));
+        let size = if self.mode == CropMode::RandomResized { middling } else { self.size };
+        Self { fixed: Some(self.centred(size)), ..self }
     }
 
     /// Chooses the box for one sample.
     pub fn draw(&self, draws: impl FnOnce() -> Draws) -> Region {
-        match self.mode {
+        self.fixed.unwrap_or_else(|| match self.mode {
             CropMode::Center => self.centred(self.size),
             CropMode::Random => self.anywhere(self.size, &mut draws()),
             CropMode::RandomResized => self.random_resized(&mut draws()),
-        }
+        })
     }
 
     fn centred(&self, size: [u32; 2]) -> Region {
@@ -117,6 +131,8 @@ mod tests {
             filter: Default::default(),
             layout,
             staging: None,
+            turn: None,
+            margin: None,
         };
         CropTransform::new(&serde_json::from_str(crop).unwrap(), picture).unwrap()
     }

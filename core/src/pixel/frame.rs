@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::options::Flip;
 use crate::dtype::Dtype;
 
 #[derive(Clone, Debug)]
@@ -61,6 +62,32 @@ pub struct Orientation {
     pub flip_columns: bool,
 }
 
+impl Orientation {
+    /// So many quarter turns clockwise, and then a flip.
+    pub(crate) fn new(quarter_turns: u32, flip: Option<Flip>) -> Self {
+        Self {
+            transpose: quarter_turns % 2 == 1,
+            flip_rows: matches!(quarter_turns, 2 | 3) ^ (flip == Some(Flip::Vertical)),
+            flip_columns: matches!(quarter_turns, 1 | 2) ^ (flip == Some(Flip::Horizontal)),
+        }
+    }
+
+    /// This one and then `next`, as one.
+    pub(super) fn followed_by(self, next: Self) -> Self {
+        let flips = [self.flip_rows, self.flip_columns];
+        Self {
+            transpose: self.transpose ^ next.transpose,
+            flip_rows: flips[usize::from(next.transpose)] ^ next.flip_rows,
+            flip_columns: flips[usize::from(!next.transpose)] ^ next.flip_columns,
+        }
+    }
+
+    /// The height and width that a picture of this size gets.
+    pub(crate) fn size(self, [height, width]: [u32; 2]) -> [u32; 2] {
+        if self.transpose { [width, height] } else { [height, width] }
+    }
+}
+
 impl<'a> Frame<'a> {
     /// An upright frame of whole pixels with no gaps between rows.
     pub fn packed(bytes: &'a [u8], dtype: Dtype, [height, width, channels]: [u32; 3]) -> Self {
@@ -75,6 +102,6 @@ impl<'a> Frame<'a> {
 impl FrameFormat {
     /// Height and width once upright.
     pub fn upright_size(&self) -> [u32; 2] {
-        if self.orientation.transpose { [self.width, self.height] } else { [self.height, self.width] }
+        self.orientation.size([self.height, self.width])
     }
 }

@@ -8,6 +8,7 @@ mod colour;
 mod crop;
 mod frame;
 mod grid;
+mod letterbox;
 pub(crate) mod options;
 mod planes;
 mod prepare;

@@ -52,6 +52,22 @@ pub enum Fit {
     Cover,
     /// Centre the picture on a square of `background`, and stretch that.
     Square,
+    /// Keep the aspect ratio, scale to fit inside the target, and centre that on `background`.
+    Contain,
+}
+
+impl Fit {
+    pub(crate) fn has_margins(self) -> bool {
+        matches!(self, Self::Square | Self::Contain)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flip {
+    /// Left and right change places.
+    Horizontal,
+    Vertical,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

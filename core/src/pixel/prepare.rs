@@ -1,11 +1,13 @@
 //! The steps of a picture field that draw nothing, whose result a host may cache.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::channels::reorder;
 use super::colour::{to_bytes, yuv_to_rgb};
-use super::frame::{Encoding, Frame, FrameFormat, Matrix, Plane};
+use super::frame::{Encoding, Frame, FrameFormat, Matrix, Orientation, Plane};
 use super::grid::Grid;
+use super::letterbox::{centred, contained};
 use super::options::{Channels, Fit, Layout, MAX_SIDE, ResizeFilter};
 use super::planes::Planes;
 use super::resize::resize;
@@ -30,6 +32,12 @@ pub struct Preparation {
     pub(crate) filter: ResizeFilter,
     pub(crate) layout: Layout,
     pub(crate) staging: Option<Staging>,
+    /// The recipe's `turn` and `flip`. This and the next are left out when absent, since the JSON keys disk caches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) turn: Option<Orientation>,
+    /// The colour around a contained picture. Absent: zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) margin: Option<[u8; 3]>,
 }
 
 impl Preparation {
@@ -42,10 +50,10 @@ impl Preparation {
 
     /// For people to tell the results of two preparations apart.
     pub fn describe(&self) -> String {
-        let mut words = Vec::new();
+        let mut words = Vec::from_iter(self.turn.map(|_| "turned or flipped".to_owned()));
         if let Some(Staging { channels, prescale, brighten, .. }) = self.staging {
             words.extend((channels != Channels::default()).then(|| format!("{channels:?}")));
-            words.extend(prescale.map(|prescale| format!("prescale {}", serde_json::json!(prescale))));
+            words.extend(prescale.map(|prescale| format!("prescale {}", json!(prescale))));
             words.extend(brighten.map(|_| "brightened".into()));
         }
         if self.is_deferred() {
@@ -64,14 +72,14 @@ impl Preparation {
 
     /// Equal for all preparations that give the same rows. Under `augment`, the later steps have no part in them.
     pub fn row_identity(&self) -> String {
-        match self.staging.filter(|staging| staging.deferred) {
-            Some(staging) => serde_json::json!((self.dtype, self.channels, Staging { square: None, ..staging })),
-            None => serde_json::json!(self),
-        }
-        .to_string()
+        let Some(staging) = self.staging.filter(|staging| staging.deferred) else { return json!(self).to_string() };
+        let staged = [json!(self.dtype), json!(self.channels), json!(Staging { square: None, ..staging })];
+        Value::from_iter(staged.into_iter().chain(self.turn.map(|turn| json!(turn)))).to_string()
     }
 
     pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {
+        let orientation = frame.format.orientation.followed_by(self.turn.unwrap_or_default());
+        let frame = &Frame { format: FrameFormat { orientation, ..frame.format }, planes: frame.planes.clone() };
         let Some(staging) = self.staging else { return self.direct(frame) };
         let picture = self.stage(staging, frame)?;
         if staging.deferred { Ok(picture.into_row()) } else { self.finish(picture.size, &picture.levels) }
@@ -110,6 +118,9 @@ impl Preparation {
     /// Leaves `staging` aside.
     fn direct(&self, frame: &Frame) -> Result<Vec<u8>> {
         self.check(frame)?;
+        if self.fit == Some(Fit::Contain) {
+            return self.letterboxed(frame);
+        }
         let (bytes, is_planar) = match frame.format.encoding {
             Encoding::Packed { .. } => {
                 let pixel_bytes = self.channels as usize * self.dtype.size();
@@ -143,6 +154,15 @@ impl Preparation {
         } else {
             reorder(&bytes, self.channels as usize, self.dtype.size(), to_planes)
         })
+    }
+
+    /// Padding comes after resizing, or it would be blended into the picture's edge.
+    fn letterboxed(&self, frame: &Frame) -> Result<Vec<u8>> {
+        let size = contained(frame.format.upright_size(), self.size);
+        let picture = Self { size, fit: Some(Fit::Stretch), ..*self }.direct(frame)?;
+        let pixel = self.margin.map_or_else(|| vec![0; self.channels as usize * self.dtype.size()], Vec::from);
+        let margins = pixel.chunks_exact(if self.layout == Layout::Chw { self.dtype.size() } else { pixel.len() });
+        Ok(centred(&picture, size, self.size, &Vec::from_iter(margins)))
     }
 
     fn check(&self, frame: &Frame) -> Result<()> {
@@ -242,6 +262,8 @@ mod tests {
         filter: ResizeFilter::Area,
         layout: Layout::Hwc,
         staging: None,
+        turn: None,
+        margin: None,
     };
 
     #[test]

@@ -1,5 +1,6 @@
 //! Swapping rows and columns, which also turns the resizer's vertical pass into a horizontal one.
 
+use super::channels::reorder;
 use super::frame::Orientation;
 use super::grid::Grid;
 use crate::simd::{Kernel, LANE, Simd, blocks, unrolled};
@@ -66,10 +67,20 @@ pub(super) fn transpose(source: &Grid) -> Grid<'static> {
     Grid::packed(out, source.row_bytes)
 }
 
+/// Transposes pixels of three bytes, by way of their planes.
+fn transpose_colours(source: &Grid) -> Grid<'static> {
+    // Each stored column has become three rows, one a channel.
+    let planar = transpose(source);
+    let columns = planar.bytes.chunks_exact(3 * source.rows).map(|planes| reorder(planes, 3, 1, false));
+    Grid::packed(columns.collect::<Vec<_>>().concat(), source.row_bytes / 3)
+}
+
 /// Turns a grid of whole pixels upright.
 pub(super) fn orient(mut grid: Grid, pixel_bytes: usize, orientation: Orientation) -> Grid {
     if orientation.transpose && pixel_bytes == 1 {
         grid = transpose(&grid);
+    } else if orientation.transpose && pixel_bytes == 3 {
+        grid = transpose_colours(&grid);
     } else if orientation.transpose {
         let columns = grid.row_bytes / pixel_bytes;
         let column = |x: usize| grid.iter().flat_map(move |row| &row[x * pixel_bytes..][..pixel_bytes]);

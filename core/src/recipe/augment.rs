@@ -1,17 +1,21 @@
-//! The `augment` table, which is RDT's lottery, and the list of steps that it stands for.
+//! The `augment` table: a list of steps, a preset's, or the one that RDT's lottery stands for.
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, require};
-use crate::pixel::augment::{Augmentation, Blur, Jitter, PixelNoise, Scope, Step, Transform, within};
+use super::steps::{Preset, StepRecipe, compile_steps};
+use crate::error::{Error, Result, require};
+use crate::pixel::augment::{Augmentation, Augmenter, Blur, Jitter, PixelNoise, Scope, Step, Transform, within};
 
-/// A chosen frame gets jitter, corruption (noise and blur, in either order) or both, with equal chances.
+/// Without `steps` or `preset` it is a lottery: a chosen frame gets jitter, corruption (noise and blur, in either
+/// order) or both, with equal chances.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { chance = 0.5, noise = {} }")]
 #[non_exhaustive]
 pub struct Augment {
     /// Absent: 1.
     pub chance: Option<f64>,
+    pub preset: Option<Preset>,
+    pub steps: Option<Vec<StepRecipe>>,
     /// One draw serves the whole window.
     pub shared: bool,
     pub jitter: Option<Jitter>,
@@ -21,18 +25,35 @@ pub struct Augment {
 
 impl Augment {
     /// Checks the table, and writes it out as a list.
-    pub(crate) fn compile(&self) -> Result<Vec<Step>> {
+    pub(crate) fn compile(&self) -> Result<Augmenter> {
+        let chance = self.chance.unwrap_or(1.0);
+        within("chance", [chance; 2], 0.0, 1.0)?;
+        let steps = match (&self.steps, self.preset) {
+            (None, None) => return Ok(Augmenter { chance: 1.0, steps: vec![self.lottery_step(chance)?] }),
+            (Some(_), Some(_)) => return Err(Error::Recipe("give `steps` or `preset`, not both".into())),
+            (Some(steps), None) => steps.clone(),
+            (None, Some(preset)) => preset.steps(),
+        };
+        require!(
+            !self.shared && self.jitter.is_none() && self.noise.is_none() && self.blur.is_none(),
+            "only `chance` goes with `steps` or `preset`; write the other keys as steps"
+        );
+        Ok(Augmenter { chance, steps: compile_steps(&steps)? })
+    }
+
+    fn lottery_step(&self, chance: f64) -> Result<Step> {
         let colour = [self.jitter.clone().map(Augmentation::Jitter)];
         let corruption = [self.noise.clone().map(Augmentation::Noise), self.blur.clone().map(Augmentation::Blur)];
         let colour: Vec<Augmentation> = colour.into_iter().flatten().collect();
         let corruption: Vec<Augmentation> = corruption.into_iter().flatten().collect();
-        require!(!colour.is_empty() || !corruption.is_empty(), "give `jitter` or `noise` or `blur`");
-        let chance = self.chance.unwrap_or(1.0);
-        within("chance", [chance; 2], 0.0, 1.0)?;
+        require!(
+            !colour.is_empty() || !corruption.is_empty(),
+            "give `jitter` or `noise` or `blur`, or else `steps` or `preset`"
+        );
         colour.iter().chain(&corruption).try_for_each(Augmentation::check)?;
 
         let scope = if self.shared { Scope::Window } else { Scope::Frame };
-        Ok(vec![Step { key: "choice", chance, scope, transform: lottery(&colour, &corruption) }])
+        Ok(Step { key: "choice".into(), chance, scope, transform: lottery(&colour, &corruption) })
     }
 }
 
@@ -50,7 +71,8 @@ fn lottery(colour: &[Augmentation], corruption: &[Augmentation]) -> Transform {
 }
 
 fn sequence<'a>(augmentations: impl Iterator<Item = &'a Augmentation>) -> Transform {
-    Transform::Sequence(augmentations.cloned().map(Transform::Apply).collect())
+    let apply = |augmentation: &Augmentation| Transform::Apply(augmentation.key().into(), augmentation.clone());
+    Transform::Sequence(augmentations.map(apply).collect())
 }
 
 #[cfg(test)]
@@ -60,7 +82,6 @@ mod tests {
     use super::*;
     use crate::draw::Draws;
     use crate::pixel::Planes;
-    use crate::pixel::augment::apply_steps;
 
     /// The lottery drawn directly, with no list.
     fn reference(table: &Augment, original: &Planes, position: usize, draws: impl Fn(&str) -> Draws) -> Option<Planes> {
@@ -83,13 +104,13 @@ mod tests {
         }
         let mut picture = original.clone();
         for (key, augmentation) in colour.into_iter().chain(corruption) {
-            augmentation.apply(&mut picture, |_| stream(key));
+            augmentation.apply(&mut picture, &mut stream(key));
         }
         Some(picture)
     }
 
     fn assert_draws_alike(table: &Augment) {
-        let steps = table.compile().unwrap();
+        let augmenter = table.compile().unwrap();
         let original = Planes { size: [4, 5], levels: Draws::new("test", &[]).bytes(60) };
         for seed in 0..200_u64 {
             let position = (seed % 3) as usize;
@@ -100,7 +121,7 @@ mod tests {
             };
             let want = reference(table, &original, position, draws);
             let wanted_labels = labels.take();
-            let got = apply_steps(&steps, original.size, &original.levels, "camera", position, draws);
+            let got = augmenter.apply(original.size, &original.levels, "camera", position, draws);
             assert_eq!(labels.take(), wanted_labels, "seed {seed}, {table:?}");
             assert_eq!(got, want, "seed {seed}, {table:?}");
         }
@@ -117,6 +138,7 @@ mod tests {
                     jitter: (subset & 1 != 0).then(|| jitter.clone()),
                     noise: (subset & 2 != 0).then(PixelNoise::default),
                     blur: (subset & 4 != 0).then(Blur::default),
+                    ..Augment::default()
                 });
             }
         }
@@ -124,6 +146,6 @@ mod tests {
 
     #[test]
     fn a_table_without_an_augmentation_is_refused() {
-        assert_eq!(Augment::default().compile().unwrap_err().to_string(), "give `jitter` or `noise` or `blur`");
+        assert!(Augment::default().compile().unwrap_err().to_string().starts_with("give `jitter` or `noise`"));
     }
 }

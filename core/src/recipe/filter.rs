@@ -17,6 +17,8 @@ pub struct Filter {
     pub max_length: Option<u64>,
     /// The episode has one of these names.
     pub names: Option<Names>,
+    /// The dataset lists the episode in its mask of this name, as robomimic does.
+    pub mask: Option<String>,
     /// Some step has one of these tasks.
     pub task: Option<Names>,
     /// Some step's task contains one of these, in any case.
@@ -55,7 +57,7 @@ pub enum Steps {
 impl Filter {
     /// Whether deciding takes more than the catalog.
     pub fn reads_data(&self) -> bool {
-        self.reads_tasks() || !self.conditions.is_empty()
+        self.reads_tasks() || self.mask.is_some() || !self.conditions.is_empty()
     }
 
     pub fn reads_tasks(&self) -> bool {
@@ -64,7 +66,7 @@ impl Filter {
 
     /// The tests that are left once a host has applied those that read data.
     pub fn without_data(&self) -> Self {
-        Self { task: None, task_contains: None, conditions: Vec::new(), ..self.clone() }
+        Self { mask: None, task: None, task_contains: None, conditions: Vec::new(), ..self.clone() }
     }
 
     /// For each label of the task field, whether it passes the task tests.
@@ -144,30 +146,4 @@ pub fn marked_runs(field: &Field, rows: &[u8]) -> Result<Vec<[u64; 2]>> {
         start += run.len() as u64;
     }
     Ok(runs)
-}
-
-impl Dimension {
-    /// Its position in a vector of `width` dimensions with these stored names.
-    pub(crate) fn position(&self, width: usize, names: &[String]) -> Result<usize> {
-        match self {
-            Self::Position(given) => {
-                let position = if *given < 0 { given + width as i64 } else { *given };
-                require!((0..width as i64).contains(&position), "there is no dimension {given} among {width}");
-                Ok(position as usize)
-            }
-            Self::Name(name) => {
-                let named = names.iter().take(width).enumerate().filter(|(_, stored)| *stored == name);
-                match Vec::from_iter(named.map(|(position, _)| position))[..] {
-                    [position] => Ok(position),
-                    [] => {
-                        let known = names.iter().map(String::as_str).filter(|name| !name.is_empty());
-                        Err(Error::Recipe(format!("no dimension is named {name:?}; {}", suggest(name, known))))
-                    }
-                    ref positions => Err(Error::Recipe(format!(
-                        "the dimensions {positions:?} are all named {name:?}; give a position in place of the name"
-                    ))),
-                }
-            }
-        }
-    }
 }

@@ -9,6 +9,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::error::{Error, require, suggest};
 use crate::stats::Stats;
 
 /// A list, or a range whose `stop` is excluded.
@@ -16,7 +17,16 @@ use crate::stats::Stats;
 #[serde(untagged)]
 pub enum Sequence<T> {
     List(Vec<T>),
-    Range { start: T, stop: T },
+    Range {
+        start: T,
+        stop: T,
+    },
+    /// For times alone: `rate` of them a second.
+    Paced {
+        start: T,
+        stop: T,
+        rate: f64,
+    },
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
@@ -26,6 +36,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
         struct Bounds<T> {
             start: T,
             stop: T,
+            rate: Option<f64>,
         }
         struct Form<T>(PhantomData<T>);
         impl<'de, T: Deserialize<'de>> Visitor<'de> for Form<T> {
@@ -37,8 +48,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
                 Vec::deserialize(SeqAccessDeserializer::new(list)).map(Sequence::List)
             }
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
-                let Bounds { start, stop } = Bounds::deserialize(MapAccessDeserializer::new(table))?;
-                Ok(Sequence::Range { start, stop })
+                let Bounds { start, stop, rate } = Bounds::deserialize(MapAccessDeserializer::new(table))?;
+                Ok(match rate {
+                    Some(rate) => Sequence::Paced { start, stop, rate },
+                    None => Sequence::Range { start, stop },
+                })
             }
         }
         deserializer.deserialize_any(Form(PhantomData))
@@ -51,6 +65,53 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
 pub enum Dimension {
     Position(i64),
     Name(String),
+}
+
+impl Dimension {
+    /// Its position in a vector of `width` dimensions with these stored names.
+    pub(crate) fn position(&self, width: usize, names: &[String]) -> Result<usize, Error> {
+        match self {
+            Self::Position(given) => {
+                let position = if *given < 0 { given + width as i64 } else { *given };
+                require!((0..width as i64).contains(&position), "there is no dimension {given} among {width}");
+                Ok(position as usize)
+            }
+            Self::Name(name) => {
+                let named = names.iter().take(width).enumerate().filter(|(_, stored)| *stored == name);
+                match Vec::from_iter(named.map(|(position, _)| position))[..] {
+                    [position] => Ok(position),
+                    [] => {
+                        let known = names.iter().map(String::as_str).filter(|name| !name.is_empty());
+                        Err(Error::Recipe(format!("no dimension is named {name:?}; {}", suggest(name, known))))
+                    }
+                    ref positions => Err(Error::Recipe(format!(
+                        "the dimensions {positions:?} are all named {name:?}; give a position in place of the name"
+                    ))),
+                }
+            }
+        }
+    }
+}
+
+/// Some dimensions of a vector: a list, or a range of positions.
+pub type Dimensions = Sequence<Dimension>;
+
+impl Dimensions {
+    /// As [`Dimension::position`].
+    pub(crate) fn positions(&self, width: usize, names: &[String]) -> Result<Vec<usize>, Error> {
+        let positions = match self {
+            Self::List(list) => list.iter().map(|dimension| dimension.position(width, names)).collect(),
+            Self::Range { start: start @ Dimension::Position(_), stop: Dimension::Position(stop) } => {
+                let end = if *stop < 0 { stop + width as i64 } else { *stop };
+                require!((0..=width as i64).contains(&end), "`stop` is {stop}, and there are {width} dimensions");
+                Ok(Vec::from_iter(start.position(width, names)?..end as usize))
+            }
+            _ => Err(Error::Recipe("a range has only the positions `start` and `stop`; give names as a list".into())),
+        };
+        let positions: Vec<usize> = positions?;
+        require!(!positions.is_empty(), "pick at least one; a range excludes its `stop`");
+        Ok(positions)
+    }
 }
 
 /// What stands at the steps of a window that its episode lacks.
@@ -95,12 +156,14 @@ impl<'de> Deserialize<'de> for Pad {
     }
 }
 
-/// Where the statistics for `normalize` come from. A host turns the first three into the last.
+/// Where the statistics for `normalize` come from. A host turns the others into the last.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum StatsSource {
-    /// From the whole dataset: `"computed"`.
+    /// From the dataset: `"computed"`.
     Computed,
+    /// Computed, and then pooled over the datasets of a mixture: `"pooled"`.
+    Pooled,
     /// Those that the dataset's writer left: `"stored"`.
     Stored,
     /// Any other text is the path of a JSON file.
@@ -112,6 +175,7 @@ impl Serialize for StatsSource {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Computed => serializer.serialize_str("computed"),
+            Self::Pooled => serializer.serialize_str("pooled"),
             Self::Stored => serializer.serialize_str("stored"),
             Self::File(path) => serializer.serialize_str(path),
             Self::Literal(stats) => stats.serialize(serializer),
@@ -125,14 +189,15 @@ impl<'de> Deserialize<'de> for StatsSource {
         impl<'de> Visitor<'de> for Form {
             type Value = StatsSource;
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("\"computed\", \"stored\", the path of a .json file, or a table of values")
+                f.write_str("\"computed\", \"pooled\", \"stored\", the path of a .json file, or a table of values")
             }
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
                 match text {
                     "computed" => Ok(StatsSource::Computed),
+                    "pooled" => Ok(StatsSource::Pooled),
                     "stored" => Ok(StatsSource::Stored),
                     path if path.contains(['.', '/']) => Ok(StatsSource::File(path.into())),
-                    word => Err(E::unknown_variant(word, &["computed", "stored", "PATH.json"])),
+                    word => Err(E::unknown_variant(word, &["computed", "pooled", "stored", "PATH.json"])),
                 }
             }
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {

@@ -25,7 +25,7 @@ const TABLES: [(&str, &str); 16] = [
 ];
 
 /// The other keys of a field whose values may be tables.
-const NESTING: [&str; 4] = ["offsets", "seconds", "stats", "choose"];
+const NESTING: [&str; 6] = ["offsets", "seconds", "stats", "choose", "dimensions", "at"];
 
 pub(super) fn refuse_common_mistakes(recipe: &Value) -> Result<()> {
     require!(recipe.is_object(), "a recipe is a table of keys such as `fields`");
@@ -35,6 +35,12 @@ pub(super) fn refuse_common_mistakes(recipe: &Value) -> Result<()> {
         let at = format!("fields.{name}");
         require!(!field.is_array(), "{at}: give a table such as {{ offsets = [-1, 0] }}");
         require_tables(&format!("{at}."), field, &TABLES[7..])?;
+        for (key, poses) in [("poses", &field["poses"]), ("relative.poses", &field["relative"]["poses"])] {
+            require!(
+                poses.is_null() || poses.as_array().is_some_and(|poses| poses.iter().all(Value::is_object)),
+                "{at}.{key}: give a list of tables, such as [{{ rotation = [3, 4, 5], stored = \"euler-xyz\" }}]"
+            );
+        }
         let is_near_a_key = |key: &str| {
             NESTING
                 .iter()

@@ -24,6 +24,14 @@ pub struct Member {
     pub recipe: Recipe,
 }
 
+impl Member {
+    /// How messages name it, at this position of `datasets`.
+    #[doc(hidden)]
+    pub fn label(&self, position: usize) -> String {
+        format!("datasets[{position}] ({})", self.path)
+    }
+}
+
 /// Keeps neighbouring samples near each other in the order, so that a small cache serves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { size = 64, blocks = 256 }")]
@@ -86,6 +94,7 @@ fn member(shared: &Map<String, Value>, entry: Value) -> Result<Member> {
     let absent = absent.map(|names| names.0).unwrap_or_default();
 
     let mut keys = shared.clone();
+    switch_off(&mut own, &mut keys);
     if let Some(Value::Object(fields)) = keys.get_mut("fields") {
         fields.retain(|name, _| !absent.contains(name));
         if let Some(Value::Object(own_fields)) = own.get_mut("fields") {
@@ -96,14 +105,27 @@ fn member(shared: &Map<String, Value>, entry: Value) -> Result<Member> {
     Ok(Member { path, weight: weight.as_f64(), absent, recipe: Recipe::from_value(keys.into())? })
 }
 
+/// Takes the shared keys that a dataset sets to `false` out of both tables.
+fn switch_off(own: &mut Map<String, Value>, shared: &mut Map<String, Value>) {
+    const TAKE_FALSE: [&str; 2] = ["constant", "choose"];
+    own.retain(|key, value| *value != false || TAKE_FALSE.contains(&&**key) || shared.remove(key).is_none());
+}
+
 /// Gives a field those of the shared keys that it does not set itself.
 fn inherit(fields: &mut Map<String, Value>, name: String, shared: Value) {
-    const WINDOW: [&str; 2] = ["offsets", "seconds"];
-    let (Value::Object(own), Value::Object(shared)) = (fields.entry(name).or_insert(Map::new().into()), shared) else {
-        return;
-    };
-    let has_window = WINDOW.iter().any(|key| own.contains_key(*key));
-    for (key, value) in shared.into_iter().filter(|(key, _)| !(has_window && WINDOW.contains(&&**key))) {
+    // Each way to choose steps, and the shared keys that it leaves no use for.
+    const REPLACES: [(&str, &[&str]); 3] = [
+        ("offsets", &["seconds", "between", "at"]),
+        ("seconds", &["offsets", "at"]),
+        ("at", &["offsets", "seconds", "between", "length"]),
+    ];
+    let own = fields.entry(name).or_insert(Map::new().into());
+    let (Value::Object(own), Value::Object(mut shared)) = (own, shared) else { return };
+    for (_, replaced) in REPLACES.iter().filter(|(key, _)| own.get(*key).is_some_and(|value| *value != false)) {
+        shared.retain(|key, _| !replaced.contains(&&**key) || own.contains_key(key));
+    }
+    switch_off(own, &mut shared);
+    for (key, value) in shared {
         own.entry(key).or_insert(value);
     }
 }

@@ -3,10 +3,15 @@
 mod augment;
 mod clips;
 mod conditions;
+mod evaluation;
+mod field;
 mod filter;
 mod forms;
 mod hints;
 mod mixture;
+mod poses;
+mod steps;
+mod time;
 
 use std::collections::BTreeMap;
 
@@ -15,14 +20,17 @@ use serde::{Deserialize, Serialize};
 pub use self::augment::Augment;
 pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsample, Variants};
 pub use self::conditions::{Choose, Dropout, Embed, Noise, SkipStill, Statistic, Substitute, Summary, Tokenize};
+pub use self::field::{FieldRecipe, Normalize, Relative, StatsPer};
 pub use self::filter::{Condition, Filter, Steps, marked_runs};
-pub use self::forms::{Dimension, Pad, Sequence, StatsSource};
+pub use self::forms::{Dimension, Dimensions, Pad, Sequence, StatsSource};
 pub use self::mixture::{BlockShuffle, Member};
+pub use self::poses::{Pose, PoseFrame, ReferencePose};
+pub use self::time::{At, Between, Boundary};
 use crate::catalog::{Catalog, Field};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, require, suggest};
 pub use crate::lists::{Names, Numbers};
-pub use crate::pixel::options::{Brighten, Channels, Crop, CropMode, Fit, Layout, Prescale, ResizeFilter};
+pub use crate::pixel::options::{Brighten, Channels, Crop, CropMode, Fit, Flip, Layout, Prescale, ResizeFilter};
 
 const VERSION: u32 = 1;
 
@@ -35,6 +43,8 @@ pub struct Recipe {
     pub episode_layout: Option<String>,
     /// Stored episode numbers. Their order and repeats do not matter.
     pub episodes: Option<Vec<i64>>,
+    /// Stored numbers of episodes to leave out.
+    pub exclude: Option<Vec<i64>>,
     pub filter: Filter,
     pub split: Option<Split>,
     /// By the start of their names, the share that each group of episodes is cut down to.
@@ -56,6 +66,10 @@ pub struct Recipe {
     pub fps: Option<f64>,
     /// Where fields that name no statistics of their own get them.
     pub stats: Option<StatsSource>,
+    /// The episodes that computed statistics cover. Only the host reads it.
+    pub stats_over: Option<StatsOver>,
+    /// Every sample comes once and in stored order, and nothing is random.
+    pub evaluation: Option<bool>,
     /// Absent: one step of every field.
     pub fields: Option<BTreeMap<String, FieldRecipe>>,
     /// For a drop-in, and no key: cameras whose windows, if they are alike, become the one output `images`.
@@ -87,6 +101,15 @@ pub enum Part {
     Test,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StatsOver {
+    Dataset,
+    /// Those that samples come from.
+    Episodes,
+}
+
 /// Steps at an episode's ends that are no anchors. They still appear inside windows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { drop_last = 7 }")]
@@ -96,78 +119,6 @@ pub struct AnchorRule {
     pub drop_last: u64,
     /// Unlike the others, the steps that this skips are padding in windows too.
     pub skip_still: Option<SkipStill>,
-}
-
-/// The steps that make one field of a sample, in the order in which they apply.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of field keys, which may be empty")]
-#[non_exhaustive]
-pub struct FieldRecipe {
-    /// The stored field, or several to join. Absent: the one of the same name.
-    pub from: Option<Names>,
-    /// Values in place of a stored field.
-    pub constant: Option<Numbers>,
-    pub summary: Option<Summary>,
-    pub offsets: Option<Sequence<i64>>,
-    pub seconds: Option<Sequence<f64>>,
-    pub channels: Option<Channels>,
-    pub prescale: Option<Prescale>,
-    pub brighten: Option<Brighten>,
-    pub augment: Option<Augment>,
-    pub background: Option<[u8; 3]>,
-    pub resize: Option<[u32; 2]>,
-    pub filter: Option<ResizeFilter>,
-    pub fit: Option<Fit>,
-    pub layout: Option<Layout>,
-    pub crop: Option<Crop>,
-    pub relative: Option<Relative>,
-    pub divide: Option<Numbers>,
-    pub noise: Option<Noise>,
-    pub normalize: Option<Normalize>,
-    pub stats: Option<StatsSource>,
-    pub stats_per: Option<StatsPer>,
-    pub mean: Option<Numbers>,
-    pub std: Option<Numbers>,
-    pub dtype: Option<Dtype>,
-    pub width: Option<u32>,
-    pub slots: Option<Vec<u32>>,
-    pub choose: Option<Choose>,
-    pub pad: Pad,
-    pub drop: Option<Dropout>,
-    pub tokenize: Option<Tokenize>,
-    pub embed: Option<Embed>,
-    pub mask_tokens: Option<MaskTokens>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Normalize {
-    MinMax,
-    MeanStd,
-    Quantile,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum StatsPer {
-    Element,
-    /// One value for each entry of the last axis, as suits point clouds and pictures.
-    Channel,
-}
-
-/// Subtracts the anchor step of another field from every step of this one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { to = \"state\", absolute = [6] }")]
-#[non_exhaustive]
-pub struct Relative {
-    /// The stored field, or several to join.
-    pub to: Names,
-    /// Dimensions of this field to leave as they are.
-    #[serde(default)]
-    pub absolute: Vec<Dimension>,
-    /// For each of the other dimensions, the one of `to` to subtract. Absent: the same position.
-    pub columns: Option<Vec<Dimension>>,
 }
 
 impl Recipe {
@@ -221,59 +172,20 @@ impl Recipe {
                 .collect()
         })
     }
-}
 
-impl FieldRecipe {
-    /// The stored fields behind the field `name`.
-    pub fn sources(&self, name: &str) -> Vec<String> {
-        let own = || Vec::from_iter(self.constant.is_none().then(|| name.to_owned()));
-        self.from.as_ref().map_or_else(own, |names| names.0.clone())
-    }
-
-    /// Whether it has a key that only pictures take.
+    /// Where one of its fields gets its statistics.
     #[doc(hidden)]
-    pub fn asks_for_picture(&self) -> bool {
-        self.resize.is_some() || self.crop.is_some() || self.layout.is_some()
+    pub fn stats_source<'a>(&'a self, field: &'a FieldRecipe) -> &'a StatsSource {
+        field.stats.as_ref().or(self.stats.as_ref()).unwrap_or(&StatsSource::Computed)
     }
 
-    pub(crate) fn drops_to_mean(&self) -> bool {
-        self.drop.as_ref().is_some_and(|drop| matches!(drop.to, Some(Substitute::Statistic(_))))
-    }
-
-    pub fn needs_stats(&self) -> bool {
-        self.normalize.is_some() || self.drops_to_mean()
-    }
-
-    /// The keys that are set, as JSON. Keys added by later releases leave it as it is.
-    pub fn settings(&self) -> serde_json::Value {
-        let mut settings = serde_json::json!(self);
-        if self.pad == Pad::default() {
-            settings["pad"].take();
+    /// [`Self::fields_of`], with the task that every sample carries where the data has one.
+    pub(crate) fn sample_fields(&self, catalog: &Catalog) -> BTreeMap<String, FieldRecipe> {
+        let mut fields = self.fields_of(catalog);
+        if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
+            fields.entry(Field::TASK.into()).or_default();
         }
-        without_nulls(&mut settings);
-        settings
-    }
-
-    /// The steps whose result statistics describe: those before `normalize` that draw nothing.
-    pub fn before_normalizing(&self, name: &str) -> Self {
-        // Only relative values depend on the window.
-        let window = self.relative.as_ref().map(|_| self);
-        Self {
-            from: Some(Names(self.sources(name))),
-            offsets: window.and_then(|field| field.offsets.clone()),
-            seconds: window.and_then(|field| field.seconds.clone()),
-            resize: self.resize,
-            filter: self.resize.and(self.filter),
-            fit: self.fit,
-            channels: self.channels,
-            prescale: self.prescale,
-            brighten: self.brighten,
-            background: self.background.filter(|_| self.fit == Some(Fit::Square)),
-            divide: self.divide.clone(),
-            relative: self.relative.clone(),
-            stats_per: self.stats_per,
-            ..Self::default()
-        }
+        fields
     }
 }
 

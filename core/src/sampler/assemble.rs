@@ -59,19 +59,7 @@ impl Sampler {
             } else {
                 batch.extend(pipeline.value_tensors(&planned, &mut rows, &mut new)?.into_iter().flatten());
             }
-            if let Some(output) = &pipeline.is_pad {
-                let mut flags = new(output, None)?;
-                pipeline.window.mark_all_padding(anchors, flags.bytes.as_mut());
-                batch.push(flags);
-            }
-            if let Some(dropout) = &pipeline.dropout {
-                let mut flags = new(&dropout.flags, None)?;
-                let windows = flags.bytes.as_mut().chunks_exact_mut(pipeline.window.len());
-                windows
-                    .zip(pipeline.window.anchors(anchors))
-                    .for_each(|(flags, anchor)| dropout.mark(&planned, anchor, flags));
-                batch.push(flags);
-            }
+            pipeline.add_marks(&planned, &mut new, &mut batch)?;
         }
         batch.extend(stacked);
         let indices: [&dyn Fn(&Anchor) -> i64; 3] =
@@ -95,7 +83,7 @@ impl Sampler {
 
 impl Pipeline {
     /// Its values, and any mask and labels. `new` makes an output's tensor, of a given length if it is text.
-    fn value_tensors<B: AsMut<[u8]>>(
+    pub(super) fn value_tensors<B: AsMut<[u8]>>(
         &self,
         planned: &PlannedBatch,
         rows: &mut Rows<'_>,
@@ -117,7 +105,7 @@ impl Pipeline {
         } else {
             values = new(&self.values, None)?;
             self.write_values(planned, rows, values.bytes.as_mut())?;
-            mask.iter_mut().for_each(|mask| self.write_slot_flags(mask.shape[1] as usize, mask.bytes.as_mut()));
+            mask.iter_mut().for_each(|mask| self.write_slot_flags(mask.bytes.as_mut()));
         }
         let mut labels = None;
         if let Some((masking, output)) = &self.masking {
@@ -125,5 +113,35 @@ impl Pipeline {
             self.mask_tokens(masking, planned, values.bytes.as_mut(), labels.bytes.as_mut());
         }
         Ok([Some(values), mask, labels])
+    }
+
+    /// Appends the tensors that say what its steps are: padding, dropped, or how far ahead.
+    pub(super) fn add_marks<B: AsMut<[u8]>>(
+        &self,
+        planned: &PlannedBatch,
+        mut new: impl FnMut(&Output, Option<usize>) -> Result<Tensor<B>>,
+        batch: &mut Vec<Tensor<B>>,
+    ) -> Result<()> {
+        if let Some(output) = &self.is_pad {
+            let mut flags = new(output, None)?;
+            self.window.mark_all_padding(planned, flags.bytes.as_mut());
+            batch.push(flags);
+        }
+        if let Some(dropout) = &self.dropout {
+            let mut flags = new(&dropout.flags, None)?;
+            let windows = flags.bytes.as_mut().chunks_exact_mut(self.window.len());
+            for (flags, anchor) in windows.zip(self.window.anchors(&planned.anchors)) {
+                dropout.mark(planned, anchor, flags);
+            }
+            batch.push(flags);
+        }
+        if let Some(output) = &self.offset {
+            let mut offsets = new(output, None)?;
+            for (slot, anchor) in offsets.bytes.as_mut().as_chunks_mut().0.iter_mut().zip(&planned.anchors) {
+                *slot = self.window.parts[0].place.offset(planned, anchor).to_le_bytes();
+            }
+            batch.push(offsets);
+        }
+        Ok(())
     }
 }

@@ -1,16 +1,15 @@
 //! Binding a recipe to a catalog, and what can be asked of the result.
 
-use super::pipeline::{Convert, Pipeline};
+use super::pipeline::Pipeline;
 use super::schema::{Input, MAX_SAMPLE_BYTES, Output};
 use super::stack::CameraStack;
-use super::window::Timing;
+use super::window::Setting;
 use crate::blocks::Blocks;
 use crate::catalog::{Catalog, Episode, Field};
 use crate::clip::ClipSampler;
 use crate::draw::Draws;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, require};
-use crate::normalize::Normalizer;
 use crate::order::{Permutation, Pick};
 use crate::pixel::Frame;
 use crate::recipe::{BlockShuffle, Recipe};
@@ -23,6 +22,7 @@ pub struct Sampler {
     pub(super) anchors: Anchors,
     block_shuffle: Option<BlockShuffle>,
     pub(super) clip_sampler: Option<ClipSampler>,
+    pub(crate) is_evaluation: bool,
     /// Of each episode.
     pub(super) variants: u32,
     inputs: Vec<Input>,
@@ -41,21 +41,20 @@ impl Sampler {
             block_shuffle.is_none_or(|rule| rule.size.min(rule.blocks) > 0),
             "block_shuffle: give `size` and `blocks` above 0"
         );
-        let mut fields = recipe.fields_of(catalog);
-        if catalog.fields.iter().any(|field| field.name == Field::TASK && field.dtype == Dtype::Text) {
-            fields.entry(Field::TASK.into()).or_default();
-        }
+        let is_evaluation = recipe.is_evaluation();
+        let fields = recipe.sample_fields(catalog);
         if !catalog.is_consistent() {
             return Err(Error::Data("the catalog's lists do not have one entry an episode".into()));
         }
         let sources = fields.iter().flat_map(|(name, field)| field.sources(name));
-        let stored: Vec<usize> = sources.filter_map(|name| catalog.find(&name).ok()).collect();
+        let stored: Vec<usize> = sources.filter_map(|name| catalog.find_source(&name).ok()).collect();
         let clip_sampler = recipe.clips.as_ref().map(|clips| ClipSampler::new(clips, catalog, &stored));
         let clip_sampler = clip_sampler.transpose().map_err(|error| error.under("clips"))?;
-        let timing = Timing { fps: recipe.fps.or(catalog.fps), clip_sampler: clip_sampler.as_ref() };
+        let clip_sampler = if is_evaluation { clip_sampler.map(ClipSampler::for_evaluation) } else { clip_sampler };
+        let setting = Setting { fps: recipe.fps.or(catalog.fps), clip_sampler: clip_sampler.as_ref(), is_evaluation };
         let mut inputs = Vec::new();
         let pipelines = fields.iter().map(|(name, field)| {
-            let pipeline = Pipeline::new(name, field, catalog, timing, &mut inputs);
+            let pipeline = Pipeline::new(name, field, catalog, setting, &mut inputs);
             pipeline.map_err(|error| error.under(&format!("fields.{name}")))
         });
         let pipelines: Vec<Pipeline> = pipelines.collect::<Result<_>>()?;
@@ -80,8 +79,18 @@ impl Sampler {
         }
         let episodes = catalog.episodes.clone();
         let stack = CameraStack::new(&recipe.stacked, &pipelines);
-        let sampler =
-            Self { episodes, anchors, block_shuffle, clip_sampler, variants, inputs, pipelines, stack, indices };
+        let sampler = Self {
+            episodes,
+            anchors,
+            block_shuffle,
+            clip_sampler,
+            is_evaluation,
+            variants,
+            inputs,
+            pipelines,
+            stack,
+            indices,
+        };
 
         for pair in sampler.outputs().windows(2) {
             let name = &pair[0].name;
@@ -106,6 +115,13 @@ impl Sampler {
     /// Catalog positions of the episodes that samples come from, ascending.
     pub fn episodes(&self) -> &[u32] {
         &self.anchors.episodes
+    }
+
+    /// The stored numbers of [`Self::episodes`], each once.
+    pub fn episode_numbers(&self) -> Vec<i64> {
+        let mut numbers = Vec::from_iter(self.episodes().iter().map(|&episode| self.episodes[episode as usize].number));
+        numbers.dedup();
+        numbers
     }
 
     /// The index of the first sample of one of [`Self::episodes`].
@@ -133,25 +149,16 @@ impl Sampler {
         Output::total_bytes(&self.outputs())
     }
 
-    /// The shape of the one step that a field's normalisation applies to, if it has one.
-    pub fn normalized_shape(&self, name: &str) -> Option<&[u64]> {
-        self.normalized(name).map(|(pipeline, _)| &pipeline.unpadded_shape[..])
+    /// The shape that a field's normalisation applies to, if it has one: a step's, or else a whole window's.
+    pub fn normalized_shape(&self, name: &str) -> Option<Vec<u64>> {
+        let pipeline = self.pipeline(name).filter(|pipeline| pipeline.normalizer.is_some())?;
+        Some(pipeline.with_own_steps(&pipeline.unpadded_shape))
     }
 
-    /// Applies a field's `divide` and normalisation to whole steps, or undoes them.
+    /// Applies a field's `divide` and normalisation to values of that shape, or undoes them.
     pub fn map_values(&self, name: &str, values: &mut [f64], is_inverse: bool) {
-        let Some((pipeline, normalizer)) = self.normalized(name) else { return };
-        let divisors = match &pipeline.convert {
-            Convert::Arithmetic(arithmetic) => &arithmetic.divisors[..],
-            _ => &[],
-        };
-        if is_inverse {
-            normalizer.inverse(values);
-            values.iter_mut().zip(divisors.iter().cycle()).for_each(|(value, divisor)| *value *= divisor);
-        } else {
-            values.iter_mut().zip(divisors.iter().cycle()).for_each(|(value, divisor)| *value /= divisor);
-            normalizer.forward(values);
-        }
+        let Some(pipeline) = self.pipeline(name) else { return };
+        if is_inverse { pipeline.unscale(values) } else { pipeline.scale(values) }
     }
 
     /// Brings a picture's 8-bit levels to the scale from 0 to 1, on which it is normalised. Other fields stay as they are.
@@ -162,23 +169,14 @@ impl Sampler {
         }
     }
 
-    fn pipeline(&self, name: &str) -> Option<&Pipeline> {
+    pub(super) fn pipeline(&self, name: &str) -> Option<&Pipeline> {
         self.pipelines.iter().find(|pipeline| &*pipeline.values.name == name)
-    }
-
-    fn normalized(&self, name: &str) -> Option<(&Pipeline, &Normalizer)> {
-        let pipeline = self.pipeline(name)?;
-        Some((pipeline, pipeline.normalizer.as_ref()?))
     }
 
     /// Where a field's own values lie among `len`, if that is its `width`. Values that are not `from_a_batch`
     /// are in stored order unless their length shows that they are padded.
     pub fn slots(&self, name: &str, len: usize, from_a_batch: bool) -> Option<Vec<usize>> {
-        let pipeline = self.pipeline(name)?;
-        let width = *pipeline.values.shape.last()? as usize;
-        let own = *pipeline.unpadded_shape.last()? as usize;
-        let is_padded = pipeline.mask.is_some() && len == width && (from_a_batch || own != width);
-        is_padded.then(|| pipeline.slots.as_deref().map_or_else(|| Vec::from_iter(0..own), Vec::from))
+        self.pipeline(name)?.own_slots(len, from_a_batch)
     }
 
     /// One sample, each as likely as any other, for drawing with replacement.
@@ -204,7 +202,7 @@ impl Sampler {
 
     pub(crate) fn permutation(&self, seed: u64, epoch: u64, shuffle: bool) -> Permutation {
         match self.block_shuffle {
-            _ if !shuffle => Permutation::Stored,
+            _ if !shuffle || self.is_evaluation => Permutation::Stored,
             Some(rule) => Permutation::Blocks(Box::new(Blocks::new(self.samples(), rule, seed, epoch))),
             None => Permutation::Uniform(Shuffle::new(self.samples(), seed, epoch)),
         }

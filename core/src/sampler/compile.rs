@@ -1,17 +1,21 @@
 //! Checks one field of a recipe against the catalog, and settles all that is the same for every sample.
 
+use super::columns::Columns;
 use super::dropout::StepDropout;
-use super::joined::{JoinedFields, Subtraction, subtraction};
+use super::joined::JoinedFields;
 use super::keys::refuse_unused_keys;
 use super::lookup::LookupTable;
 use super::mask::TokenMasking;
+use super::normalizing::{literal_stats, normalizer};
 use super::numbers::Arithmetic;
 use super::picture::Picture;
 use super::pipeline::{Convert, Pipeline};
+use super::poses::PoseLayout;
+use super::relative::Relation;
 use super::rows::Source;
 use super::schema::{Input, MAX_SAMPLE_BYTES, Output};
 use super::text::Text;
-use super::window::{Timing, Window};
+use super::window::{Setting, Window};
 use crate::catalog::{Catalog, Field, FieldKind, elements};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, require};
@@ -20,65 +24,91 @@ use crate::lists::Numbers;
 use crate::normalize::Normalizer;
 use crate::pixel::Preparation;
 use crate::pixel::options::Layout;
-use crate::recipe::{FieldRecipe, Normalize, Pad, StatsPer, StatsSource, Substitute};
-use crate::stats::Stats;
+use crate::recipe::{At, Between, FieldRecipe, Pad, Substitute};
 
 impl Pipeline {
     pub fn new(
         name: &str,
         recipe: &FieldRecipe,
         catalog: &Catalog,
-        timing: Timing,
+        setting: Setting,
         inputs: &mut Vec<Input>,
     ) -> Result<Self> {
-        let constant = constant_field(name, recipe);
-        let stored = match &constant {
+        let stand_in = stand_in_field(name, recipe);
+        let stored = match &stand_in {
             Some(field) => JoinedFields::lone(field),
-            None => JoinedFields::new(&recipe.sources(name), catalog)?,
+            None => JoinedFields::of_field(name, recipe, catalog)?,
         };
         refuse_unused_keys(recipe, &stored)?;
         let first = stored.first();
 
         let picture = (first.kind == FieldKind::Picture).then(|| Picture::new(recipe, first)).transpose()?;
         let preparation = picture.as_ref().map(|picture| picture.preparation);
-        let unpadded_shape = unpadded_shape(recipe, &stored, picture.as_ref());
+        let poses = recipe.poses.as_ref().map(|poses| PoseLayout::new(poses, &stored)).transpose()?;
+        let unpadded_shape = unpadded_shape(recipe, &stored, picture.as_ref(), poses.as_ref());
         let width = elements(&unpadded_shape) as usize;
-        let sources = if constant.is_some() { Vec::new() } else { stored.register(preparation, inputs)? };
-        let (subtraction, references) = relative(recipe, &stored, catalog, timing, inputs)?;
+        let sources = if stand_in.is_some() { Vec::new() } else { stored.register(preparation, inputs)? };
+        let relation = relation(recipe, &stored, poses.as_ref(), catalog, setting, inputs)?;
 
-        let cast = Cast::new(recipe, &stored, &unpadded_shape, preparation)?;
-        let convert = conversion(recipe, first, &sources, preparation, &cast, subtraction, width)?;
-        let needs_episode = matches!(&convert, Convert::Arithmetic(arithmetic) if arithmetic.needs_episode());
-
-        // Pictures and text are read a row at a time: hosts hold them apart, not side by side.
+        // Hosts hold pictures and text apart, not side by side. A padded step needs its own position's statistics.
+        let by_row = picture.is_some() || first.dtype == Dtype::Text || recipe.has_stats_per_step();
         let fields: Vec<&Field> = stored.fields.iter().map(|(_, field)| *field).collect();
-        let window = Window::new(recipe, &fields, timing, picture.is_some() || cast.dtype == Dtype::Text)?;
+        let window = Window::new(recipe, &fields, setting, by_row)?;
+
+        let cast = Cast::new(recipe, &stored, &unpadded_shape, &window, preparation)?;
+        let convert = match plain_conversion(recipe, first, &sources, preparation, &cast)? {
+            Some(convert) => convert,
+            None => Convert::Arithmetic(Box::new(Arithmetic::new(recipe, poses, relation, width, cast.entering)?)),
+        };
         let step = PaddedStep::new(recipe, &convert, &window, cast.dtype, &unpadded_shape)?;
         let values = values_output(name, &window, &step, preparation)?;
         let masking = masking(recipe, &stored, &window, &step).map_err(|error| error.under("mask_tokens"))?;
+        let needs_episode = matches!(&convert, Convert::Arithmetic(arithmetic) if arithmetic.needs_episode());
+        let columns = match picture {
+            // A picture's values are read once it has been cropped.
+            Some(_) => Columns::new(&[Source { row_bytes: width * first.dtype.size(), ..sources[0] }], None),
+            None => Columns::new(&sources, stored.picks.as_deref()),
+        };
 
         let mut pipeline = Self {
             episode_sources: if needs_episode { sources.clone() } else { Vec::new() },
             sources: if recipe.summary.is_some() { Vec::new() } else { sources },
-            references,
+            columns,
             fill_value: None,
             dropout: None,
             masking: masking.map(|masking| (masking, output(name, "_labels", step.dtype, &values.shape))),
             picture,
             convert,
             normalizer: cast.normalizer,
+            stored_shape: stored.shape,
             unpadded_shape,
             slots: slots(recipe, width)?,
             step_bytes: elements(&step.shape) as usize * step.dtype.size(),
             values,
-            is_pad: window.has_time_axis.then(|| output(name, "_is_pad", Dtype::Bool, &window.axes)),
+            is_pad: window.marks_padding.then(|| output(name, "_is_pad", Dtype::Bool, &window.axes)),
+            offset: matches!(recipe.at, Some(At::Future { .. })).then(|| output(name, "_offset", Dtype::Int64, &[])),
             window,
             mask: step.mask_shape.map(|shape| output(name, "_mask", Dtype::Bool, &shape)),
         };
         // These two are made by the pipeline's own conversion, so they come last.
         pipeline.fill_value = pipeline.padding(recipe)?;
         pipeline.dropout = pipeline.step_dropout(name, recipe)?;
-        Ok(pipeline)
+        Ok(if setting.is_evaluation { pipeline.for_evaluation() } else { pipeline })
+    }
+
+    /// With the same outputs, and without the draws that change values.
+    fn for_evaluation(mut self) -> Self {
+        self.convert = match self.convert {
+            Convert::Arithmetic(arithmetic) => Convert::Arithmetic(Box::new(arithmetic.for_evaluation())),
+            Convert::Text(text) => Convert::Text(text.for_evaluation()),
+            other => other,
+        };
+        if !self.arithmetic().is_some_and(Arithmetic::needs_episode) {
+            self.episode_sources.clear();
+        }
+        self.picture = self.picture.map(Picture::for_evaluation);
+        self.dropout = self.dropout.map(StepDropout::for_evaluation);
+        self
     }
 
     /// What a padded step becomes, unless it repeats the edge.
@@ -145,40 +175,55 @@ impl Pipeline {
     }
 }
 
-/// The stand-in for a stored field, where the recipe gives the values itself.
-fn constant_field(name: &str, recipe: &FieldRecipe) -> Option<Field> {
+/// In place of a stored field, where the recipe or the step's place gives the values.
+fn stand_in_field(name: &str, recipe: &FieldRecipe) -> Option<Field> {
+    if recipe.is.is_some() {
+        return Some(Field::new(name, Dtype::Bool, &[], FieldKind::Array));
+    }
     let Numbers(values) = recipe.constant.as_ref()?;
     let shape = Vec::from_iter((values.len() != 1).then_some(values.len() as u64));
     Some(Field { per_episode: true, ..Field::new(name, Dtype::Float32, &shape, FieldKind::Array) })
 }
 
-fn unpadded_shape(recipe: &FieldRecipe, stored: &JoinedFields, picture: Option<&Picture>) -> Vec<u64> {
-    match picture {
-        Some(picture) => picture.shape(),
-        None if stored.fields.len() > 1 || recipe.width.is_some() => vec![stored.width() as u64],
-        None => stored.first().shape.clone(),
+fn unpadded_shape(
+    recipe: &FieldRecipe,
+    stored: &JoinedFields,
+    picture: Option<&Picture>,
+    poses: Option<&PoseLayout>,
+) -> Vec<u64> {
+    match (picture, poses) {
+        (Some(picture), _) => picture.shape(),
+        (_, Some(poses)) => vec![poses.sampled_width as u64],
+        _ if recipe.width.is_some() => vec![stored.width() as u64],
+        _ => stored.shape.clone(),
     }
 }
 
-/// What `relative` subtracts, and the inputs that it reads for that.
-fn relative(
+fn relation(
     recipe: &FieldRecipe,
     stored: &JoinedFields,
+    poses: Option<&PoseLayout>,
     catalog: &Catalog,
-    timing: Timing,
+    setting: Setting,
     inputs: &mut Vec<Input>,
-) -> Result<(Subtraction, Vec<Source>)> {
-    let Some(rule) = &recipe.relative else { return Ok((Vec::new(), Vec::new())) };
+) -> Result<Option<Relation>> {
+    let Some(rule) = &recipe.relative else { return Ok(None) };
     require!(
-        !recipe.needs_stats() || timing.clip_sampler.is_none(),
+        !recipe.needs_stats() || setting.clip_sampler.is_none(),
         "relative: statistics of relative values need `anchors`, not `clips`; leave out `normalize`"
     );
-    subtraction(rule, stored, catalog, inputs).map_err(|error| error.under("relative"))
+    let poses = poses.map_or(&[][..], |poses| &poses.stored);
+    Relation::new(rule, stored, poses, catalog, inputs).map(Some).map_err(|error| error.under("relative"))
 }
 
 /// Whether values go through arithmetic before they are normalised.
 fn computes(recipe: &FieldRecipe) -> bool {
-    recipe.relative.is_some() || recipe.divide.is_some() || recipe.noise.is_some() || recipe.summary.is_some()
+    recipe.between == Some(Between::Linear)
+        || recipe.poses.is_some()
+        || recipe.relative.is_some()
+        || recipe.divide.is_some()
+        || recipe.noise.is_some()
+        || recipe.summary.is_some()
 }
 
 /// The types that a field's values pass through, and the normalisation between them.
@@ -196,10 +241,11 @@ impl Cast {
         recipe: &FieldRecipe,
         stored: &JoinedFields,
         shape: &[u64],
+        window: &Window,
         preparation: Option<Preparation>,
     ) -> Result<Self> {
         let entering = stored.common_dtype(computes(recipe) || recipe.drops_to_mean());
-        let normalizer = normalizer(recipe, shape, preparation, entering)?;
+        let normalizer = normalizer(recipe, shape, window, preparation, entering)?;
         let usual = if recipe.mask_tokens.is_some() { Dtype::Int64 } else { entering };
         let dtype = recipe.dtype.unwrap_or(if normalizer.is_some() { Dtype::Float32 } else { usual });
         let stays_whole = |values: &Numbers| !computes(recipe) && values.0.iter().all(|value| value.fract() == 0.0);
@@ -214,26 +260,26 @@ impl Cast {
     }
 }
 
-/// The cheapest conversion that does all that the recipe asks. `width` counts a step's values.
-fn conversion(
+/// A conversion that does all that the recipe asks and is cheaper than arithmetic, if there is one.
+fn plain_conversion(
     recipe: &FieldRecipe,
     first: &Field,
     sources: &[Source],
     preparation: Option<Preparation>,
     cast: &Cast,
-    subtraction: Subtraction,
-    width: usize,
-) -> Result<Convert> {
-    let moves_bytes =
-        cast.normalizer.is_none() && !computes(recipe) && recipe.constant.is_none() && recipe.slots.is_none();
+) -> Result<Option<Convert>> {
+    if let Some(boundary) = recipe.is {
+        return Ok(Some(Convert::Boundary(boundary)));
+    }
+    let moves_bytes = cast.normalizer.is_none() && !computes(recipe) && recipe.is_stored() && recipe.slots.is_none();
     Ok(match preparation {
-        _ if cast.dtype == Dtype::Text => Convert::Text(Text::new(recipe, first)?),
-        _ if moves_bytes && sources.iter().all(|source| source.dtype == cast.dtype) => Convert::Copy,
-        _ if moves_bytes && cast.widens => Convert::Widen,
+        _ if cast.dtype == Dtype::Text => Some(Convert::Text(Text::new(recipe, first)?)),
+        _ if moves_bytes && sources.iter().all(|source| source.dtype == cast.dtype) => Some(Convert::Copy),
+        _ if moves_bytes && cast.widens => Some(Convert::Widen),
         Some(picture) if picture.dtype == Dtype::Uint8 => {
-            Convert::Lookup(LookupTable::new(&picture, cast.normalizer.as_ref(), cast.dtype))
+            Some(Convert::Lookup(LookupTable::new(&picture, cast.normalizer.as_ref(), cast.dtype)))
         }
-        _ => Convert::Arithmetic(Arithmetic::new(recipe, subtraction, width, cast.entering)?),
+        _ => None,
     })
 }
 
@@ -298,43 +344,4 @@ fn slots(recipe: &FieldRecipe, values: usize) -> Result<Option<Vec<usize>>> {
         "slots: give each of the {values} values a place of its own, below {width}"
     );
     Ok(Some(slots.iter().map(|&slot| slot as usize).collect()))
-}
-
-fn literal_stats(recipe: &FieldRecipe) -> Result<&Stats> {
-    match &recipe.stats {
-        Some(StatsSource::Literal(stats)) => Ok(stats),
-        _ => Err(Error::Recipe("stats: nothing here can compute or load them; write their values out".into())),
-    }
-}
-
-fn normalizer(
-    recipe: &FieldRecipe,
-    shape: &[u64],
-    picture: Option<Preparation>,
-    entering: Dtype,
-) -> Result<Option<Normalizer>> {
-    let (dimensions, stride) = match picture {
-        Some(picture) if picture.layout == Layout::Chw => (shape[0], elements(&shape[1..])),
-        _ if picture.is_some() || recipe.stats_per == Some(StatsPer::Channel) => {
-            (shape.last().copied().unwrap_or(1), 1)
-        }
-        _ => (elements(shape), 1),
-    };
-    let new =
-        |mode, stats: &Stats| Normalizer::new(mode, stats, dimensions as usize, stride as usize, entering).map(Some);
-    match recipe.normalize {
-        Some(mode) => new(mode, literal_stats(recipe)?).map_err(|error| error.under("stats")),
-        None if recipe.mean.is_none() && recipe.std.is_none() => Ok(None),
-        None => {
-            let (Some(mean), Some(std)) = (&recipe.mean, &recipe.std) else {
-                return Err(Error::Recipe("give both `mean` and `std`".into()));
-            };
-            require!(!std.0.contains(&0.0), "std: it must be above 0");
-            require!(
-                entering != Dtype::Uint8 || mean.0.iter().all(|mean| mean.abs() <= 1.0 || mean.is_nan()),
-                "mean: levels run from 0 to 1 here; divide `mean` and `std` by 255"
-            );
-            new(Normalize::MeanStd, &Stats { mean: recipe.mean.clone(), std: recipe.std.clone(), ..Stats::default() })
-        }
-    }
 }

@@ -21,6 +21,10 @@ impl StepDropout {
         Ok(Self { chance: rule.chance, shared: rule.shared, label: format!("drop:{name}"), fill_value, flags })
     }
 
+    pub fn for_evaluation(self) -> Self {
+        Self { chance: 0.0, ..self }
+    }
+
     /// Writes 1 for each dropped position of one anchor, and 0 for the others.
     pub fn mark(&self, planned: &PlannedBatch, anchor: &Anchor, flags: &mut [u8]) {
         let mut draws = planned.draws(&self.label, anchor);

@@ -1,37 +1,80 @@
 //! The stored fields behind one field of a sample.
 
+use std::ops::Range;
+
 use super::rows::Source;
 use super::schema::{Input, MAX_SAMPLE_BYTES};
-use crate::catalog::{Catalog, Field, FieldKind};
+use crate::catalog::{Catalog, Field, FieldKind, Group, elements};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, require};
 use crate::pixel::Preparation;
-use crate::recipe::{Dimension, Relative};
-
-/// Pairs of a dimension and the column of the reference to subtract from it.
-pub(super) type Subtraction = Vec<(usize, usize)>;
+use crate::recipe::{Dimension, Dimensions, FieldRecipe};
 
 /// Stored fields side by side, each with its position in the catalog.
 pub(super) struct JoinedFields<'a> {
     pub fields: Vec<(usize, &'a Field)>,
+    /// The values that are taken, counted through the fields. Absent: all.
+    pub picks: Option<Vec<usize>>,
+    /// Of one step of what is taken.
+    pub shape: Vec<u64>,
 }
 
 impl<'a> JoinedFields<'a> {
+    /// Each name is a field's or a group's.
     pub fn new(names: &[String], catalog: &'a Catalog) -> Result<Self> {
         require!(!names.is_empty(), "name at least one stored field");
-        let fields = names.iter().map(|name| catalog.find(name).map(|position| (position, &catalog.fields[position])));
-        let joined = Self { fields: fields.collect::<Result<_>>()? };
-        require!(names.len() == 1 || joined.is_numeric(), "from: pictures and text cannot be joined");
-        let mut sizes = joined.fields.iter().map(|(_, field)| field.elements());
-        if sizes.try_fold(0u64, u64::checked_add).is_none_or(|total| total > MAX_SAMPLE_BYTES / 4) {
+        let find = |name: &String| catalog.find_source(name).map(|position| (position, &catalog.fields[position]));
+        let fields: Vec<(usize, &Field)> = names.iter().map(find).collect::<Result<_>>()?;
+        let total = fields.iter().try_fold(0u64, |total, (_, field)| total.checked_add(field.elements()));
+        let Some(total) = total.filter(|&total| total <= MAX_SAMPLE_BYTES / 4) else {
             return Err(Error::Data(format!("one step of {names:?} has over 2^28 values; check the stored shape")));
+        };
+        let shape = if let [(_, only)] = fields[..] { only.shape.clone() } else { vec![total] };
+        let joined = Self { fields, picks: None, shape };
+        require!(names.len() == 1 || joined.is_numeric(), "from: pictures and text cannot be joined");
+        if names.iter().all(|name| catalog.group(name).is_none()) {
+            return Ok(joined);
         }
-        Ok(joined)
+        require!(joined.is_numeric(), "from: a group must be part of a field of numbers");
+        let mut picks = Vec::new();
+        let mut first = 0;
+        for (name, (_, field)) in names.iter().zip(&joined.fields) {
+            let width = field.elements();
+            let own = catalog.group(name).map_or(Ok(0..width), |group| group_positions(name, group, width))?;
+            picks.extend(own.map(|position| (first + position) as usize));
+            first += width;
+        }
+        Ok(Self { shape: vec![picks.len() as u64], picks: Some(picks), ..joined })
+    }
+
+    /// What `from` and `dimensions` leave.
+    pub fn of_field(name: &str, recipe: &FieldRecipe, catalog: &'a Catalog) -> Result<Self> {
+        let joined = Self::new(&recipe.sources(name), catalog)?;
+        match recipe.dimensions.as_ref().filter(|_| joined.is_numeric()) {
+            Some(dimensions) => joined.narrowed(dimensions).map_err(|error| error.under("dimensions")),
+            None => Ok(joined),
+        }
+    }
+
+    /// Picks along the last axis.
+    fn narrowed(self, dimensions: &Dimensions) -> Result<Self> {
+        let (&last, outer) = self.shape.split_last().unwrap_or((&1, &[]));
+        let names = if outer.is_empty() { self.dimension_names() } else { Vec::new() };
+        let positions = dimensions.positions(last as usize, &names)?;
+        let shape = [outer, &[positions.len() as u64]].concat();
+        require!(elements(&shape) <= MAX_SAMPLE_BYTES / 4, "these make over 2^28 values a step; pick fewer");
+        let rows = 0..elements(outer) as usize;
+        let picks = rows.flat_map(|row| positions.iter().map(move |position| row * last as usize + position));
+        Ok(Self { picks: Some(picks.map(|pick| self.stored_position(pick)).collect()), shape, ..self })
+    }
+
+    fn stored_position(&self, dimension: usize) -> usize {
+        self.picks.as_ref().map_or(dimension, |picks| picks[dimension])
     }
 
     /// A field that is in no catalog, and so cannot be registered.
     pub fn lone(field: &'a Field) -> Self {
-        Self { fields: vec![(usize::MAX, field)] }
+        Self { fields: vec![(usize::MAX, field)], picks: None, shape: field.shape.clone() }
     }
 
     pub fn first(&self) -> &'a Field {
@@ -43,15 +86,21 @@ impl<'a> JoinedFields<'a> {
     }
 
     pub fn width(&self) -> usize {
-        self.fields.iter().map(|(_, field)| field.elements() as usize).sum()
+        elements(&self.shape) as usize
     }
 
     /// One for each dimension, empty where the data has none.
-    fn dimension_names(&self) -> Vec<String> {
+    pub fn dimension_names(&self) -> Vec<String> {
         let padded = |field: &'a Field| {
             field.names.iter().cloned().chain(std::iter::repeat(String::new())).take(field.elements() as usize)
         };
-        self.fields.iter().flat_map(|(_, field)| padded(field)).collect()
+        let stored: Vec<String> = self.fields.iter().flat_map(|(_, field)| padded(field)).collect();
+        (0..self.width()).map(|dimension| stored[self.stored_position(dimension)].clone()).collect()
+    }
+
+    pub fn positions(&self, dimensions: &[Dimension]) -> Result<Vec<usize>> {
+        let names = self.dimension_names();
+        dimensions.iter().map(|dimension| dimension.position(self.width(), &names)).collect()
     }
 
     /// The stored type if all share it and it will do, otherwise a float type.
@@ -88,42 +137,22 @@ impl<'a> JoinedFields<'a> {
     }
 }
 
-pub(super) fn subtraction(
-    relative: &Relative,
-    own: &JoinedFields,
-    catalog: &Catalog,
-    inputs: &mut Vec<Input>,
-) -> Result<(Subtraction, Vec<Source>)> {
-    let other = JoinedFields::new(&relative.to.0, catalog)?;
-    require!(other.is_numeric(), "to: name a field of numbers");
-    require!(
-        other.fields.iter().all(|(_, field)| field.lengths.is_empty()),
-        "to: name a field that has a row at every step"
-    );
-    let positions = |dimensions: &[Dimension], of: &JoinedFields| {
-        let names = of.dimension_names();
-        dimensions.iter().map(|dimension| dimension.position(of.width(), &names)).collect::<Result<Vec<_>>>()
-    };
-    let absolute = positions(&relative.absolute, own)?;
-    let moved: Vec<usize> = (0..own.width()).filter(|dimension| !absolute.contains(dimension)).collect();
-    let columns = match &relative.columns {
-        Some(columns) => positions(columns, &other)?,
-        None => {
-            let ours = own.width();
-            let theirs = other.width();
-            require!(ours == theirs, "this field has {ours} values and `to` has {theirs}; pair them up with `columns`");
-            let [ours, theirs] = [own, &other].map(JoinedFields::dimension_names);
-            let is_elsewhere =
-                |&at: &usize| ours[at] != theirs[at] && !ours[at].is_empty() && theirs.contains(&ours[at]);
-            if let Some(at) = moved.iter().copied().find(is_elsewhere) {
-                let name = &ours[at];
-                return Err(Error::Recipe(format!(
-                    "{name:?} lies at another position in `to`; pair them up with `columns`"
-                )));
-            }
-            moved.clone()
-        }
-    };
-    require!(columns.len() == moved.len(), "columns: give one for each of the {} relative dimensions", moved.len());
-    Ok((moved.into_iter().zip(columns).collect(), other.register(None, inputs)?))
+/// Among the `width` values of the field that holds the group.
+fn group_positions(name: &str, group: &Group, width: u64) -> Result<Range<u64>> {
+    let Group { field, start, stop } = group;
+    if start >= stop || *stop > width {
+        return Err(Error::Data(format!(
+            "the group {name:?} runs from {start} to {stop}, and {field:?} has {width} values; correct the dataset's \
+             list of groups, or use `dimensions`"
+        )));
+    }
+    Ok(*start..*stop)
+}
+
+impl FieldRecipe {
+    /// The values that the field `name` takes of its stored fields, counted through them side by side. Absent: all.
+    #[doc(hidden)]
+    pub fn picks(&self, name: &str, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
+        Ok(JoinedFields::of_field(name, self, catalog)?.picks)
+    }
 }

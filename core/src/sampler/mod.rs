@@ -2,17 +2,24 @@
 
 mod assemble;
 mod bind;
+mod columns;
 mod compile;
 mod dropout;
 mod joined;
 mod keys;
+mod live;
 mod lookup;
 mod mask;
+mod normalizing;
 mod numbers;
 mod offsets;
+mod parts;
 mod picture;
 mod pipeline;
 mod plan;
+mod poses;
+mod relative;
+mod restore;
 mod rows;
 mod schema;
 mod stack;
@@ -22,6 +29,8 @@ mod window;
 mod write;
 
 pub use self::bind::Sampler;
+pub(crate) use self::live::{LiveField, Reach};
 pub(crate) use self::mask::IGNORED_LABEL;
 pub use self::plan::{Plan, Read};
+pub(crate) use self::schema::MAX_SAMPLE_BYTES;
 pub use self::schema::{Input, Output};

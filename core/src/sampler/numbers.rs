@@ -1,17 +1,22 @@
 //! The arithmetic on one step of a field, in `f64`.
 
-use super::joined::Subtraction;
-use super::rows::Source;
+use std::mem;
+
+use super::columns::Columns;
+use super::poses::{Flaw, PoseLayout};
+use super::relative::{Reference, Relation};
 use crate::draw::Draws;
 use crate::dtype::Dtype;
 use crate::error::{Result, require};
 use crate::lists::Numbers;
 use crate::normalize::Normalizer;
 use crate::recipe::{FieldRecipe, Summary};
+use crate::rotation::Rotation;
 
 #[derive(Debug)]
 pub(super) struct Arithmetic {
-    subtraction: Subtraction,
+    pub poses: Option<PoseLayout>,
+    pub relation: Option<Relation>,
     pub divisors: Vec<f64>,
     /// The noise's share of the spread, and the spread unless it is the episode's.
     noise: Option<(f64, Option<Vec<f64>>)>,
@@ -21,32 +26,40 @@ pub(super) struct Arithmetic {
     entering: Dtype,
 }
 
+/// One step among the rows that were read for a field.
+#[derive(Clone, Copy)]
+pub(super) struct Step<'a> {
+    pub columns: &'a Columns,
+    pub rows: &'a [&'a [u8]],
+    pub index: usize,
+    /// How far towards the next row it lies.
+    pub share: f64,
+}
+
 /// What one anchor's steps share, and room to work in.
 #[derive(Default)]
 pub(super) struct Scratch {
     pub values: Vec<f64>,
-    reference: Vec<f64>,
-    /// The same two without rounding, where they hold 64-bit integers.
-    exact_values: Vec<Option<i128>>,
-    exact_reference: Vec<Option<i128>>,
+    /// The same without rounding, where `relative` needs that.
+    exact: Vec<Option<i128>>,
+    rotations: Vec<Rotation>,
+    spare_values: Vec<f64>,
+    spare_rotations: Vec<Rotation>,
+    pub reference: Reference,
     /// The episode's summary, or its spread for the noise.
     of_episode: Vec<f64>,
     pub noise: Option<Draws>,
 }
 
-impl Scratch {
-    /// Takes the anchor's row of the fields that `relative` subtracts.
-    pub fn set_reference(&mut self, sources: &[Source], rows: &[&[u8]]) {
-        decode_row(sources, rows, 0, &mut self.reference);
-        if sources.iter().any(|source| source.dtype.is_wide_integer()) {
-            decode_integers(sources, rows, 0, &mut self.exact_reference);
-        }
-    }
-}
-
 impl Arithmetic {
-    /// `width` counts a step's values.
-    pub fn new(recipe: &FieldRecipe, subtraction: Subtraction, width: usize, entering: Dtype) -> Result<Self> {
+    /// `width` counts a step's values once its poses have their new form.
+    pub fn new(
+        recipe: &FieldRecipe,
+        poses: Option<PoseLayout>,
+        relation: Option<Relation>,
+        width: usize,
+        entering: Dtype,
+    ) -> Result<Self> {
         let repeated = |key: &str, Numbers(values): &Numbers| {
             require!(
                 !values.is_empty() && width.is_multiple_of(values.len()),
@@ -70,7 +83,11 @@ impl Arithmetic {
             "constant: give at least one number"
         );
         let constant = recipe.constant.as_ref().map(|constant| constant.0.clone());
-        Ok(Self { subtraction, divisors, noise: noise.transpose()?, constant, summary: recipe.summary, entering })
+        Ok(Self { poses, relation, divisors, noise: noise.transpose()?, constant, summary: recipe.summary, entering })
+    }
+
+    pub fn for_evaluation(self) -> Self {
+        Self { noise: None, ..self }
     }
 
     pub fn has_noise(&self) -> bool {
@@ -82,60 +99,84 @@ impl Arithmetic {
         self.summary.is_some() || matches!(self.noise, Some((_, None)))
     }
 
-    pub fn summarize(&self, sources: &[Source], rows: &[&[u8]], count: u32, scratch: &mut Scratch) {
-        let Scratch { values, of_episode, .. } = scratch;
+    /// Takes `count` rows. A flaw comes with its row.
+    pub fn summarize(
+        &self,
+        columns: &Columns,
+        rows: &[&[u8]],
+        count: u32,
+        scratch: &mut Scratch,
+    ) -> std::result::Result<(), (usize, Flaw)> {
         let mut mean_of = |term: &dyn Fn(usize, f64) -> f64| {
             let mut sums = Vec::new();
-            for row in 0..count as usize {
-                decode_row(sources, rows, row, values);
-                self.divide(values);
-                sums.resize(values.len(), 0.0);
-                sums.iter_mut().zip(&*values).enumerate().for_each(|(at, (sum, &x))| *sum += term(at, x));
+            for index in 0..count as usize {
+                self.read(Step { columns, rows, index, share: 0.0 }, scratch).map_err(|flaw| (index, flaw))?;
+                self.reform_and_divide(scratch);
+                sums.resize(scratch.values.len(), 0.0);
+                sums.iter_mut().zip(&scratch.values).enumerate().for_each(|(at, (sum, &x))| *sum += term(at, x));
             }
-            sums.into_iter().map(|sum| sum / f64::from(count)).collect::<Vec<f64>>()
+            Ok(sums.into_iter().map(|sum| sum / f64::from(count)).collect::<Vec<f64>>())
         };
-        *of_episode = match self.summary {
-            Some(Summary::Mean) => mean_of(&|_, x| x),
-            Some(Summary::Rms) => mean_of(&|_, x| x * x).into_iter().map(libm::sqrt).collect(),
+        scratch.of_episode = match self.summary {
+            Some(Summary::Mean) => mean_of(&|_, x| x)?,
+            Some(Summary::Rms) => mean_of(&|_, x| x * x)?.into_iter().map(libm::sqrt).collect(),
             _ => {
-                let means = mean_of(&|_, x| x);
-                mean_of(&|at, x| (x - means[at]) * (x - means[at])).into_iter().map(libm::sqrt).collect()
+                let means = mean_of(&|_, x| x)?;
+                mean_of(&|at, x| (x - means[at]) * (x - means[at]))?.into_iter().map(libm::sqrt).collect()
             }
         };
+        Ok(())
     }
 
-    fn divide(&self, values: &mut [f64]) {
+    /// Leaves the step's stored values in the scratch, and the rotations among them.
+    fn read(&self, Step { columns, rows, index, share }: Step, scratch: &mut Scratch) -> std::result::Result<(), Flaw> {
+        let Scratch { values, rotations, spare_values: next, spare_rotations: next_rotations, .. } = scratch;
+        columns.decode(rows, index, values);
+        self.poses.iter().try_for_each(|poses| poses.read_stored(values, rotations))?;
+        if share > 0.0 {
+            columns.decode(rows, index + 1, next);
+            let read = self.poses.iter().try_for_each(|poses| poses.read_stored(next, next_rotations));
+            read.map_err(|flaw| format!("in the step after it, {flaw}"))?;
+            values.iter_mut().zip(&*next).for_each(|(value, next)| *value += share * (next - *value));
+            rotations.iter_mut().zip(&*next_rotations).for_each(|(own, &next)| *own = own.towards(next, share));
+        }
+        Ok(())
+    }
+
+    fn reform_and_divide(&self, Scratch { values, rotations, spare_values, .. }: &mut Scratch) {
+        if let Some(poses) = &self.poses {
+            poses.write_sampled(values, rotations, spare_values);
+            mem::swap(values, spare_values);
+        }
         values.iter_mut().zip(&self.divisors).for_each(|(value, divisor)| *value /= divisor);
     }
 
-    /// Leaves the values of row `index` in the scratch, ready to be stored.
+    /// Leaves the values of the step at this position of its window in the scratch, ready to be stored.
     pub fn compute(
         &self,
-        sources: &[Source],
-        rows: &[&[u8]],
-        index: usize,
+        step: Step,
+        position: usize,
         normalizer: Option<&Normalizer>,
         scratch: &mut Scratch,
-    ) {
-        let Scratch { values, reference, exact_values, exact_reference, of_episode, noise } = scratch;
+    ) -> std::result::Result<(), Flaw> {
+        if self.summary.is_some() {
+            scratch.values.clone_from(&scratch.of_episode);
+            return Ok(());
+        }
         match &self.constant {
-            _ if self.summary.is_some() => return values.clone_from(of_episode),
-            Some(constant) => values.clone_from(constant),
-            None => decode_row(sources, rows, index, values),
+            Some(constant) => scratch.values.clone_from(constant),
+            None => self.read(step, scratch)?,
         }
-        for &(dimension, column) in &self.subtraction {
-            values[dimension] -= reference[column];
-        }
-        // Times in nanoseconds have more digits than `f64`, though their differences have not.
-        if !exact_reference.is_empty() {
-            decode_integers(sources, rows, index, exact_values);
-            for &(dimension, column) in &self.subtraction {
-                if let Some((value, reference)) = exact_values[dimension].zip(exact_reference[column]) {
-                    values[dimension] = (value - reference) as f64;
-                }
+        if let Some(relation) = &self.relation {
+            let Scratch { values, exact, rotations, reference, .. } = scratch;
+            exact.clear();
+            if reference.is_exact() && step.share == 0.0 {
+                step.columns.decode_integers(step.rows, step.index, exact);
             }
+            relation.apply(reference, exact, values, rotations);
         }
-        self.divide(values);
+        self.reform_and_divide(scratch);
+        let Scratch { values, of_episode, noise, .. } = scratch;
         if let Some(((share, spread), draws)) = self.noise.as_ref().zip(noise.as_mut()) {
             let spread = spread.as_ref().unwrap_or(of_episode);
             values.iter_mut().zip(spread).for_each(|(value, spread)| *value += share * spread * draws.normal());
@@ -145,27 +186,20 @@ impl Arithmetic {
             if self.entering == Dtype::Float32 {
                 values.iter_mut().for_each(|value| *value = f64::from(*value as f32));
             }
-            normalizer.forward(values);
+            normalizer.forward_from(position, values);
         }
+        Ok(())
     }
-}
 
-/// Replaces `values` with row `index` of each source, side by side.
-fn decode_row(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<f64>) {
-    values.clear();
-    for (source, rows) in sources.iter().zip(rows) {
-        source.dtype.decode(&rows[index * source.row_bytes..][..source.row_bytes], values);
-    }
-}
-
-/// As [`decode_row`], with nothing for a value that is no integer.
-fn decode_integers(sources: &[Source], rows: &[&[u8]], index: usize, values: &mut Vec<Option<i128>>) {
-    values.clear();
-    for (source, rows) in sources.iter().zip(rows) {
-        if source.dtype.is_integer() {
-            values.extend(source.dtype.integers(&rows[index * source.row_bytes..][..source.row_bytes]).map(Some));
-        } else {
-            values.resize(values.len() + source.row_bytes / source.dtype.size(), None);
-        }
+    /// Undoes `poses` and `relative` for one step.
+    pub fn restore(&self, sampled: &[f64], reference: &Reference) -> std::result::Result<Vec<f64>, Flaw> {
+        let mut rotations = Vec::new();
+        let mut stored = match &self.poses {
+            Some(poses) => poses.read_sampled(sampled, &mut rotations)?,
+            None => sampled.to_vec(),
+        };
+        self.relation.iter().for_each(|relation| relation.undo(reference, &mut stored, &mut rotations));
+        self.poses.iter().for_each(|poses| poses.write_stored(&rotations, &mut stored));
+        Ok(stored)
     }
 }

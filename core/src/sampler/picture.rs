@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use super::token::{Anchor, PlannedBatch};
 use crate::catalog::{Field, elements};
 use crate::error::{Error, Result, require};
-use crate::pixel::augment::{Step, apply_steps};
+use crate::pixel::augment::Augmenter;
 use crate::pixel::options::{Fit, Layout, MAX_SIDE, Prescale};
-use crate::pixel::{CropTransform, Planes, Preparation, Staging};
+use crate::pixel::{CropTransform, Orientation, Planes, Preparation, Staging};
 use crate::recipe::{Augment, FieldRecipe};
 
 #[derive(Debug)]
 pub(super) struct Picture {
     pub preparation: Preparation,
     /// Where there is a list, rows are staged pictures that have yet to be resized.
-    augment: Option<Vec<Step>>,
+    augment: Option<Augmenter>,
     crop: Option<CropTransform>,
 }
 
@@ -39,6 +39,12 @@ impl Picture {
         let augment =
             recipe.augment.as_ref().map(Augment::compile).transpose().map_err(|error| error.under("augment"))?;
 
+        require!(
+            matches!(recipe.turn, None | Some(0 | 90 | 180 | 270)),
+            "turn: give 90, 180 or 270 degrees clockwise; for random angles, use `rotate` in `augment.steps`"
+        );
+        let turn = Orientation::new(recipe.turn.unwrap_or(0) / 90, recipe.flip);
+
         let square = (recipe.fit == Some(Fit::Square)).then(|| recipe.background.unwrap_or_default());
         let deferred = recipe.augment.is_some();
         let order = recipe.channels.unwrap_or_default();
@@ -46,7 +52,7 @@ impl Picture {
             Staging { channels: Default::default(), prescale: None, brighten: None, square: None, deferred: false };
         let staging =
             Staging { channels: order, prescale: recipe.prescale, brighten: recipe.brighten, square, deferred };
-        let size = recipe.resize.unwrap_or_else(|| staging.size([height as u32, width as u32]));
+        let size = recipe.resize.unwrap_or_else(|| staging.size(turn.size([height as u32, width as u32])));
         if recipe.resize.is_none() && !size.iter().all(is_side) {
             let name = &field.name;
             return Err(Error::Data(format!(
@@ -62,9 +68,16 @@ impl Picture {
             filter: recipe.filter.unwrap_or_default(),
             layout: recipe.layout.unwrap_or_default(),
             staging: (staging != plain).then_some(staging),
+            turn: (turn != Orientation::default()).then_some(turn),
+            margin: recipe.background.filter(|_| recipe.fit == Some(Fit::Contain)),
         };
         let crop = recipe.crop.as_ref().map(|crop| CropTransform::new(crop, preparation));
         Ok(Self { preparation, augment, crop: crop.transpose().map_err(|error| error.under("crop"))? })
+    }
+
+    pub fn for_evaluation(self) -> Self {
+        let augment = self.augment.map(Augmenter::for_evaluation);
+        Self { augment, crop: self.crop.map(CropTransform::for_evaluation), ..self }
     }
 
     /// Of the result.
@@ -86,9 +99,9 @@ impl Picture {
         position: usize,
     ) -> Result<Cow<'a, [u8]>> {
         let mut picture = Cow::Borrowed(row);
-        if let Some(steps) = &self.augment {
+        if let Some(augmenter) = &self.augment {
             let (size, levels) = Planes::open_row(row)?;
-            let changed = apply_steps(steps, size, levels, name, position, |label| planned.draws(label, anchor));
+            let changed = augmenter.apply(size, levels, name, position, |label| planned.draws(label, anchor));
             let levels = changed.as_ref().map_or(levels, |changed| &changed.levels[..]);
             picture = self.preparation.finish(size, levels)?.into();
         }

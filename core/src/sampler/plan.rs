@@ -1,6 +1,7 @@
 //! From picks to the rows that they need.
 
 use super::bind::Sampler;
+use super::pipeline::Pipeline;
 use super::rows::Source;
 use super::token::{Anchor, PlannedBatch};
 use crate::clip::Clip;
@@ -35,39 +36,15 @@ impl Sampler {
         if let Some(Pick { sample, .. }) = picks.iter().find(|pick| pick.sample >= self.samples()) {
             return Err(Error::Data(format!("there is no sample {sample} among {}", self.samples())));
         }
+        // What an evaluation has to draw, such as a token mask, is the same in every run and epoch.
+        let [seed, epoch] = if self.is_evaluation { [0, 0] } else { [seed, epoch] };
         let planned = PlannedBatch { seed, epoch, anchors: self.anchors_of(seed, epoch, picks) };
-        let reads_per_anchor =
-            self.pipelines.iter().map(|field| field.references.len() + field.window.runs.len() * field.sources.len());
+        let reads_per_anchor = self
+            .pipelines
+            .iter()
+            .map(|field| field.references().len() + field.window.parts.len() * field.sources.len());
         let mut reads = Vec::with_capacity(planned.anchors.len() * reads_per_anchor.sum::<usize>());
-        let mut dropped = Vec::new();
-        for pipeline in &self.pipelines {
-            if let Some(run) = pipeline.single_run() {
-                let input = pipeline.sources[0].input;
-                for anchor in pipeline.window.anchors(&planned.anchors) {
-                    let Clipped { start, count, .. } = pipeline.window.clip(run, anchor);
-                    if count > 0 {
-                        reads.push(Read { input, episode: anchor.episode, start, count });
-                    }
-                }
-                continue;
-            }
-            dropped.clear();
-            for anchor in pipeline.window.anchors(&planned.anchors) {
-                let mut read = |sources: &[Source], start, count| {
-                    let episode = anchor.episode;
-                    reads.extend(sources.iter().map(|source| Read { input: source.input, episode, start, count }));
-                };
-                read(&pipeline.references, anchor.step, 1);
-                read(&pipeline.episode_sources, 0, pipeline.window.whole(anchor));
-                pipeline.draw_drops(&planned, anchor, &mut dropped);
-                for (position, &run) in pipeline.window.runs.iter().enumerate() {
-                    let clipped = pipeline.window.clip(run, anchor);
-                    if clipped.count > 0 && !pipeline.skips(position, &dropped) {
-                        read(&pipeline.sources, clipped.start, clipped.count);
-                    }
-                }
-            }
-        }
+        self.pipelines.iter().for_each(|pipeline| pipeline.plan(&planned, &mut reads));
         Ok(Plan { reads, token: planned.token() })
     }
 
@@ -97,7 +74,16 @@ impl Sampler {
     fn anchor(&self, episode: u32, step: u64, end: u64, occurrence: u64) -> Anchor {
         let stored = self.episodes[episode as usize];
         let first = self.anchors.start_of(episode).min(step);
-        Anchor { episode, episode_number: stored.number, episode_steps: stored.steps, step, first, end, occurrence }
+        Anchor {
+            episode,
+            episode_number: stored.number,
+            episode_steps: stored.steps,
+            step,
+            first,
+            end,
+            occurrence,
+            is_live: false,
+        }
     }
 
     pub(super) fn anchors_per_sample(&self) -> usize {
@@ -119,5 +105,37 @@ impl Sampler {
             return Err(foreign());
         }
         Ok(PlannedBatch { seed: u64::from_le_bytes(*seed), epoch: u64::from_le_bytes(*epoch), anchors })
+    }
+}
+
+impl Pipeline {
+    /// Appends the field's reads. For each anchor, those of `relative` come first.
+    pub(super) fn plan(&self, planned: &PlannedBatch, reads: &mut Vec<Read>) {
+        if let Some(run) = self.single_run() {
+            let input = self.sources[0].input;
+            for anchor in self.window.anchors(&planned.anchors) {
+                let Clipped { start, count, .. } = self.window.clip(run, anchor);
+                if count > 0 {
+                    reads.push(Read { input, episode: anchor.episode, start, count });
+                }
+            }
+            return;
+        }
+        let mut dropped = Vec::new();
+        for anchor in self.window.anchors(&planned.anchors) {
+            let mut read = |sources: &[Source], start, count| {
+                let episode = anchor.episode;
+                reads.extend(sources.iter().map(|source| Read { input: source.input, episode, start, count }));
+            };
+            read(self.references(), anchor.step, 1);
+            read(&self.episode_sources, 0, self.window.whole(anchor));
+            self.draw_drops(planned, anchor, &mut dropped);
+            for (position, &part) in self.window.parts.iter().enumerate() {
+                let clipped = self.window.locate(part, planned, anchor);
+                if clipped.count > 0 && !self.skips(position, &dropped) {
+                    read(&self.sources, clipped.start, clipped.count);
+                }
+            }
+        }
     }
 }

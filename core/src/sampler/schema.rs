@@ -11,7 +11,7 @@ use crate::pixel::Preparation;
 use crate::pixel::options::Layout;
 
 /// The largest sample. Far above real use, and within reach of a 32-bit component.
-pub(super) const MAX_SAMPLE_BYTES: u64 = 1 << 30;
+pub(crate) const MAX_SAMPLE_BYTES: u64 = 1 << 30;
 
 /// A stream of rows that the host supplies. A stored field that is prepared in two ways is two inputs.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -93,6 +93,15 @@ impl Text {
         })
     }
 
+    /// Keeps each text's first wording. The stored text may be one that training never saw, or has no ids for.
+    pub fn for_evaluation(mut self) -> Self {
+        for groups in &mut self.wordings {
+            groups.truncate(1);
+            groups.iter_mut().for_each(|group| group.0.truncate(1));
+        }
+        self
+    }
+
     /// Nothing, if the row is no text, or has no wording to choose.
     pub fn of_row<'a>(&'a self, row: &'a [u8], draws: impl FnOnce() -> Draws) -> Option<&'a str> {
         let Some(labels) = &self.labels else { return str::from_utf8(row).ok() };

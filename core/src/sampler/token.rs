@@ -15,6 +15,8 @@ pub(super) struct Anchor {
     /// So are steps from here on.
     pub end: u64,
     pub occurrence: u64,
+    /// It is a robot's present step, in no dataset.
+    pub is_live: bool,
 }
 
 /// A token, opened. It is the seed and the epoch, then four words an anchor.

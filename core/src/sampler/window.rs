@@ -1,27 +1,30 @@
 //! Which steps of an episode a field holds, and what stands in for those that are not there.
 
-use super::offsets::{expand, offsets};
-use super::token::Anchor;
+use super::offsets::{MAX_STEPS, expand, moments};
+use super::parts::{Part, Place, parts_of};
+use super::token::{Anchor, PlannedBatch};
 use crate::catalog::Field;
 use crate::clip::ClipSampler;
 use crate::error::{Result, require};
 use crate::recipe::{FieldRecipe, Sequence};
-use crate::window::{Clipped, Run, runs};
+use crate::window::{Clipped, Run};
 
 /// What all fields of a sample share.
 #[derive(Clone, Copy)]
-pub(super) struct Timing<'a> {
+pub(super) struct Setting<'a> {
     pub fps: Option<f64>,
     pub clip_sampler: Option<&'a ClipSampler>,
+    pub is_evaluation: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Window {
-    pub runs: Vec<Run>,
+    pub parts: Vec<Part>,
     pub repeats_edge: bool,
     /// The clip axis and the time axis, as far as the field has them.
     pub axes: Vec<u64>,
-    pub has_time_axis: bool,
+    /// It may hold other steps than the anchor, and so has flags for those that are padding.
+    pub marks_padding: bool,
     /// 1, or the clips of a sample for a field that takes only the first.
     every: usize,
     /// The rows of each episode, where the stored fields lack some.
@@ -31,23 +34,38 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// With `by_row`, each read is of one row.
-    pub fn new(recipe: &FieldRecipe, stored: &[&Field], timing: Timing, by_row: bool) -> Result<Self> {
-        let mut steps = offsets(recipe, timing.fps)?;
+    /// With `by_row`, each read is for one position.
+    pub fn new(recipe: &FieldRecipe, stored: &[&Field], setting: Setting, by_row: bool) -> Result<Self> {
+        let mut steps = moments(recipe, setting.fps)?;
         let is_constant =
             stored.iter().all(|field| field.per_episode || field.name == Field::TASK) || recipe.summary.is_some();
-        if let Some(clip_sampler) = timing.clip_sampler {
+        if let Some(clip_sampler) = setting.clip_sampler {
+            require!(recipe.at.is_none(), "at: this applies only without `clips`");
             if steps.is_none() && !is_constant {
                 let whole = Sequence::Range { start: 0, stop: clip_sampler.length().into() };
                 steps = Some(expand(&whole).map_err(|error| error.under("clips.length"))?);
             }
             let stride = clip_sampler.step() as i64;
             require!(
-                steps.iter().flatten().all(|step| step.abs() < 1 << 30),
+                steps.iter().flatten().all(|step| step.offset.abs() < 1 << 30),
                 "offsets: these lie too far from the clip"
             );
-            steps.iter_mut().flatten().for_each(|step| *step *= stride);
+            require!(recipe.between.is_none() || stride == 1, "between: this applies only to clips without a stride");
+            steps.iter_mut().flatten().for_each(|step| step.offset *= stride);
         }
+        let own_length = steps.as_ref().map_or(1, Vec::len);
+        let length = recipe.length.map_or(own_length, |length| length as usize);
+        require!(
+            (own_length..=MAX_STEPS as usize).contains(&length),
+            "length: give from the window's own {own_length} steps to {MAX_STEPS}"
+        );
+        let parts = match (recipe.at, &steps) {
+            (Some(at), _) => {
+                vec![Part::lone(Place::new(at, setting.is_evaluation).map_err(|error| error.under("at"))?)]
+            }
+            (None, Some(steps)) => parts_of(steps, length, by_row),
+            (None, None) => vec![Part::lone(Place::Offset(0))],
+        };
 
         let mut lengths: Vec<u64> = Vec::new();
         for field in stored.iter().filter(|field| !field.lengths.is_empty()) {
@@ -55,21 +73,32 @@ impl Window {
             lengths.iter_mut().zip(&field.lengths).for_each(|(least, &rows)| *least = rows.min(*least));
         }
         let has_final_row = !stored.is_empty() && stored.iter().all(|field| field.has_final_row);
-        let clips = timing.clip_sampler.and_then(|clip_sampler| clip_sampler.axis);
+        let clips = setting.clip_sampler.and_then(|clip_sampler| clip_sampler.axis);
         Ok(Self {
-            runs: runs(steps.as_deref().unwrap_or(&[0]), if by_row { 1 } else { u32::MAX }),
+            parts,
             repeats_edge: recipe.pad == Default::default(),
-            axes: steps.iter().flat_map(|steps| clips.into_iter().chain([steps.len() as u64])).collect(),
-            has_time_axis: steps.is_some(),
+            axes: steps.iter().flat_map(|_| clips.into_iter().chain([length as u64])).collect(),
+            marks_padding: steps.is_some() || recipe.at.is_some(),
             every: if steps.is_some() { 1 } else { clips.unwrap_or(1) as usize },
             lengths,
-            reaches_final_row: has_final_row && timing.clip_sampler.is_none(),
+            reaches_final_row: has_final_row && setting.clip_sampler.is_none(),
         })
     }
 
     /// Positions a clip or window.
     pub fn len(&self) -> usize {
         self.axes.last().map_or(1, |&steps| steps as usize)
+    }
+
+    /// The positions before those that `length` adds.
+    pub fn own_len(&self) -> usize {
+        self.parts.iter().filter(|part| !part.is_filler).map(|part| part.len as usize).sum()
+    }
+
+    /// The whole window, if it is consecutive steps at a fixed offset.
+    pub fn as_run(&self) -> Option<Run> {
+        let [Part { place: Place::Offset(offset), len, .. }] = self.parts[..] else { return None };
+        Some(Run { offset, len })
     }
 
     /// The rows that an episode's stored fields have, if not one a step.
@@ -87,16 +116,36 @@ impl Window {
         all.iter().step_by(self.every)
     }
 
+    /// Lays a part over an anchor's episode.
+    #[inline]
+    pub fn locate(&self, part: Part, planned: &PlannedBatch, anchor: &Anchor) -> Clipped {
+        let offset = part.place.offset(planned, anchor);
+        let as_padding = |read: Clipped| Clipped {
+            before: 0,
+            inside: 0,
+            count: if self.repeats_edge { read.count } else { 0 },
+            ..read
+        };
+        let clipped = match part.place {
+            Place::Blend(..) => match self.clip(Run { offset, len: 2 }, anchor) {
+                both @ Clipped { inside: 2, .. } => Clipped { inside: 1, ..both },
+                edge => as_padding(edge),
+            },
+            _ => self.clip(Run { offset, len: if part.is_filler { 1 } else { part.len } }, anchor),
+        };
+        if part.is_filler { as_padding(clipped) } else { clipped }
+    }
+
     #[inline]
     pub fn clip(&self, run: Run, anchor: &Anchor) -> Clipped {
         let start = anchor.step.wrapping_add_signed(run.offset);
         let is_inside = (anchor.first..anchor.end).contains(&start) && anchor.end - start >= run.len.into();
-        if is_inside && self.has_time_axis && self.lengths.is_empty() {
+        if is_inside && self.marks_padding && self.lengths.is_empty() {
             return Clipped { before: 0, inside: run.len, start, count: run.len };
         }
         // A field without a window is read even for a clip that has no steps.
-        let end = if self.has_time_axis { anchor.end } else { anchor.step + 1 };
-        let end = self.rows(anchor.episode).filter(|_| self.has_time_axis).map_or(end, |rows| rows.min(end));
+        let end = if self.marks_padding { anchor.end } else { anchor.step + 1 };
+        let end = self.rows(anchor.episode).filter(|_| self.marks_padding).map_or(end, |rows| rows.min(end));
         let end = end + u64::from(self.reaches_final_row && end == anchor.episode_steps);
         // A field that ends before the episode's first step has only its own edge to repeat.
         let first = anchor.first.min(end.saturating_sub(1));
@@ -105,19 +154,20 @@ impl Window {
     }
 
     /// [`Self::mark_padding`] for a batch, few of whose windows have any.
-    pub fn mark_all_padding(&self, anchors: &[Anchor], flags: &mut [u8]) {
+    pub fn mark_all_padding(&self, planned: &PlannedBatch, flags: &mut [u8]) {
         flags.fill(0);
-        for (flags, anchor) in flags.chunks_exact_mut(self.len()).zip(anchors) {
-            if self.runs.iter().any(|&run| self.clip(run, anchor).inside < run.len) {
-                self.mark_padding(anchor, flags);
+        for (flags, anchor) in flags.chunks_exact_mut(self.len()).zip(&planned.anchors) {
+            if self.parts.iter().any(|&part| self.locate(part, planned, anchor).inside < part.len) {
+                self.mark_padding(planned, anchor, flags);
             }
         }
     }
 
     /// Writes 1 for each padded position of one anchor, and 0 for the others.
-    pub fn mark_padding(&self, anchor: &Anchor, mut flags: &mut [u8]) {
-        for &run in &self.runs {
-            self.clip(run, anchor).mark_padding(flags.split_off_mut(..run.len as usize).expect("sized from the runs"));
+    pub fn mark_padding(&self, planned: &PlannedBatch, anchor: &Anchor, mut flags: &mut [u8]) {
+        for &part in &self.parts {
+            let own = flags.split_off_mut(..part.len as usize).expect("sized from the parts");
+            self.locate(part, planned, anchor).mark_padding(own);
         }
     }
 }

@@ -76,6 +76,36 @@ impl Stats {
         }
         Some(Self { q01: None, q10: None, q50: None, q90: None, q99: None, ..Self::from_dimensions(&whole) })
     }
+
+    /// Of datasets that are drawn from with these weights, or else by their counts. The mean and deviation are those of
+    /// the mixture. Quantiles cannot be pooled exactly, so each is the outermost of the datasets', as in GR00T.
+    ///
+    /// The parts are computed ones, of one width.
+    pub fn mixed(parts: &[(&Self, Option<f64>)]) -> Self {
+        let of_dimension = |at: usize| {
+            let mut moments = Moments::EMPTY;
+            let mut ends = [f64::INFINITY, f64::INFINITY, f64::NEG_INFINITY, f64::NEG_INFINITY];
+            let mut total = 0.0;
+            for (part, weight) in parts {
+                let row = part.entries().map(|entry| entry.and_then(|numbers| numbers.0.get(at).copied()));
+                let [min, max, mean, std, q01, q10, _, q90, q99, count] = row.map(|value| value.unwrap_or(f64::NAN));
+                let share = weight.filter(|_| count > 0.0).unwrap_or(count);
+                moments.merge(&Moments { count: share, min, max, mean, squares: std * std * share });
+                ends = [lesser(ends[0], q01), lesser(ends[1], q10), greater(ends[2], q90), greater(ends[3], q99)];
+                total += count;
+            }
+            let [q01, q10, q90, q99] = ends;
+            let squares = moments.squares / moments.count * total;
+            (Moments { count: total, squares, ..moments }, [q01, q10, f64::NAN, q90, q99])
+        };
+        let width = parts.first().map_or(0, |(first, _)| first.width());
+        Self { q50: None, ..Self::from_dimensions(&Vec::from_iter((0..width).map(of_dimension))) }
+    }
+
+    /// The values in its longest entry.
+    pub fn width(&self) -> usize {
+        self.entries().into_iter().flatten().map(|numbers| numbers.0.len()).max().unwrap_or(0)
+    }
 }
 
 /// One dimension's count, ends, mean and sum of squared deviations.

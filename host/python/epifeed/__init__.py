@@ -10,5 +10,6 @@ except ImportError as error:
 from ._dataset import Dataset
 from ._errors import DataWarning, Error
 from ._loader import Loader
+from ._processor import Processor
 
-__all__ = ["DataWarning", "Dataset", "Error", "Loader", "__version__"]
+__all__ = ["DataWarning", "Dataset", "Error", "Loader", "Processor", "__version__"]

@@ -54,6 +54,10 @@ class Dataset(Feed):
         self._length = self._opened.native.samples()
         self._epoch = SharedEpoch()
 
+    def _begin_evaluation(self) -> None:
+        self._length = self._opened.native.samples()
+        self._epoch = SharedEpoch()
+
     def __len__(self) -> int:
         return self._length
 

@@ -5,15 +5,16 @@ import os
 import sys
 from collections.abc import Callable
 from multiprocessing import context
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, TypeVar
 
 from . import _native
 from ._arguments import Disk, PathLike, RecipeLike, absolute, recipe_json, resources, still_usable, whole
+from ._arrays import in_float64
 from ._errors import UsageError, changed_data
+from ._processor import Processor
 from ._ranks import local_ranks
+
+FeedT = TypeVar("FeedT", bound="Feed")
 
 
 class Opened:
@@ -28,11 +29,26 @@ class Opened:
         self.path = absolute(path)
         self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks())
         self._disk = disk
-        self._recipe = recipe_json(recipe)
+        self._open(recipe_json(recipe))
+
+    def _open(self, recipe: str) -> None:
+        self._recipe = recipe
+        # Resolving keeps only the chosen episodes, so the other parts must be found from this one.
+        self._given_recipe = recipe
         self._fingerprints: list[str] | None = None
         self._pinned_at: int | None = None
         self._share: tuple[tuple[int, int], _native.Dataset] | None = None
-        self._whole: _native.Dataset | None = _native.Dataset(self.path, self._recipe, *self._settings, disk)
+        self._whole: _native.Dataset | None = _native.Dataset(self.path, self._recipe, *self._settings, self._disk)
+
+    def evaluation(self, part: str | None) -> "Opened":
+        if part is not None and not isinstance(part, str):
+            raise UsageError(f'part must be a name such as "validation", not {part!r}')
+        other = object.__new__(Opened)
+        other.path = self.path
+        other._settings = self._settings
+        other._disk = still_usable(self._disk)
+        other._open(_native.evaluation_recipe(self._given_recipe, self.native.resolved_recipe(), part))
+        return other
 
     @property
     def native(self) -> _native.Dataset:
@@ -76,14 +92,15 @@ class Opened:
     def __getstate__(self) -> tuple[Any, ...]:
         recipe = self.native.resolved_recipe()
         settings = (*self._settings, self._disk)
-        return self.path, settings, recipe, self.fingerprints, is_spawning(), time_for_worker(self.native)
+        return self.path, settings, recipe, self.fingerprints, is_spawning(), time_for_worker(self.native), self._given_recipe
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.path, settings, self._recipe, *rest = state
         # Earlier pickles have no disk cache among their settings.
         self._settings, self._disk = settings[:4], (*settings[4:], (None, None))[0]
         # The pickles of version 0.1.0 end with the recipe.
-        self._fingerprints, is_for_new_process, self._pinned_at = rest or (None, False, None)
+        self._fingerprints, is_for_new_process, self._pinned_at = rest[:3] or (None, False, None)
+        self._given_recipe = rest[3] if len(rest) > 3 else self._recipe
         self._share = None
         # A worker that fails while it is unpickled only dies. At its first item, the error reaches the training loop.
         self._whole = None if is_for_new_process else self._reopen()
@@ -106,8 +123,51 @@ def loader_workers() -> int:
     return 0 if worker is None else int(worker.num_workers)
 
 
+class _Overridable:
+    """A property that a subclass may assign to, since datasets often keep an `info` or `episodes` of their own."""
+
+    def __init__(self, get: Callable[[Any], Any]) -> None:
+        self._get = get
+        self.__doc__ = get.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else self._get(instance)
+
+
 class Feed:
     _opened: Opened
+
+    @_Overridable
+    def info(self) -> Any:
+        """What `epifeed inspect --json` prints of the whole dataset. For a mixture, a list with one for each."""
+        return self._by_dataset(json.loads(self._opened.native.info()))
+
+    @_Overridable
+    def episodes(self) -> Any:
+        """The stored numbers of the episodes that the recipe chose. For a mixture, a list of them for each dataset."""
+        return self._by_dataset(self._opened.native.episodes())
+
+    def _by_dataset(self, entries: list[Any]) -> Any:
+        return entries if self._opened.native.is_mixture() else entries[0]
+
+    def evaluation(self: FeedT, part: str | None = None) -> FeedT:
+        """The same fields, shapes and statistics, with every sample once and in stored order, and nothing random.
+
+        `part` is a part of the recipe's `split`, such as "validation", or another of the dataset's masks. Without it,
+        the episodes are the same.
+        """
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, _opened=self._opened.evaluation(part))
+        other._begin_evaluation()
+        return other
+
+    def _begin_evaluation(self) -> None:
+        """Replaces what a copy must not share with the feed that it was made from."""
+        raise NotImplementedError
+
+    def processor(self, dataset: int | None = None) -> Processor:
+        """The recipe's work for a robot. Save it with a checkpoint. A mixture needs the index of the robot's `dataset`."""
+        return Processor(self._opened.native.processor(_dataset_index(dataset)))
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -122,30 +182,20 @@ class Feed:
         """
         index = _dataset_index(dataset)
         are_bytes = str(getattr(values, "dtype", "")).endswith("uint8")
-        return _in_float64(values, lambda array: self._opened.native.normalize(field, array, index, are_bytes))
+        return in_float64(values, lambda array: self._opened.native.normalize(field, array, index, are_bytes))
 
     def unnormalize(self, field: str, values: Any, dataset: int | None = None) -> Any:
         """Undoes the field's normalisation, such as for a policy's output, and drops any padding from `width`.
 
         A torch tensor comes back as one on the same device, without gradients. The result is float32
-        unless `values` is float64. Relative values stay relative.
+        unless `values` is float64. Relative values stay relative; a `processor` undoes that too.
         """
         index = _dataset_index(dataset)
-        return _in_float64(values, lambda array: self._opened.native.unnormalize(field, array, index))
+        return in_float64(values, lambda array: self._opened.native.unnormalize(field, array, index))
 
 
 def _dataset_index(dataset: int | None) -> int | None:
     return None if dataset is None else whole("dataset", dataset, bits=32)
-
-
-def _in_float64(values: Any, convert: Callable[[NDArray[np.float64]], NDArray[np.float64]]) -> Any:
-    """Passes an array or a tensor through `convert`, and gives the result the same kind."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(values, torch.Tensor):
-        converted = torch.from_numpy(convert(values.detach().cpu().double().numpy()))
-        return (converted if values.dtype == torch.float64 else converted.float()).to(values.device)
-    dtype = np.float64 if np.asarray(values).dtype == np.float64 else np.float32
-    return convert(np.array(values, np.float64)).astype(dtype)
 
 
 def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,11 @@ class Loader(Feed):
         self._opened = Opened(path, recipe, engine, threads, cache_bytes, disk(disk_cache, disk_cache_bytes))
         self._native = _native.Loader(self._opened.native, self._schedule)
 
+    def _begin_evaluation(self) -> None:
+        batch_size, seed, _shuffle, _drop_last, rank, world_size, _each_once, _substitutions = self._schedule
+        self._schedule = (batch_size, seed, False, False, rank, world_size, True, 0)
+        self._native = _native.Loader(self._opened.native, self._schedule)
+
     def __len__(self) -> int:
         """The batches in a whole epoch: the same on every rank, unless `each_once`."""
         return self._native.batches()

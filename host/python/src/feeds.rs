@@ -13,12 +13,20 @@ use pyo3::types::PyDict;
 
 use crate::arrays::to_dict;
 use crate::calls::{Disk, PythonObserver, to_python};
+use crate::processor::Processor;
 
 /// Reads a recipe file, and returns it as JSON.
 #[pyfunction]
 pub fn read_recipe(py: Python<'_>, path: PathBuf) -> PyResult<String> {
     let (observer, options) = PythonObserver::with_options(None, None);
     observer.call(py, || Ok(load_recipe(&path, &options.context()?)?.to_json()))
+}
+
+/// All three recipes are JSON.
+#[pyfunction]
+pub fn evaluation_recipe(py: Python<'_>, given: &str, resolved: &str, part: Option<&str>) -> PyResult<String> {
+    let derive = || Recipe::from_json(given)?.for_evaluation(&Recipe::from_json(resolved)?, part);
+    derive().map(|recipe| recipe.to_json()).map_err(|error| to_python(py, &error.into()))
 }
 
 #[pyfunction]
@@ -80,6 +88,23 @@ impl Dataset {
 
     fn resolved_recipe(&self) -> String {
         self.inner.resolved_recipe().to_json()
+    }
+
+    fn is_mixture(&self) -> bool {
+        self.inner.resolved_recipe().datasets.is_some()
+    }
+
+    fn episodes(&self) -> Vec<Vec<i64>> {
+        self.inner.episodes()
+    }
+
+    /// As JSON, with an entry for each dataset.
+    fn info(&self, py: Python<'_>) -> PyResult<String> {
+        self.observer.call(py, || Ok(serde_json::json!(self.inner.info()?).to_string()))
+    }
+
+    fn processor(&self, py: Python<'_>, dataset: Option<usize>) -> PyResult<Processor> {
+        self.observer.call(py, || self.inner.processor(dataset)).map(Processor::from)
     }
 
     fn pinned_at(&self) -> Option<i128> {

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use epifeed_core::{Pick, Recipe, Sampler};
+use epifeed_core::{Pick, Processor, Recipe, Sampler};
 use ndarray::{ArrayD, ArrayViewD, Axis, CowArray};
 
+use super::Info;
 use crate::bind::Binding;
 use crate::engine::Batch;
 use crate::feed::{Batcher, Feed, InFlight, Request, Samples};
@@ -73,6 +74,28 @@ impl Dataset {
         &self.feed.binding.recipe
     }
 
+    /// For each dataset of the recipe, the stored numbers of the episodes that samples come from.
+    pub fn episodes(&self) -> Vec<Vec<i64>> {
+        let datasets = self.feed.datasets().iter().enumerate();
+        let numbers = datasets.map(|(position, dataset)| {
+            self.feed.binding.mixture.draws_from(position).then(|| dataset.sampler.episode_numbers())
+        });
+        numbers.map(Option::unwrap_or_default).collect()
+    }
+
+    /// For each dataset of the recipe, what `epifeed inspect --json` prints.
+    #[doc(hidden)]
+    pub fn info(&self) -> Result<Vec<serde_json::Value>> {
+        self.feed.datasets().iter().map(|dataset| Ok(Info::new(&*dataset.source, &self.context)?.to_json())).collect()
+    }
+
+    /// The recipe's work for a robot, which needs no dataset. A mixture needs the `dataset` whose robot that is.
+    pub fn processor(&self, dataset: Option<usize>) -> Result<Processor> {
+        let position = self.chosen(dataset)?;
+        let bound = &self.feed.datasets()[position];
+        Ok(Processor::new(&bound.catalog, &bound.recipe, &self.feed.binding.mixture, position)?)
+    }
+
     /// The threads that read and decode.
     pub fn threads(&self) -> usize {
         self.context.threads()
@@ -95,7 +118,7 @@ impl Dataset {
         }
         let pick = |&index: &u64| match self.feed.binding.mixture.is_weighted() {
             true => self.feed.core.order(seed, epoch, true, index, 1).map(|picks| picks[0]),
-            false => Ok(Pick { sample: index, occurrence: 0 }),
+            false => Ok(Pick { sample: self.feed.binding.mixture.stored_sample(index), occurrence: 0 }),
         };
         self.get_picks(&indices.iter().map(pick).collect::<Result<Vec<_>>>()?, seed, epoch)
     }
@@ -144,11 +167,14 @@ impl Dataset {
     }
 
     fn sampler(&self, dataset: Option<usize>) -> Result<&Sampler> {
-        let datasets = self.feed.datasets();
-        let chosen = dataset.or((datasets.len() == 1).then_some(0)).and_then(|dataset| datasets.get(dataset));
-        chosen.map(|dataset| &*dataset.sampler).ok_or_else(|| {
+        Ok(&self.feed.datasets()[self.chosen(dataset)?].sampler)
+    }
+
+    fn chosen(&self, dataset: Option<usize>) -> Result<usize> {
+        let count = self.feed.datasets().len();
+        dataset.or((count == 1).then_some(0)).filter(|&dataset| dataset < count).ok_or_else(|| {
             Error::usage("each dataset has its own statistics")
-                .with_remedy(format!("give `dataset`, from 0 to {}", datasets.len() - 1))
+                .with_remedy(format!("give `dataset`, from 0 to {}", count - 1))
         })
     }
 

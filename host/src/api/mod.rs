@@ -3,6 +3,7 @@
 mod advice;
 mod dataset;
 mod fingerprint;
+mod info;
 mod loader;
 mod report;
 mod schedule;
@@ -10,6 +11,7 @@ mod state;
 
 pub use self::dataset::Dataset;
 pub(crate) use self::fingerprint::episodes_digest;
+pub(crate) use self::info::Info;
 pub use self::loader::{Loader, Pass, Position};
 pub use self::report::Report;
 pub use self::schedule::Schedule;

@@ -38,7 +38,8 @@ fn digests(BoundDataset { catalog, recipe, sampler, .. }: &BoundDataset, key_by_
     let episodes = sampler.episodes().iter().map(|&episode| catalog.episodes[episode as usize]);
     let words = episodes.flat_map(|episode| [episode.number as u64, episode.steps]).flat_map(u64::to_le_bytes);
     let top = recipe.settings();
-    let elsewhere = ["version", "episodes", "filter", "split", "mix", "limit", "stats", "fields", "epoch_samples"];
+    let elsewhere =
+        ["version", "episodes", "exclude", "filter", "split", "mix", "limit", "stats", "fields", "epoch_samples"];
     let keys = top.as_object().into_iter().flatten().filter(|(key, _)| !elsewhere.contains(&key.as_str()));
     let mut settings: Vec<(String, Value)> = keys.map(|(key, value)| (key.clone(), value.clone())).collect();
     // Datasets of episodes with one fixed length differ in little else.

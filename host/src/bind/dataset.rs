@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use epifeed_core::recipe::StatsSource;
+use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Mixture, Recipe, Sampler};
 
 use super::embed::Embedder;
@@ -12,6 +14,7 @@ use crate::codecs::video::{DecoderPool, VideoReader};
 use crate::formats::Choices;
 use crate::runtime::Context;
 use crate::source::Source;
+use crate::stats::{self, Membership};
 use crate::storage::{DatasetCache, DiskCache, Location, Storage};
 use crate::{Error, ErrorKind, Result, formats};
 
@@ -45,6 +48,7 @@ impl BoundDataset {
     fn open(
         location: &Location,
         recipe: &Recipe,
+        membership: Option<Membership>,
         storage: &mut Storage,
         decoders: &DecoderPool,
         disk: Option<&Arc<DiskCache>>,
@@ -53,24 +57,33 @@ impl BoundDataset {
         let disk = disk.map(|disk| disk.dataset(location, recipe.episode_layout.clone().unwrap_or_default()));
         let source =
             formats::open(location, &Choices::of(recipe), &VideoReader::new(decoders, disk.as_ref()), context)?;
-        let bound =
-            Self::new(source, recipe, disk, storage, context).map(|bound| Self { location: location.clone(), ..bound });
+        let bound = Self::new(source, recipe, membership, disk, storage, context)
+            .map(|bound| Self { location: location.clone(), ..bound });
         bound.map_err(|error| if error.kind() == ErrorKind::Data { error.in_file(location) } else { error })
     }
 
     fn new(
         source: Arc<dyn Source>,
         recipe: &Recipe,
+        membership: Option<Membership>,
         disk: Option<DatasetCache>,
         storage: &mut Storage,
         context: &Context,
     ) -> Result<Self> {
-        let (catalog, recipe) = resolve(&*source, recipe, storage, context)?;
+        let (catalog, recipe) = resolve(&*source, recipe, membership, storage, context)?;
         let sampler = Arc::new(Sampler::new(&catalog, &recipe)?);
         for input in sampler.inputs() {
             source.require_files(input.field, sampler.episodes(), context)?;
         }
         Ok(Self { source, catalog, recipe, sampler, label: None, location: Location::default(), disk })
+    }
+
+    /// Each field's resolved statistics, by its name.
+    fn stats_mut(&mut self) -> impl Iterator<Item = (&str, &mut Stats)> {
+        self.recipe.fields.iter_mut().flatten().filter_map(|(name, field)| match &mut field.stats {
+            Some(StatsSource::Literal(stats)) => Some((name.as_str(), &mut **stats)),
+            _ => None,
+        })
     }
 }
 
@@ -81,7 +94,11 @@ impl Binding {
         let root = storage.locate(path)?;
         let decoders = DecoderPool::for_sampling(recipe.members().len());
         let Some(listed) = &recipe.datasets else {
-            return Self::lone(BoundDataset::open(&root, recipe, storage, &decoders, disk, context)?, storage, context);
+            return Self::lone(
+                BoundDataset::open(&root, recipe, None, storage, &decoders, disk, context)?,
+                storage,
+                context,
+            );
         };
 
         let blame = |dataset: usize| move |error: Error| error.under(&format!("datasets[{dataset}]"));
@@ -96,15 +113,28 @@ impl Binding {
         let locations = listed.iter().enumerate().map(|(dataset, entry)| find(&entry.path).map_err(blame(dataset)));
         let locations = locations.collect::<Result<Vec<_>>>()?;
 
-        let mut resolved = recipe.clone();
         let mut datasets = Vec::new();
-        for (entry, location) in resolved.datasets.iter_mut().flatten().zip(&locations) {
-            let label = Arc::from(format!("datasets[{}] ({})", datasets.len(), entry.path));
-            let bound =
-                BoundDataset::open(location, &entry.recipe, storage, &decoders, disk, &context.about(Some(&label)));
-            let bound = BoundDataset { label: Some(label), ..bound.map_err(blame(datasets.len()))? };
-            entry.recipe = bound.recipe.clone();
-            datasets.push(bound);
+        for (position, (entry, location)) in listed.iter().zip(&locations).enumerate() {
+            let label = Arc::from(entry.label(position));
+            let membership = Some(Membership { position, path: &entry.path });
+            let context = &context.about(Some(&label));
+            let bound = BoundDataset::open(location, &entry.recipe, membership, storage, &decoders, disk, context);
+            datasets.push(BoundDataset { label: Some(label), ..bound.map_err(blame(position))? });
+        }
+
+        let computed = datasets
+            .iter_mut()
+            .enumerate()
+            .flat_map(|(position, dataset)| dataset.stats_mut().map(move |(name, stats)| (position, name, stats)));
+        stats::pool(recipe, computed, context)?;
+        let mut resolved = recipe.clone();
+        for (position, (entry, dataset)) in resolved.datasets.iter_mut().flatten().zip(&mut datasets).enumerate() {
+            let given = &entry.recipe;
+            if given.fields.iter().flatten().any(|(_, field)| *given.stats_source(field) == StatsSource::Pooled) {
+                let sampler = Sampler::new(&dataset.catalog, &dataset.recipe).map_err(Error::from);
+                dataset.sampler = Arc::new(sampler.map_err(blame(position))?);
+            }
+            entry.recipe = dataset.recipe.clone();
         }
         Self::new(datasets, resolved, storage, context)
     }
@@ -117,7 +147,7 @@ impl Binding {
         context: &Context,
     ) -> Result<Self> {
         let storage = &mut Storage::default();
-        Self::lone(BoundDataset::new(source, recipe, disk, storage, context)?, storage, context)
+        Self::lone(BoundDataset::new(source, recipe, None, disk, storage, context)?, storage, context)
     }
 
     fn lone(dataset: BoundDataset, storage: &mut Storage, context: &Context) -> Result<Self> {

@@ -10,4 +10,4 @@ pub(crate) use self::dataset::{Binding, BoundDataset};
 pub(crate) use self::embed::Embedder;
 pub use self::recipe_file::{load_recipe, read_recipe};
 pub(crate) use self::recipe_file::{named_files, parse_recipe};
-pub(crate) use self::resolve::{left_out_fields, warn_of_left_out_fields};
+pub(crate) use self::resolve::{left_out_fields, stats_episodes, warn_of_left_out_fields};

@@ -1,22 +1,58 @@
 //! Settles all in a recipe that takes reading data, so that the core needs none to open it.
 
-use epifeed_core::recipe::{Numbers, StatsSource, marked_runs};
+use epifeed_core::recipe::{Numbers, StatsOver, StatsSource, marked_runs};
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Field, Recipe, Sampler};
 
 use super::tokenize::tokenize;
 use crate::runtime::{Context, Severity};
 use crate::source::{Source, has_items};
+use crate::stats::{Membership, Subject};
 use crate::storage::Storage;
-use crate::{Error, ErrorKind, Result, stats};
+use crate::{Error, ErrorKind, Result};
 
-/// Returns the catalog with true picture sizes, and the recipe as the core takes it.
+/// Returns the catalog with true picture sizes, and the recipe as the core takes it. Pooled statistics are still the
+/// dataset's own.
 pub(super) fn resolve(
+    source: &(dyn Source + 'static),
+    given: &Recipe,
+    membership: Option<Membership>,
+    storage: &mut Storage,
+    context: &Context,
+) -> Result<(Catalog, Recipe)> {
+    let (catalog, mut recipe, episodes) = resolve_all_but_stats(source, given, storage, context)?;
+    let mut scope = Recipe::default();
+    scope.fps = given.fps;
+    scope.episodes = (recipe.stats_over.take() == Some(StatsOver::Episodes)).then_some(episodes);
+    recipe.stats = None;
+    for (name, field) in recipe.fields.iter_mut().flatten().filter(|(_, field)| field.needs_stats()) {
+        let mut subject = Subject::new(source, &catalog, &scope, name, field)?;
+        subject.membership = membership;
+        let values = subject.obtain(given.stats_source(field), storage, context)?;
+        field.stats = Some(StatsSource::Literal(Box::new(values)));
+    }
+    Ok((catalog, recipe))
+}
+
+/// The stored numbers of the episodes that a recipe's statistics cover. Absent: all.
+pub(crate) fn stats_episodes(
+    source: &(dyn Source + 'static),
+    recipe: &Recipe,
+    context: &Context,
+) -> Result<Option<Vec<i64>>> {
+    if recipe.stats_over != Some(StatsOver::Episodes) {
+        return Ok(None);
+    }
+    resolve_all_but_stats(source, recipe, &mut Storage::default(), context).map(|(.., episodes)| Some(episodes))
+}
+
+/// Also returns the stored numbers of the episodes that samples come from.
+fn resolve_all_but_stats(
     source: &(dyn Source + 'static),
     given: &Recipe,
     storage: &mut Storage,
     context: &Context,
-) -> Result<(Catalog, Recipe)> {
+) -> Result<(Catalog, Recipe, Vec<i64>)> {
     if given.datasets.is_some() {
         return Err(Error::usage("datasets: this takes the recipe of one dataset, not a mixture"));
     }
@@ -36,7 +72,7 @@ pub(super) fn resolve(
     catalog.valid_steps = valid_steps(source, &recipe, &episodes, context)?;
     for (name, field) in recipe.fields.iter_mut().flatten() {
         if let Some(file) = field.tokenize.as_mut().and_then(|rule| rule.file.take()) {
-            let stored = field.sources(name).first().map(|name| catalog.find(name)).transpose()?;
+            let stored = field.sources(name).first().map(|name| catalog.find_source(name)).transpose()?;
             let texts = stored.map(|stored| field.possible_texts(&catalog.fields[stored])).transpose()?;
             let file = storage.locate(file.as_ref())?;
             field.tokenize.get_or_insert_default().ids = Some(tokenize(&file, texts.unwrap_or_default(), context)?);
@@ -48,17 +84,8 @@ pub(super) fn resolve(
     for field in trial.fields.iter_mut().flat_map(|fields| fields.values_mut()).filter(|field| field.needs_stats()) {
         field.stats = Some(StatsSource::Literal(Box::new(Stats::from_fn(|_| Some(Numbers(vec![1.0]))))));
     }
-    Sampler::new(&catalog, &trial)?;
-
-    let mut scope = Recipe::default();
-    scope.fps = given.fps;
-    let default = recipe.stats.take().unwrap_or(StatsSource::Computed);
-    for (name, field) in recipe.fields.iter_mut().flatten().filter(|(_, field)| field.needs_stats()) {
-        let subject = stats::Subject::new(source, &catalog, &scope, name, field)?;
-        let values = subject.obtain(field.stats.as_ref().unwrap_or(&default), storage, context)?;
-        field.stats = Some(StatsSource::Literal(Box::new(values)));
-    }
-    Ok((catalog, recipe))
+    let episodes = Sampler::new(&catalog, &trial)?.episode_numbers();
+    Ok((catalog, recipe, episodes))
 }
 
 /// An episode that could not be opened counts as one step, and must not be lost to a filter on lengths for that.
@@ -146,7 +173,7 @@ fn of_episodes<T: Send>(
     Ok(reduced.into_iter().flatten().collect())
 }
 
-/// The episodes that pass the recipe's tests of tasks and columns.
+/// The episodes that pass the recipe's mask, and its tests of tasks and columns.
 fn filter(
     source: &(dyn Source + 'static),
     recipe: &Recipe,
@@ -155,6 +182,9 @@ fn filter(
 ) -> Result<Vec<u32>> {
     type Test = Box<dyn Fn(&[u8]) -> bool + Sync>;
     let catalog = source.catalog();
+    if let Some(mask) = &recipe.filter.mask {
+        episodes = catalog.passing_episodes(&episodes, &source.in_mask(mask, &episodes, context)?);
+    }
     let mut tests: Vec<(usize, Test)> = Vec::new();
     if recipe.filter.reads_tasks() {
         let field = catalog.find(Field::TASK).map_err(|_| Error::usage("filter.task: the dataset has no task text"))?;

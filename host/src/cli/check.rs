@@ -1,11 +1,13 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Input, Terminal};
-use crate::Result;
+use super::{Input, Terminal, print_reports};
 use crate::runtime::Severity;
+use crate::storage::Location;
 use crate::tools::check::{Report, check};
+use crate::{Error, Result};
 
 /// Read all of a dataset and list its faults
 ///
@@ -15,45 +17,78 @@ use crate::tools::check::{Report, check};
 pub(super) struct Check {
     #[command(flatten)]
     input: Input,
+    /// Check each dataset of this mixture
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 impl Check {
-    /// Returns whether the dataset is sound.
+    /// Returns whether every dataset is sound.
     pub fn run(&self, terminal: &Arc<Terminal>) -> Result<bool> {
-        let Report { findings, episodes, sound_episodes } =
-            check(&self.input.location()?, &self.input.choices(), None, &self.input.context(terminal)?)?;
-        let (faults, notes) = findings.split_at(findings.partition_point(|(severity, _)| *severity == Severity::Fault));
+        let context = self.input.context(terminal)?;
+        let recipe = self.input.recipe(self.recipe.as_ref(), terminal)?;
+        let mut reports = Vec::new();
+        for (position, dataset) in self.input.datasets(&recipe)?.iter().enumerate() {
+            let location = Location::parse(&dataset.path)?;
+            let report = dataset.with(&context, |context| check(&location, &dataset.choices(), None, context))?;
+            if !self.json {
+                dataset.print_heading(position, terminal)?;
+                let place =
+                    if dataset.label.is_some() { "in its entry of `datasets`" } else { "at the top of the recipe" };
+                print_findings(&report, place, terminal)?;
+            }
+            reports.push(report);
+        }
         if self.json {
-            let list = |findings: &[(Severity, crate::Error)]| -> Value {
-                let file = |error: &crate::Error| error.file().map(|file| file.to_string_lossy().into_owned());
-                findings.iter().map(|(_, error)| json!({"file": file(error), "episode": error.episode(), "cause": error.cause(), "remedy": error.remedy()})).collect()
-            };
-            let report = json!({"sound": faults.is_empty(), "episodes": episodes, "sound_episodes": sound_episodes, "faults": list(faults), "notes": list(notes)});
-            terminal.print(&format!("{report:#}"))?;
-            return Ok(faults.is_empty());
+            print_reports(&recipe, reports.iter().map(to_json).collect(), terminal)?;
         }
-
-        for (severity, error) in &findings {
-            let label = if *severity == Severity::Fault { "fault" } else { "note" };
-            let episode = error.episode().map_or(String::new(), |number| format!("episode {number}: "));
-            let file = error.file().map_or(String::new(), |file| format!("\n  file:   {}", file.display()));
-            let remedy = error.remedy().map_or(String::new(), |remedy| format!("\n  remedy: {remedy}"));
-            terminal.print(&format!("{label}: {episode}{}{file}{remedy}", error.cause()))?;
-        }
-        terminal.print(&format!(
-            "faults: {}, notes: {}, episodes that read whole: {} of {episodes}",
-            faults.len(),
-            notes.len(),
-            sound_episodes.len()
-        ))?;
-        if (1..episodes).contains(&sound_episodes.len()) {
-            terminal.print(&format!(
-                "To use only those, put this at the top of the recipe:\nepisodes = {sound_episodes:?}"
-            ))?;
-        }
-        Ok(faults.is_empty())
+        Ok(reports.iter().all(|report| faults_and_notes(report).0.is_empty()))
     }
+}
+
+type Findings<'a> = &'a [(Severity, Error)];
+
+fn faults_and_notes(Report { findings, .. }: &Report) -> (Findings<'_>, Findings<'_>) {
+    findings.split_at(findings.partition_point(|(severity, _)| *severity == Severity::Fault))
+}
+
+fn to_json(report: &Report) -> Value {
+    let finding = |(_, error): &(Severity, Error)| {
+        let file = error.file().map(|file| file.to_string_lossy());
+        json!({"file": file, "episode": error.episode(), "cause": error.cause(), "remedy": error.remedy()})
+    };
+    let (faults, notes) = faults_and_notes(report);
+    json!({
+        "sound": faults.is_empty(),
+        "episodes": report.episodes,
+        "sound_episodes": report.sound_episodes,
+        "faults": Value::from_iter(faults.iter().map(finding)),
+        "notes": Value::from_iter(notes.iter().map(finding)),
+    })
+}
+
+/// `place` says where a recipe lists the dataset's episodes.
+fn print_findings(report: &Report, place: &str, terminal: &Terminal) -> Result<()> {
+    let Report { findings, episodes, sound_episodes } = report;
+    for (severity, error) in findings {
+        let label = if *severity == Severity::Fault { "fault" } else { "note" };
+        let episode = error.episode().map_or(String::new(), |number| format!("episode {number}: "));
+        let file = error.file().map_or(String::new(), |file| format!("\n  file:   {}", file.display()));
+        let remedy = error.remedy().map_or(String::new(), |remedy| format!("\n  remedy: {remedy}"));
+        terminal.print(&format!("{label}: {episode}{}{file}{remedy}", error.cause()))?;
+    }
+    let (faults, notes) = faults_and_notes(report);
+    terminal.print(&format!(
+        "faults: {}, notes: {}, episodes that read whole: {} of {episodes}",
+        faults.len(),
+        notes.len(),
+        sound_episodes.len()
+    ))?;
+    if (1..*episodes).contains(&sound_episodes.len()) {
+        terminal.print(&format!("To use only those, put this {place}:\nepisodes = {sound_episodes:?}"))?;
+    }
+    Ok(())
 }

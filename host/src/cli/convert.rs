@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::{Input, Ray, Terminal};
 use crate::Result;
+use crate::formats::Choices;
 use crate::runtime::Options;
 use crate::runtime::signals::with_clean_stop;
 use crate::tools::cluster::Cluster;
@@ -83,7 +84,12 @@ impl Convert {
             as_original: false,
         };
         let mut conversion = Conversion::new(&self.input.dataset, settings, options)?;
-        conversion.runner = self.ray.runner(ray, &self.input.dataset, self.input.choices(), conversion.source())?;
+        conversion.runner = self.ray.runner(
+            ray,
+            &self.input.dataset,
+            Choices::of_layout(self.input.episode_layout.clone()),
+            conversion.source(),
+        )?;
         conversion.write_to_path(&self.destination, self.overwrite)?;
         let episodes = conversion.episodes();
         let steps = conversion.steps();

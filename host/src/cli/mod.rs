@@ -19,6 +19,7 @@ use std::sync::Arc;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use epifeed_core::Recipe;
+use serde_json::Value;
 
 pub use self::terminal::Terminal;
 use crate::api::Dataset;
@@ -133,16 +134,6 @@ impl Input {
         Location::parse(&self.dataset)
     }
 
-    /// For a command that takes no recipe.
-    fn choices(&self) -> Choices {
-        Choices { episode_layout: self.episode_layout.clone(), episodes: None }
-    }
-
-    /// For a command that goes through the dataset once, without a recipe's samples.
-    fn open(&self, choices: &Choices, context: &Context) -> Result<Arc<dyn Source>> {
-        formats::open(&self.location()?, choices, &VideoReader::for_one_pass(), context)
-    }
-
     /// The recipe in `file`, or the default, with this command's layout.
     fn recipe(&self, file: Option<&PathBuf>, terminal: &Arc<Terminal>) -> Result<Recipe> {
         let context = self.context(terminal)?;
@@ -158,15 +149,56 @@ impl Input {
         Ok(recipe)
     }
 
-    /// As [`Self::recipe`], for the commands that are about one dataset.
-    fn lone_recipe(&self, file: Option<&PathBuf>, terminal: &Arc<Terminal>) -> Result<Recipe> {
-        let recipe = self.recipe(file, terminal)?;
-        if recipe.datasets.is_some() {
-            let refusal = Error::usage("this command takes one dataset, and the recipe is a mixture");
-            return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
-        }
-        Ok(recipe)
+    /// The datasets that a recipe is about: this one, or those of its mixture.
+    fn datasets<'a>(&self, recipe: &'a Recipe) -> Result<Vec<Named<'a>>> {
+        let Some(members) = &recipe.datasets else {
+            return Ok(vec![Named { path: self.dataset.clone(), recipe, label: None }]);
+        };
+        let root = self.location()?;
+        let named = members.iter().enumerate().map(|(position, member)| Named {
+            path: root.resolve_given(Path::new(&member.path)),
+            recipe: &member.recipe,
+            label: Some(member.label(position).into()),
+        });
+        Ok(named.collect())
     }
+}
+
+/// One dataset of a command that goes through it once, without a recipe's samples.
+struct Named<'a> {
+    path: PathBuf,
+    recipe: &'a Recipe,
+    /// In a mixture, how messages name it.
+    label: Option<Arc<str>>,
+}
+
+impl Named<'_> {
+    /// For reading all episodes, whichever the recipe chooses.
+    fn choices(&self) -> Choices {
+        Choices::of_layout(self.recipe.episode_layout.clone())
+    }
+
+    fn open(&self, choices: &Choices, context: &Context) -> Result<Arc<dyn Source>> {
+        formats::open(&Location::parse(&self.path)?, choices, &VideoReader::for_one_pass(), context)
+    }
+
+    /// Does `work` with a context whose warnings name the dataset, as do errors of usage.
+    fn with<T>(&self, context: &Context, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+        let done = work(&context.about(self.label.as_ref()));
+        done.map_err(|error| self.label.iter().fold(error, |error, label| error.under(label)))
+    }
+
+    /// Sets a mixture's dataset apart from the one before it.
+    fn print_heading(&self, position: usize, terminal: &Terminal) -> Result<()> {
+        let gap = if position == 0 { "" } else { "\n" };
+        self.label.iter().try_for_each(|label| terminal.print(&format!("{gap}{label}")))
+    }
+}
+
+/// Prints the one dataset's report, or the list of a mixture's.
+fn print_reports(recipe: &Recipe, mut reports: Vec<Value>, terminal: &Terminal) -> Result<()> {
+    let printed = if recipe.datasets.is_some() { reports.into() } else { reports.remove(0) };
+    terminal.print(&format!("{printed:#}"))
 }
 
 impl Ray {

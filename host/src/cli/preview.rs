@@ -3,11 +3,11 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use super::{Input, Terminal};
-use crate::Result;
 use crate::api::Dataset;
 use crate::runtime::signals::with_clean_stop;
 use crate::runtime::{Options, platform};
 use crate::tools::preview::{Export, Live, Server};
+use crate::{Error, Result};
 
 const USUAL_PORT: u16 = 8150;
 
@@ -52,7 +52,11 @@ impl Preview {
     }
 
     fn open(&self, options: &Options, terminal: &Arc<Terminal>) -> Result<Dataset> {
-        let mut recipe = self.input.lone_recipe(self.recipe.as_ref(), terminal)?;
+        let mut recipe = self.input.recipe(self.recipe.as_ref(), terminal)?;
+        if recipe.datasets.is_some() {
+            let refusal = Error::usage("this command takes one dataset, and the recipe is a mixture");
+            return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
+        }
         recipe.episodes = self.episodes.clone().or(recipe.episodes);
         Dataset::open(&self.input.dataset, &recipe, options).map_err(|error| match error.episode() {
             Some(_) if self.recipe.is_none() => error.with_remedy(

@@ -22,6 +22,8 @@ pub(crate) fn entry(path: &Path, recipe: &Recipe, field: &str, name: &str, optio
     let mut plain = FieldRecipe::default();
     let mut recipe = recipe.clone();
     plain.from = given.from.clone();
+    plain.dimensions = given.dimensions.clone();
+    plain.poses = given.poses.clone();
     plain.divide = given.divide.clone();
     plain.slots = given.slots.clone();
     plain.width = given.width;

@@ -37,7 +37,10 @@ impl Recording {
         let context = options.context()?;
         let open = |files: &[Location]| {
             let root = &Location::default();
-            formats::hdf5::open(&Files { root, files, videos: &[], division: Division::ByName, wanted: None }, &context)
+            formats::hdf5::open(
+                &Files { root, files, videos: &[], division: Division::ByName, choices: &Default::default() },
+                &context,
+            )
         };
         let files = locate_all(paths)?;
         Ok(Self { disk: disk_share(&files, &[], &options)?, source: Location::pinning_all(&files, open)?, options })

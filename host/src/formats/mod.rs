@@ -35,11 +35,22 @@ pub(crate) struct Choices {
     pub episode_layout: Option<String>,
     /// The numbers of the episodes that will be read. Absent: all.
     pub episodes: Option<Vec<i64>>,
+    /// The numbers of those that will not.
+    pub excluded: Vec<i64>,
 }
 
 impl Choices {
+    /// For reading all episodes.
+    pub fn of_layout(episode_layout: Option<String>) -> Self {
+        Self { episode_layout, ..Self::default() }
+    }
+
     pub fn of(recipe: &Recipe) -> Self {
-        Self { episode_layout: recipe.episode_layout.clone(), episodes: recipe.episodes.clone() }
+        Self {
+            episode_layout: recipe.episode_layout.clone(),
+            episodes: recipe.episodes.clone(),
+            excluded: recipe.exclude.clone().unwrap_or_default(),
+        }
     }
 }
 
@@ -105,7 +116,7 @@ fn open_hdf5(files: &[Location], found: &Found, context: &Context) -> Opened {
         files,
         videos: &found.with_extensions(video::EXTENSIONS),
         division: layout.map_or(Division::ByStructure, Division::Given),
-        wanted: found.choices.episodes.as_deref(),
+        choices: found.choices,
     };
     hdf5::open(&files, context)
 }

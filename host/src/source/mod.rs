@@ -17,9 +17,9 @@ pub(crate) use self::episodes::Episodes;
 pub(crate) use self::pictures::deliver_stored;
 pub(crate) use self::rows::Segment;
 pub(crate) use self::stored_stats::parse_stats;
-use crate::Result;
 use crate::runtime::Context;
 use crate::storage::{Extent, Location, Slot};
+use crate::{Error, Result};
 
 /// An open dataset.
 ///
@@ -73,6 +73,12 @@ pub(crate) trait Source: Any + Send + Sync {
     /// The statistics that the dataset's writer left for a field, and the file that holds them.
     fn stored_stats(&self, _field: usize, _context: &Context) -> Result<Option<(Stats, Location)>> {
         Ok(None)
+    }
+
+    /// For each of these episodes, whether the dataset lists it in its mask of this name.
+    fn in_mask(&self, _name: &str, _episodes: &[u32], _context: &Context) -> Result<Vec<bool>> {
+        let refusal = Error::usage(format!("filter.mask: the format {} has no masks", self.format()));
+        Err(refusal.with_remedy("use `split` or `episodes`"))
     }
 
     /// Warns of the format's own faults in an episode that reading its fields does not bring out.

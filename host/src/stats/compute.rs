@@ -106,12 +106,13 @@ impl Pass {
     ) -> Result<()> {
         // For counts, order does not matter, so each thread adds to whichever tally is free.
         let free = Mutex::new(Vec::new());
-        let add = |first_row, bytes: &[u8]| {
+        let add = |first_row, bytes: &[u8], padded: &[u8]| {
             let taken = lock(&free).pop();
             let mut tally = taken.unwrap_or_else(|| self.empty(subject));
             let mut values = Vec::new();
             if !matches!(self, Self::Levels) {
                 subject.output.dtype.decode(bytes, &mut values);
+                leave_out_padding(&mut values, padded, subject.steps.has_stats_per_step());
             }
             match (&mut tally, self) {
                 (Tally::Levels(levels), _) => levels.add(bytes),
@@ -131,13 +132,28 @@ impl Pass {
     }
 }
 
-/// Passes each part's first row and bytes to `visit`, and its results to `consume` in order.
+/// `padded` has a flag for each step, or none. Steps that must keep their places become NaN, which statistics skip.
+fn leave_out_padding(values: &mut Vec<f64>, padded: &[u8], keeps_places: bool) {
+    if !padded.contains(&1) {
+        return;
+    }
+    let width = values.len() / padded.len();
+    if keeps_places {
+        let steps = values.chunks_exact_mut(width).zip(padded);
+        steps.filter(|(_, padded)| **padded == 1).for_each(|(step, _)| step.fill(f64::NAN));
+    } else {
+        let steps = values.chunks_exact(width).zip(padded).filter(|(_, padded)| **padded == 0);
+        *values = steps.flat_map(|(step, _)| step).copied().collect();
+    }
+}
+
+/// Passes each part's first row, bytes and flags of padding to `visit`, and its results to `consume` in order.
 fn scan<T: Send>(
     subject: &Subject,
     units: &Units,
     chosen: Range<usize>,
     context: &Context,
-    visit: impl Fn(u64, &[u8]) -> T + Sync,
+    visit: impl Fn(u64, &[u8], &[u8]) -> T + Sync,
     mut consume: impl FnMut(T),
 ) -> Result<()> {
     let Subject { source, sampler, .. } = subject;
@@ -152,7 +168,7 @@ fn scan<T: Send>(
             let mut results = Vec::new();
             let mut deliver = |row, item: Item| {
                 if let Item::Frame(frame) = item {
-                    results.push(visit(row, &sampler.prepare(0, frame)?));
+                    results.push(visit(row, &sampler.prepare(0, frame)?, &[]));
                 }
                 Ok(())
             };
@@ -173,14 +189,15 @@ fn scan<T: Send>(
         });
         // With fewer segments than threads, the spare ones share a segment's parts.
         context.map("", &parts.collect::<Vec<_>>(), |rows, _| {
-            Ok(visit(rows.start, &values(subject, segment, &columns, rows.clone())?))
+            let [values, padded] = values(subject, segment, &columns, rows.clone())?;
+            Ok(visit(rows.start, &values, &padded))
         })
     };
     context.stream(label, segments, numbers, consume)
 }
 
-/// The values of the samples anchored at `rows`, without their padded steps.
-fn values(subject: &Subject, segment: &Segment, columns: &[Vec<u8>], rows: Range<u64>) -> Result<Vec<u8>> {
+/// The values of the samples anchored at `rows`, and any flags of their padded steps.
+fn values(subject: &Subject, segment: &Segment, columns: &[Vec<u8>], rows: Range<u64>) -> Result<[Vec<u8>; 2]> {
     let sampler: &Sampler = &subject.sampler;
     let episode = subject.source.episodes().of_row(rows.start);
     let first = sampler.first_sample(episode as u32) + rows.start - subject.source.episodes().rows(episode).start;
@@ -189,10 +206,9 @@ fn values(subject: &Subject, segment: &Segment, columns: &[Vec<u8>], rows: Range
         let start = subject.source.episodes().rows(read.episode as usize).start + read.start;
         segment.slice(&columns[read.input as usize], start..start + u64::from(read.count))
     });
-    let mut batch = sampler.assemble(&plan.token, &read.collect::<Vec<_>>(), |length| vec![0; length])?;
+    let batch = sampler.assemble(&plan.token, &read.collect::<Vec<_>>(), |length| vec![0; length]);
+    let mut batch = batch.map_err(|error| Subject::renamed(error, &subject.name))?;
     let mut take = |name: &str| Some(batch.swap_remove(batch.iter().position(|tensor| &*tensor.name == name)?).bytes);
     let values = take(Subject::VALUES).expect("the one field");
-    let Some(padded) = take(&format!("{}_is_pad", Subject::VALUES)) else { return Ok(values) };
-    let steps = values.chunks_exact(values.len() / padded.len()).zip(padded);
-    Ok(steps.filter(|(_, padded)| *padded == 0).map(|(step, _)| step).collect::<Vec<_>>().concat())
+    Ok([values, take(&format!("{}_is_pad", Subject::VALUES)).unwrap_or_default()])
 }

@@ -1,6 +1,9 @@
 //! A field's statistics: computed, cached, stored by the dataset's writer, or saved in a file.
 
 mod compute;
+mod flaws;
+mod pooled;
+mod published;
 mod saved;
 mod task;
 
@@ -10,13 +13,15 @@ use epifeed_core::recipe::{Channels, FieldRecipe, Normalize, Numbers, Pad, Seque
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Output, Recipe, Sampler};
 
+pub(crate) use self::pooled::pool;
+pub(crate) use self::saved::{Entry, mixture_file};
 pub(crate) use self::task::StatsTask;
 use crate::codecs::grid::element_count;
+use crate::runtime::Context;
 use crate::runtime::tasks::TaskRunner;
-use crate::runtime::{Context, Severity};
 use crate::source::Source;
 use crate::storage::{CacheFile, Storage, sha256};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Raise it when computed values change, so that cached ones are not used.
 const METHOD: u32 = 2;
@@ -51,7 +56,15 @@ fn by_element(stats: Stats, shape: &[u64]) -> Stats {
     })
 }
 
-/// The values that enter a field's `normalize`, over the whole dataset.
+/// One dataset's place in a mixture.
+#[derive(Clone, Copy)]
+pub(crate) struct Membership<'a> {
+    pub position: usize,
+    /// As the recipe gives it.
+    pub path: &'a str,
+}
+
+/// The values that enter a field's `normalize`, over the whole dataset or some of its episodes.
 pub(crate) struct Subject<'a> {
     source: &'a (dyn Source + 'static),
     name: String,
@@ -59,12 +72,17 @@ pub(crate) struct Subject<'a> {
     mode: Normalize,
     /// A field that only drops to its mean is not harmed by a constant dimension.
     warns: bool,
+    /// Nor is one that says what such a dimension becomes.
+    has_if_constant: bool,
     /// The recipe's own rate, which gives `seconds` their meaning.
     fps: Option<f64>,
     /// Absent: all.
     episodes: Option<Vec<i64>>,
     /// Where the work is done, if not here.
     pub runner: Option<&'a (dyn TaskRunner + 'static)>,
+    pub membership: Option<Membership<'a>>,
+    /// Those values of its stored fields that it takes. Absent: all.
+    picks: Option<Vec<usize>>,
     /// Makes those values as its one field, [`Self::VALUES`].
     sampler: Sampler,
     output: Output,
@@ -85,10 +103,11 @@ impl<'a> Subject<'a> {
     ) -> Result<Self> {
         let mut steps = field.before_normalizing(name);
         // With a window, the rows that a field lacks are marked as padding, and so left out.
-        let is_short = |name: &String| catalog.find(name).is_ok_and(|field| !catalog.fields[field].lengths.is_empty());
+        let is_short =
+            |name: &String| catalog.find_source(name).is_ok_and(|field| !catalog.fields[field].lengths.is_empty());
         if steps.sources(name).iter().any(is_short) {
             steps.pad = Pad::Value(0.0);
-            if steps.offsets.is_none() && steps.seconds.is_none() {
+            if !steps.has_window() && steps.at.is_none() {
                 steps.offsets = Some(Sequence::List(vec![0]));
             }
         }
@@ -100,33 +119,42 @@ impl<'a> Subject<'a> {
         recipe.fields = Some([(Self::VALUES.into(), steps.clone())].into());
         // Every sample would otherwise read the task too.
         catalog.fields.iter_mut().filter(|field| field.dtype == Dtype::Text).for_each(|field| field.name.clear());
-        let sampler = Sampler::new(&catalog, &recipe).map_err(|error| match error {
-            epifeed_core::Error::Recipe(text) => epifeed_core::Error::Recipe(text.replacen(
-                &format!("fields.{}", Self::VALUES),
-                &format!("fields.{name}"),
-                1,
-            )),
-            other => other,
-        })?;
+        let sampler = Sampler::new(&catalog, &recipe).map_err(|error| Self::renamed(error, name))?;
         let output =
             (*sampler.outputs().iter().find(|output| &*output.name == Self::VALUES).expect("the one field")).clone();
-        let step = &output.shape[usize::from(steps.offsets.is_some() || steps.seconds.is_some())..];
+        let step = &output.shape[usize::from(steps.has_window())..];
         let per_channel = output.picture.is_some() || steps.stats_per == Some(StatsPer::Channel);
-        let shape = if per_channel || step.is_empty() { vec![step.last().copied().unwrap_or(1)] } else { step.into() };
+        let mut shape =
+            if per_channel || step.is_empty() { vec![step.last().copied().unwrap_or(1)] } else { step.into() };
+        if steps.has_stats_per_step() {
+            shape.insert(0, output.shape[0]);
+        }
         let mode = field.normalize.unwrap_or(Normalize::MinMax);
         Ok(Self {
             source,
             name: name.into(),
+            picks: steps.picks(name, &catalog)?,
             steps,
             mode,
             warns: field.normalize.is_some() || !field.needs_stats(),
+            has_if_constant: field.if_constant.is_some(),
             fps,
             episodes: scope.episodes.clone(),
             runner: None,
+            membership: None,
             sampler,
             output,
             shape,
         })
+    }
+
+    /// Makes an error of the sampler speak of the field as the user knows it.
+    fn renamed(error: epifeed_core::Error, name: &str) -> epifeed_core::Error {
+        let rename = |text: String| text.replacen(&format!("fields.{}", Self::VALUES), &format!("fields.{name}"), 1);
+        match error {
+            epifeed_core::Error::Recipe(text) => epifeed_core::Error::Recipe(rename(text)),
+            epifeed_core::Error::Data(text) => epifeed_core::Error::Data(rename(text)),
+        }
     }
 
     /// For a progress bar.
@@ -144,86 +172,68 @@ impl<'a> Subject<'a> {
     }
 
     pub fn obtain(&self, origin: &StatsSource, storage: &mut Storage, context: &Context) -> Result<Stats> {
-        let stats = match origin {
+        let (stats, file) = match origin {
             StatsSource::Literal(stats) => return Ok((**stats).clone()),
-            StatsSource::Stored => self.stored(context)?,
-            StatsSource::File(path) => {
-                by_element(saved::read(self, &storage.locate(path.as_ref())?, context)?, &self.shape)
+            StatsSource::Stored => (self.stored(context)?, self.source.metadata_location().map(PathBuf::from)),
+            StatsSource::File(named) => {
+                let (path, entry) = saved::split_entry(named);
+                let stats = saved::read(self, &storage.locate(path.as_ref())?, entry, context)?;
+                (by_element(stats, &self.shape), Some(PathBuf::from(path)))
             }
-            _ => self.computed(context)?,
-        };
-        let file = match origin {
-            StatsSource::File(path) => Some(PathBuf::from(path)),
-            StatsSource::Stored => self.source.metadata_location().map(PathBuf::from),
-            _ => None,
+            _ => (self.computed(context)?, None),
         };
         if let Some(file) = file.filter(|_| self.warns) {
             let unfit = |error| Error::from(error).under(&format!("fields.{}: stats", self.name)).in_file(&file);
             epifeed_core::Normalizer::new(self.mode, &stats, self.dimensions(), 1, Dtype::Float64).map_err(unfit)?;
         }
+        // A dimension that is constant here may move in the datasets that it is pooled with.
+        let is_final = *origin != StatsSource::Pooled || self.membership.is_none();
+        if self.warns && is_final {
+            self.require_every_step(&stats)?;
+            flaws::warn_of_flat_dimensions(&self.name, &stats, self.mode, self.has_if_constant, context);
+        }
         if self.warns {
-            self.warn_of_flaws(&stats, context);
+            self.warn_of_values_left_out(&stats, context);
         }
         Ok(stats)
     }
 
-    fn warn_of_flaws(&self, stats: &Stats, context: &Context) {
-        let warn = |topic: &str, cause: String, remedy: &str| {
-            let oddity = Error::new(ErrorKind::Data, format!("{:?} {cause}", self.name)).with_remedy(remedy);
-            context.warn(Severity::Note, &format!("{topic} {}", self.name), oddity);
-        };
-        let flat = stats.flat_dimensions(self.mode);
-        if !flat.is_empty() && !BOOKKEEPING.contains(&&*self.name) {
-            let listed: Vec<String> =
-                flat.iter().take(12).map(usize::to_string).chain((flat.len() > 12).then(|| "...".into())).collect();
-            let cause = format!("is constant or nearly so in dimension {}", listed.join(", "));
-            warn(
-                "flat",
-                cause,
-                "normalising magnifies any departure there, so consider another mode or `stats` of your own",
-            );
-        }
-        let counts = stats.count.as_ref().map_or(&[][..], |counts| &counts.0);
-        let plain = self.steps.relative.is_none()
-            && self.steps.offsets.is_none()
-            && self.steps.stats_per.is_none()
-            && self.output.picture.is_none();
-        let short = |&count: &f64| count != counts[0] || (plain && count < self.sampler.samples() as f64);
-        if counts.len() == self.dimensions() && counts.iter().any(short) {
-            warn(
-                "NaN",
-                "has values that its statistics leave out, such as NaN".into(),
-                "run `epifeed check` to find them",
-            );
-        }
-    }
-
-    /// Joins the stored fields' statistics as `from` joins their values.
+    /// Joins and picks the stored fields' statistics as `from` and `dimensions` do their values.
     fn joined(&self, mut of_field: impl FnMut(&str) -> Result<Stats>) -> Result<Stats> {
         let catalog = self.source.catalog();
         let is_per_channel = self.output.picture.is_some() || self.steps.stats_per == Some(StatsPer::Channel);
         let mut parts = Vec::new();
+        let mut width = 0;
         for name in self.steps.sources(&self.name) {
-            let stats = of_field(&name)?;
-            let shape = &catalog.fields[catalog.find(&name)?].shape;
-            parts.push(if is_per_channel { stats } else { by_element(stats, shape) });
+            let stored = &catalog.fields[catalog.find_source(&name)?];
+            let stats = of_field(&stored.name)?;
+            parts.push(if is_per_channel && self.picks.is_none() { stats } else { by_element(stats, &stored.shape) });
+            width += stored.elements() as usize;
         }
+        let picked = |values: Vec<f64>| match &self.picks {
+            Some(picks) if values.len() == width => {
+                picks.iter().take(self.dimensions()).map(|&at| values[at]).collect()
+            }
+            _ => values,
+        };
         Ok(Stats::from_fn(|entry| {
             let columns = parts
                 .iter()
                 .map(|part| part.entries()[entry].map(|numbers| &numbers.0[..]))
                 .collect::<Option<Vec<_>>>();
-            columns.filter(|_| Stats::NAMES[entry] != "count").map(|columns| Numbers(columns.concat()))
+            columns.filter(|_| Stats::NAMES[entry] != "count").map(|columns| Numbers(picked(columns.concat())))
         }))
     }
 
     /// A key after which statistics of the stored values no longer fit.
     fn changing_key(&self) -> Option<&'static str> {
         let keys = [
+            ("poses", self.steps.poses.is_some()),
             ("relative", self.steps.relative.is_some()),
             ("divide", self.steps.divide.is_some()),
             ("channels", self.steps.channels == Some(Channels::Bgr)),
             ("brighten", self.steps.brighten.is_some()),
+            ("stats_per", self.steps.has_stats_per_step()),
         ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
@@ -258,9 +268,11 @@ impl<'a> Subject<'a> {
             );
             return Err(Error::usage(cause).with_remedy("set stats_per = \"channel\""));
         }
-        let remedy = "statistics are computed from every episode, so mend it, or save those of the sound ones with \
-                      `epifeed stats --episodes` and name the file in the recipe's `stats`";
-        let whole = |error: Error| if error.is_bad_data() { error.with_remedy(remedy) } else { error };
+        let remedy = "statistics are computed from every episode, so mend it, or leave it out and set stats_over = \
+                      \"episodes\", or save those of the sound ones with `epifeed stats --episodes` and name the \
+                      file in the recipe's `stats`";
+        let is_beyond_recipe = |error: &Error| error.is_bad_data() && self.episodes.is_none();
+        let whole = |error: Error| if is_beyond_recipe(&error) { error.with_remedy(remedy) } else { error };
         let fields = Vec::from_iter(self.sampler.inputs().iter().map(|input| input.field));
         let files = self.source.identity(&fields, self.sampler.episodes(), context).map_err(whole)?;
         let key = (

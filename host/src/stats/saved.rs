@@ -1,4 +1,4 @@
-//! Statistics as JSON: one entry a field.
+//! Statistics as JSON: one entry a field, and for a mixture one such table a dataset.
 //!
 //! Our entries carry a `version`, and say in `of` which values they describe. Entries without
 //! these, such as those of LeRobot's `stats.json`, are taken at their name.
@@ -8,7 +8,7 @@ use epifeed_core::stats::Stats;
 
 use serde_json::{Map, Value, json};
 
-use super::Subject;
+use super::{Subject, published};
 use crate::runtime::Context;
 use crate::source::parse_stats;
 use crate::storage::Location;
@@ -22,12 +22,26 @@ fn meaning(steps: &FieldRecipe) -> Value {
     steps.resize = None;
     steps.filter = None;
     steps.fit = None;
+    steps.turn = None;
     steps.settings()
 }
 
+/// A field's statistics, with what a file says of them.
+pub(crate) struct Entry {
+    pub stats: Stats,
+    of: Value,
+    shape: Vec<u64>,
+}
+
 impl Subject<'_> {
+    pub fn entry(&self, stats: Stats) -> Entry {
+        Entry { stats, of: meaning(&self.steps), shape: self.shape.clone() }
+    }
+}
+
+impl Entry {
     /// Values are nested in the field's shape.
-    pub fn entry(&self, stats: &Stats) -> Value {
+    pub fn to_json(&self) -> Value {
         fn nest(values: &[f64], shape: &[u64]) -> Value {
             match shape {
                 [] | [_] => json!(values),
@@ -38,19 +52,65 @@ impl Subject<'_> {
         }
         let values = Stats::NAMES
             .into_iter()
-            .zip(stats.entries())
+            .zip(self.stats.entries())
             .filter_map(|(name, numbers)| Some((name, nest(&numbers?.0, &self.shape))));
-        [("version", VERSION.into()), ("of", meaning(&self.steps))].into_iter().chain(values).collect()
+        [("version", VERSION.into()), ("of", self.of.clone())].into_iter().chain(values).collect()
     }
 }
 
-pub(super) fn read(subject: &Subject, file: &Location, context: &Context) -> Result<Stats> {
-    let entries: Map<String, Value> = file.read_json(context)?;
-    if let Some(version) =
-        entries.values().filter_map(|entry| entry.get("version")).find(|version| **version != VERSION)
-    {
-        return Err(Error::data(file, format!("the statistics are of version {version}"), "upgrade epifeed"));
+/// Takes each dataset's path, as the recipe gives it, and its entries.
+pub(crate) fn mixture_file<'a>(datasets: impl Iterator<Item = (&'a str, Value)>) -> Value {
+    let datasets = Value::from_iter(datasets.map(|(path, fields)| json!({"path": path, "fields": fields})));
+    json!({"version": VERSION, "datasets": datasets})
+}
+
+/// A file's path, and the name after it that chooses among what it holds.
+pub(super) fn split_entry(named: &str) -> (&str, Option<&str>) {
+    match named.find(".json#") {
+        Some(at) => (&named[..at + ".json".len()], Some(&named[at + ".json#".len()..])),
+        None => (named, None),
     }
+}
+
+fn require_version(file: &Location, version: Option<&Value>) -> Result<()> {
+    match version.filter(|version| **version != VERSION) {
+        Some(version) => Err(Error::data(file, format!("the statistics are of version {version}"), "upgrade epifeed")),
+        None => Ok(()),
+    }
+}
+
+/// `chosen` is the name that the recipe gives after the file's.
+pub(super) fn read(subject: &Subject, file: &Location, chosen: Option<&str>, context: &Context) -> Result<Stats> {
+    let entries: Map<String, Value> = file.read_json(context)?;
+    if let Some(Value::Array(datasets)) = entries.get("datasets") {
+        require_version(file, entries.get("version"))?;
+        return find(subject, file, of_dataset(subject, datasets, chosen).map_err(|error| error.in_file(file))?);
+    }
+    if let Some(found) = published::find(subject, &entries, chosen) {
+        return found.map_err(|error| error.under(&format!("fields.{}: stats", subject.name)).in_file(file));
+    }
+    if let Some(chosen) = chosen {
+        let refusal = Error::usage(format!("\"#{chosen}\" chooses nothing, as these statistics go by field"));
+        return Err(refusal.in_file(file).with_remedy("name the file alone"));
+    }
+    find(subject, file, &entries)
+}
+
+/// The entries of the subject's dataset, among those of a mixture.
+fn of_dataset<'a>(subject: &Subject, datasets: &'a [Value], chosen: Option<&str>) -> Result<&'a Map<String, Value>> {
+    let path = chosen.or(subject.membership.map(|member| member.path));
+    // A mixture may list one path twice.
+    let in_place = subject.membership.and_then(|member| datasets.get(member.position));
+    let found = in_place.into_iter().chain(datasets).find(|dataset| dataset["path"].as_str() == path);
+    found.and_then(|dataset| dataset["fields"].as_object()).ok_or_else(|| {
+        let paths = Vec::from_iter(datasets.iter().filter_map(|dataset| dataset["path"].as_str())).join(", ");
+        Error::usage(format!("these are the statistics of a mixture of {paths}"))
+            .with_remedy("save them anew, or name one of those after the file, as in \"FILE.json#PATH\"")
+    })
+}
+
+fn find(subject: &Subject, file: &Location, entries: &Map<String, Value>) -> Result<Stats> {
+    entries.values().try_for_each(|entry| require_version(file, entry.get("version")))?;
     let find = |name: &str, steps: &FieldRecipe, by_name: bool| {
         let described = entries.values().find(|entry| entry.get("of") == Some(&meaning(steps)));
         let entry = described.or(entries.get(name).filter(|entry| by_name && entry.get("of").is_none()));
@@ -62,7 +122,7 @@ pub(super) fn read(subject: &Subject, file: &Location, context: &Context) -> Res
         })
     };
     let as_stored = subject.changing_key().is_none();
-    find(&subject.name, &subject.steps, as_stored).or_else(|missing| {
+    find(&subject.name, &subject.steps, as_stored && subject.picks.is_none()).or_else(|missing| {
         let by_parts = subject.joined(|name| find(name, &FieldRecipe::default().before_normalizing(name), true));
         by_parts.ok().filter(|_| as_stored && subject.steps.stats_per.is_none()).ok_or(missing)
     })

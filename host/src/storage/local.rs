@@ -47,7 +47,7 @@ pub(crate) fn require_writable(path: &Path) -> Result<()> {
 }
 
 /// Replaces a file in one step, so that nobody reads half of it.
-pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with_mode(&destination(path)?, bytes, 0o666)
 }
 

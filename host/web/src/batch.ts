@@ -1,6 +1,7 @@
 /** The component's tensors as typed arrays, and their digest. */
 
-import { type Core, call, start } from "./core.js";
+import type { Root } from "../generated/epifeed.js";
+import { call, start } from "./core.js";
 import type { Dtype } from "./types.js";
 
 /** Flat and row-major. A bool is 0 or 1, and float16 is widened to a Float32Array. */
@@ -19,7 +20,7 @@ export type Values =
 
 export interface Tensor {
   dtype: Dtype;
-  /** The batch axis comes first. */
+  /** In a batch, the batch axis comes first. */
   shape: number[];
   /** As the component gave them. `values` shares their memory, except for text and float16. */
   bytes: Uint8Array;
@@ -74,7 +75,21 @@ export function toTensor(dtype: Dtype, shape: BigUint64Array, given: Uint8Array)
   return { dtype, shape: Array.from(shape, Number), bytes, values };
 }
 
-let hasher: Core | undefined;
+/** A tensor as it crosses the boundary. */
+export interface NamedTensor {
+  name: string;
+  dtype: string;
+  shape: BigUint64Array;
+  bytes: Uint8Array;
+}
+
+export function toBatch(tensors: NamedTensor[]): Batch {
+  return Object.fromEntries(
+    tensors.map(({ name, dtype, shape, bytes }) => [name, toTensor(dtype as Dtype, shape, bytes)]),
+  );
+}
+
+let hasher: Root["sampling"] | undefined;
 
 /** Extends a hex digest by a batch's samples. How samples are cut into batches does not matter. */
 export function digest(batch: Batch, previous = ""): string {
@@ -82,7 +97,7 @@ export function digest(batch: Batch, previous = ""): string {
     return { name, dtype, shape: BigUint64Array.from(shape, BigInt), bytes };
   });
   // An instance that has trapped is of no more use, so it is kept only after a success.
-  const core = hasher ?? start();
+  const core = hasher ?? start().sampling;
   hasher = undefined;
   const result = call(() => core.digest(previous, tensors));
   hasher = core;

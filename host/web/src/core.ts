@@ -4,8 +4,6 @@ import { instantiate, type Root } from "../generated/epifeed.js";
 import names from "../generated/modules.json";
 import { EpifeedError } from "./error.js";
 
-export type Core = Root["sampling"];
-
 const modules = new Map<string, WebAssembly.Module>();
 let loading: Promise<unknown> | undefined;
 
@@ -34,13 +32,13 @@ export async function load(): Promise<void> {
 }
 
 /** A new instance, with a memory of its own. */
-export function start(): Core {
+export function start(): Root {
   const find = (name: string) => {
     const module = modules.get(name);
-    if (!module) throw new Error("the component is not loaded yet; await open() first");
+    if (!module) throw new Error("the component is not loaded yet; await open() or loadProcessor() first");
     return module;
   };
-  return instantiate(find, {}).sampling;
+  return instantiate(find, {});
 }
 
 /** Runs a call of the component, and turns its `error` into an EpifeedError. A trap passes through. */

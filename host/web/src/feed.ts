@@ -1,10 +1,10 @@
 /** A sampler of the component, joined to a source of rows. */
 
-import { type Batch, toTensor } from "./batch.js";
+import { type Batch, toBatch } from "./batch.js";
 import { call, load, start } from "./core.js";
 import { EpifeedError, entry } from "./error.js";
 import { toJson } from "./json.js";
-import type { Catalog, Dtype, Frame, Input, Output, Pick, Plan, Read, Source, Stretch, Whole } from "./types.js";
+import type { Catalog, Frame, Input, Output, Pick, Plan, Read, Source, Stretch, Whole } from "./types.js";
 
 /** Reads that one `assemble` has under way. It bounds the decoded frames held at once. */
 const READS_AT_ONCE = 6;
@@ -69,7 +69,7 @@ export async function open(catalog: Catalog, recipe: object, source: Source): Pr
     throw new EpifeedError("recipe", "datasets: this package takes the recipe of one dataset, not a mixture");
   }
   await load();
-  const sampler = call(() => start().Sampler.open(toJson(catalog), toJson(recipe)));
+  const sampler = call(() => start().sampling.Sampler.open(toJson(catalog), toJson(recipe)));
   const { samples, inputs, outputs }: { samples: number; inputs: Input[]; outputs: Output[] } = JSON.parse(
     sampler.describe(),
   );
@@ -115,9 +115,7 @@ export async function open(catalog: Catalog, recipe: object, source: Source): Pr
     async assemble({ reads, token }) {
       const rows = await mapFew(reads, feed.read);
       const tensors = call(() => sampler.assemble(token, rows));
-      return Object.fromEntries(
-        tensors.map(({ name, dtype, shape, bytes }) => [name, toTensor(dtype as Dtype, shape, bytes)]),
-      );
+      return toBatch(tensors);
     },
   };
   return feed;

@@ -5,11 +5,14 @@
  *     const feed = await open(catalog, recipe, source);
  *     const picks = feed.order({ seed: 7, count: 8 });
  *     const batch = await feed.assemble(feed.plan(7, 0, picks));
+ *
+ * On a robot, `loadProcessor` takes a file that a loader saved, and needs no dataset.
  */
 
 export { type Batch, digest, type Tensor, type Values } from "./batch.js";
 export { EpifeedError } from "./error.js";
 export { type Feed, open } from "./feed.js";
 export { parseJson, toJson } from "./json.js";
+export { type Given, loadProcessor, type Numbers, type Processor } from "./processor.js";
 export { type Site, type SiteEpisode, siteSource } from "./site.js";
 export type * from "./types.js";

@@ -12,6 +12,8 @@ export interface Catalog {
   unavailable?: Record<string, string>;
   names?: string[];
   valid_steps?: [number, number][][];
+  /** Named parts of vectors, which a recipe may name in place of a field. `stop` is excluded. */
+  groups?: Record<string, { field: string; start: number; stop: number }>;
 }
 
 export interface Episode {

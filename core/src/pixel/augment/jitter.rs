@@ -51,12 +51,12 @@ impl Operation for Jitter {
 
 /// The point `factor` of the way from `base` to `level`, truncated.
 #[inline(always)]
-fn mix(base: i32, level: u8, factor: i32) -> u8 {
+pub(super) fn mix(base: i32, level: u8, factor: i32) -> u8 {
     (((base << FACTOR_BITS) + factor * (i32::from(level) - base)) >> FACTOR_BITS).clamp(0, 255) as u8
 }
 
 /// Rounded up, so that a product that is a whole number is not truncated to the one below.
-fn fixed(factor: f64) -> i32 {
+pub(super) fn fixed(factor: f64) -> i32 {
     libm::ceil(factor * f64::from(1 << FACTOR_BITS)) as i32
 }
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._arguments import Disk, still_usable, to_json
+from .._arrays import as_bytes, from_bytes
 from .._errors import UsageError, changed_data
 from .._feed import loader_workers, time_for_worker
 
@@ -73,7 +74,7 @@ class Episodes:
 
     def read(self, field: str, episode: int) -> NDArray[Any]:
         dtype, shape, values = self.recording.read(field, episode)
-        return values.view(dtype).reshape(shape)
+        return from_bytes(dtype, shape, values)
 
 
 def _bind(recording: _native.Recording, recipe: Mapping[str, Any]) -> _native.Dataset:
@@ -97,8 +98,7 @@ def flattened(name: str, arrays: Mapping[str, Any]) -> list[tuple[str, str, list
         array = np.asarray(values)
         if array.dtype.kind not in "biuf":
             raise UsageError(f"{name}: {key!r} is not an array of numbers")
-        flat = np.ascontiguousarray(array, array.dtype.name).reshape(-1).view(np.uint8)
-        described.append((key, array.dtype.name, list(array.shape), flat))
+        described.append(as_bytes(key, array))
     return described
 
 

@@ -13,6 +13,7 @@ mod groups;
 mod header;
 mod layout;
 mod links;
+mod masks;
 mod names;
 mod numbered;
 mod recordings;
@@ -32,6 +33,7 @@ pub(crate) use self::layout::Division;
 use self::recordings::Recording;
 use self::source::Hdf5;
 use self::tasks::Tasks;
+use super::Choices;
 use crate::runtime::Context;
 use crate::source::Source;
 use crate::storage::Location;
@@ -47,8 +49,8 @@ pub(crate) struct Files<'a> {
     /// Those that lie among the files. They are not read.
     pub videos: &'a [Location],
     pub division: Division,
-    /// The numbers of the episodes that will be read. Where episodes disagree on a field, these decide. Absent: all.
-    pub wanted: Option<&'a [i64]>,
+    /// Where episodes disagree on a field, those that will be read decide.
+    pub choices: &'a Choices,
 }
 
 pub(crate) fn open(given: &Files, context: &Context) -> Result<Arc<dyn Source>> {
@@ -60,7 +62,7 @@ pub(crate) fn open(given: &Files, context: &Context) -> Result<Arc<dyn Source>> 
     let mut tasks = Tasks::default();
     let recordings = recordings::list(root, files, surveys, &mut tasks, &mut catalog, context)?;
 
-    let mut columns = describe_arrays(&recordings, given.wanted, &mut catalog, context)?;
+    let mut columns = describe_arrays(&recordings, given.choices, &mut catalog, context)?;
     // Every sample carries `task`, so an array of text is that only where it serves every step and nothing else does.
     let is_unfit_task = |Column { field, .. }: &mut Column| {
         field.name == Field::TASK && field.dtype == Dtype::Text && (tasks.has_texts() || !field.lengths.is_empty())
@@ -77,14 +79,16 @@ pub(crate) fn open(given: &Files, context: &Context) -> Result<Arc<dyn Source>> 
 /// An array that is no field is noted in the catalog.
 fn describe_arrays(
     recordings: &[Recording],
-    wanted: Option<&[i64]>,
+    choices: &Choices,
     catalog: &mut Catalog,
     context: &Context,
 ) -> Result<Vec<Column>> {
-    let wanted: Option<BTreeSet<&i64>> = wanted.map(BTreeSet::from_iter);
+    let wanted: Option<BTreeSet<&i64>> = choices.episodes.as_ref().map(BTreeSet::from_iter);
+    let excluded = BTreeSet::from_iter(&choices.excluded);
+    let will_be_read =
+        |number: &i64| wanted.as_ref().is_none_or(|wanted| wanted.contains(number)) && !excluded.contains(number);
     let is_wanted = |recording: &Recording| {
-        let mut episodes = catalog.episodes[recording.episodes.clone()].iter();
-        wanted.as_ref().is_none_or(|wanted| episodes.any(|episode| wanted.contains(&episode.number)))
+        catalog.episodes[recording.episodes.clone()].iter().any(|episode| will_be_read(&episode.number))
     };
     let are_wanted = Vec::from_iter(recordings.iter().map(is_wanted));
     let names = BTreeSet::from_iter(recordings.iter().flat_map(|recording| &recording.arrays).flat_map(BTreeMap::keys));

@@ -11,6 +11,8 @@ use super::array::Array;
 use super::chunks::Chunks;
 use super::columns::{Column, Contents, is_planar};
 use super::file::Hdf5File;
+use super::masks;
+use super::names::last_name;
 use super::recordings::Recording;
 use crate::codecs::image::Image;
 use crate::runtime::{Context, Recent, Severity};
@@ -222,6 +224,20 @@ impl Source for Hdf5 {
         let Some(array) = array else { return Ok(Vec::new()) };
         let tag = Tag::look_up(slice::from_ref(&self.recordings[recording].file), &array.key, context)?;
         Ok(tag.map(|tag| tag.slots(rows, origin)).unwrap_or_default())
+    }
+
+    fn in_mask(&self, name: &str, episodes: &[u32], context: &Context) -> Result<Vec<bool>> {
+        let group = |episode: usize| last_name(&self.catalog.names[episode]);
+        let file = |episode: u32| &self.recordings[self.recording_of(episode as usize)].file;
+        let mut flags = Vec::new();
+        for of_file in episodes.chunk_by(|&a, &b| Arc::ptr_eq(file(a), file(b))) {
+            let file = file(of_file[0]);
+            let recordings = self.recordings.iter().filter(|recording| Arc::ptr_eq(&recording.file, file));
+            let groups = recordings.flat_map(|recording| recording.episodes.clone()).map(group).collect();
+            let listed = masks::read(file, name, &groups, context)?;
+            flags.extend(of_file.iter().map(|&episode| listed.contains(group(episode as usize))));
+        }
+        Ok(flags)
     }
 
     fn layout(&self, field: usize) -> FieldLayout {

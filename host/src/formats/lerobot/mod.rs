@@ -10,6 +10,7 @@ mod features;
 mod info;
 mod json;
 mod levels;
+mod modality;
 mod parquet;
 mod partial;
 mod provenance;
@@ -75,6 +76,7 @@ pub(super) fn open(root: &Location, reader: &Arc<VideoReader>, context: &Context
     let mut catalog = Catalog {
         episodes: lengths.map(|(episode, steps)| Episode { number: episode.number, steps }).collect(),
         fps: Some(info.fps),
+        groups: modality::groups(root, context)?,
         ..Catalog::default()
     };
     info.compare_totals(&catalog, context);

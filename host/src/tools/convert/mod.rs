@@ -61,7 +61,7 @@ impl Conversion {
     pub fn new(path: &Path, settings: Settings, options: &Options) -> Result<Self> {
         let context = options.context()?;
         let encode_threads = Options { threads: settings.encode_threads, ..options.clone() }.context()?.threads();
-        let choices = Choices { episode_layout: settings.episode_layout.clone(), episodes: None };
+        let choices = Choices::of_layout(settings.episode_layout.clone());
         let source = formats::open(&Location::parse(path)?, &choices, &VideoReader::for_one_pass(), &context)?;
         let columns = columns::choose(&*source, &settings, &context)?;
         Ok(Self { source, columns, settings, context, encode_threads, runner: None })

@@ -3,12 +3,13 @@
 import type { Catalog, Field } from "../../src/index.js";
 import type { FieldRecipe, Recipe } from "../protocol.js";
 
-const PREPARING_KEYS = ["channels", "prescale", "brighten", "resize", "filter", "fit", "layout", "augment"];
+const PREPARING_KEYS = ["turn", "flip", "channels", "prescale", "brighten", "resize", "filter", "fit", "layout", "augment"];
 
 /** The stored fields behind a field of a recipe. */
 export function sourcesOf(name: string, keys: FieldRecipe, catalog: Catalog): Field[] {
-  const names = keys.constant == null ? [keys.from ?? name].flat() : [];
-  return names.flatMap((source) => catalog.fields.filter((field) => field.name === source));
+  const names = keys.constant == null && keys.is == null ? [keys.from ?? name].flat() : [];
+  const stored = (source: string) => catalog.fields.find((field) => field.name === source);
+  return names.flatMap((source) => stored(source) ?? stored(catalog.groups?.[source]?.field ?? source) ?? []);
 }
 
 /** Chances become 0 where removing the key would change how pictures are prepared, or which statistics are needed. */
@@ -39,6 +40,6 @@ export function asPrepared(field: Field, recipe: Recipe, catalog: Catalog): Fiel
   const [, keys] = Object.entries(recipe.fields).find(([name, it]) => sourcesOf(name, it, catalog)[0] === field) ?? [];
   if (!keys) return null;
   const calm = steady(keys);
-  const kept = [...PREPARING_KEYS, ...(keys.fit === "square" ? ["background"] : [])];
+  const kept = [...PREPARING_KEYS, ...(keys.fit === "square" || keys.fit === "contain" ? ["background"] : [])];
   return Object.fromEntries(kept.map((key) => [key, key === "filter" && !keys.resize ? null : (calm[key] ?? null)]));
 }
