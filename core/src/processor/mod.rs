@@ -17,7 +17,7 @@ use crate::error::{Error, Result, require, suggest};
 use crate::lists::Names;
 use crate::mixture::Mixture;
 use crate::recipe::Recipe;
-use crate::sampler::{LiveField, Reach, Read, Sampler};
+use crate::sampler::{LiveField, LiveSampler, Reach, Read};
 use crate::tensor::Tensor;
 
 /// It needs no dataset, and keeps the history that windows need. A call that fails changes nothing.
@@ -26,7 +26,7 @@ pub struct Processor {
     saved: Saved,
     /// The saved sources, with any texts that have been passed since.
     sources: Vec<Field>,
-    sampler: Sampler,
+    sampler: LiveSampler,
     fixed: Vec<Tensor>,
     /// One for each of the sampler's inputs.
     histories: Vec<History>,
@@ -48,7 +48,7 @@ impl Processor {
 
     fn open(saved: Saved) -> Result<Self> {
         let sampler = saved.sampler(&saved.sources)?;
-        let histories = sampler.inputs().iter().map(|_| History::default()).collect();
+        let histories = sampler.inputs.iter().map(|_| History::default()).collect();
         Ok(Self { sources: saved.sources.clone(), sampler, fixed: saved.fixed_tensors()?, histories, steps: 0, saved })
     }
 
@@ -85,7 +85,7 @@ impl Processor {
         }
         self.steps += 1;
         for (input, history) in (0..).zip(&mut self.histories) {
-            let readers = self.sampler.live_fields().filter(|field| field.sources().any(|own| own == input));
+            let readers = self.sampler.fields().filter(|field| field.sources().any(|own| own == input));
             let back = readers.map(|field| if let Reach::Past(back) = field.reach() { back } else { 0 }).max();
             history.forget_before(now.saturating_sub(back.unwrap_or(0)));
         }
@@ -112,8 +112,8 @@ impl Processor {
     /// the prediction is, and otherwise float32.
     pub fn restore(&self, predicted: &Tensor) -> Result<Tensor> {
         let name = &*predicted.name;
-        let Some(field) = self.sampler.live_fields().find(|field| field.name() == name) else {
-            let known = self.sampler.live_fields().map(LiveField::name);
+        let Some(field) = self.sampler.fields().find(|field| field.name() == name) else {
+            let known = self.sampler.fields().map(LiveField::name);
             return Err(Error::Recipe(format!("the processor has no field {name:?}; {}", suggest(name, known))));
         };
         predicted.require_numbers()?;
@@ -137,7 +137,7 @@ impl Processor {
     }
 
     fn source(&self, input: u32) -> &Field {
-        &self.sources[self.sampler.inputs()[input as usize].field]
+        &self.sources[self.sampler.inputs[input as usize].field]
     }
 
     /// The row of each input that was given and that some field `wants`.
@@ -145,13 +145,11 @@ impl Processor {
         self.refuse_mistaken_names(given)?;
         given.iter().try_for_each(|tensor| self.learn_label(tensor))?;
         let mut rows = Vec::new();
-        for (position, input) in self.sampler.inputs().iter().enumerate() {
+        for (position, input) in self.sampler.inputs.iter().enumerate() {
             let source = &self.sources[input.field];
             let tensor = given.iter().find(|tensor| *tensor.name == source.name);
-            if let Some(tensor) =
-                tensor.filter(|_| self.sampler.live_fields().any(|field| wants(field, position as u32)))
-            {
-                rows.push((position, row_of(tensor, source, input.preparation())?));
+            if let Some(tensor) = tensor.filter(|_| self.sampler.fields().any(|field| wants(field, position as u32))) {
+                rows.push((position, row_of(tensor, source, input)?));
             }
         }
         Ok(rows)
@@ -161,10 +159,8 @@ impl Processor {
     fn refuse_mistaken_names(&self, given: &[Tensor]) -> Result<()> {
         let is_given = |name: &str| given.iter().any(|tensor| &*tensor.name == name);
         let stored = || self.sources.iter().map(|source| source.name.as_str());
-        for field in self
-            .sampler
-            .live_fields()
-            .filter(|field| is_given(field.name()) && !stored().any(|name| name == field.name()))
+        for field in
+            self.sampler.fields().filter(|field| is_given(field.name()) && !stored().any(|name| name == field.name()))
         {
             let lacking = field.sources().map(|input| &self.source(input).name).find(|name| !is_given(name));
             if let Some(source) = lacking.filter(|_| field.reach() != Reach::Future) {
@@ -208,7 +204,7 @@ impl Processor {
         let history = |input: u32| &self.histories[input as usize];
         let is_present = |input: u32| history(input).rows.contains_key(&now);
         let mut tensors = self.fixed.clone();
-        for field in self.sampler.live_fields().filter(|field| field.references().all(is_present)) {
+        for field in self.sampler.fields().filter(|field| field.references().all(is_present)) {
             let is_goal = match field.reach() {
                 Reach::Past(_) if field.sources().all(is_present) => false,
                 Reach::Goal if field.sources().all(|input| history(input).goal.is_some()) => true,

@@ -3,11 +3,11 @@
 use crate::catalog::{Field, FieldKind, elements};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
-use crate::pixel::{Frame, Preparation};
+use crate::pixel::Frame;
+use crate::sampler::LiveInput;
 use crate::tensor::Tensor;
 
-/// `preparation` is the input's, for a picture.
-pub(super) fn row_of(given: &Tensor, field: &Field, preparation: Option<Preparation>) -> Result<Vec<u8>> {
+pub(super) fn row_of(given: &Tensor, field: &Field, input: &LiveInput) -> Result<Vec<u8>> {
     if field.dtype == Dtype::Text {
         let text = text_of(given)?;
         let FieldKind::Labels(labels) = &field.kind else { return Ok(text.into()) };
@@ -15,15 +15,14 @@ pub(super) fn row_of(given: &Tensor, field: &Field, preparation: Option<Preparat
         return Ok((label as u32).to_le_bytes().into());
     }
     given.require_numbers()?;
-    match preparation {
-        Some(preparation) => picture_row(given, field, preparation),
-        None if given.shape == field.shape
-            || (given.shape.len() <= 1 && elements(&given.shape) == 1 && field.elements() == 1) =>
-        {
-            in_stored_type(given, field.dtype)
-        }
-        None => Err(wrong_shape(given, &format!("{:?}", field.shape))),
+    if field.kind == FieldKind::Picture {
+        return picture_row(given, field, input);
     }
+    let are_single_numbers = given.shape.len() <= 1 && elements(&given.shape) == 1 && field.elements() == 1;
+    if given.shape != field.shape && !are_single_numbers {
+        return Err(wrong_shape(given, &format!("{:?}", field.shape)));
+    }
+    in_stored_type(given, field.dtype)
 }
 
 pub(super) fn text_of(given: &Tensor) -> Result<&str> {
@@ -50,7 +49,7 @@ fn in_stored_type(given: &Tensor, dtype: Dtype) -> Result<Vec<u8>> {
     Err(Error::Data(format!("{:?} has values that are no {dtype}; pass them in the dataset's units", given.name)))
 }
 
-fn picture_row(given: &Tensor, field: &Field, preparation: Preparation) -> Result<Vec<u8>> {
+fn picture_row(given: &Tensor, field: &Field, input: &LiveInput) -> Result<Vec<u8>> {
     let name = &given.name;
     let channels = field.shape[2];
     let size = match *given.shape {
@@ -66,5 +65,5 @@ fn picture_row(given: &Tensor, field: &Field, preparation: Preparation) -> Resul
     let [height, width] = size.map(|side| u32::try_from(side).unwrap_or(u32::MAX));
     let frame =
         Frame::packed(converted.as_ref().unwrap_or(&given.bytes), field.dtype, [height, width, channels as u32]);
-    preparation.apply(&frame).map_err(|error| Error::Data(format!("{name:?}: {error}")))
+    input.prepare(&frame).map_err(|error| Error::Data(format!("{name:?}: {error}")))
 }

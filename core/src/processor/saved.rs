@@ -10,7 +10,7 @@ use crate::dtype::Dtype;
 use crate::error::{Error, Result, require};
 use crate::fill::repeat_into;
 use crate::recipe::{FieldRecipe, Recipe};
-use crate::sampler::{MAX_SAMPLE_BYTES, Output, Sampler};
+use crate::sampler::{LiveSampler, MAX_SAMPLE_BYTES, Output, Sampler};
 use crate::tensor::Tensor;
 
 const FORMAT: &str = "epifeed-processor";
@@ -110,7 +110,7 @@ impl Saved {
     }
 
     /// The evaluation of its fields, over these stored ones.
-    pub fn sampler(&self, sources: &[Field]) -> Result<Sampler> {
+    pub fn sampler(&self, sources: &[Field]) -> Result<LiveSampler> {
         let catalog = Catalog {
             episodes: vec![Episode { number: 0, steps: 1 }],
             fields: sources.into(),
@@ -124,7 +124,7 @@ impl Saved {
                 && sources.iter().all(|source| source.lengths.is_empty()),
             "a processor has no use for `summary`, `mask_tokens`, `embed` or `lengths`; save it anew"
         );
-        Sampler::new(&catalog, &recipe)
+        Sampler::new(&catalog, &recipe).map(LiveSampler::new)
     }
 
     pub fn fixed_tensors(&self) -> Result<Vec<Tensor>> {

@@ -1,13 +1,18 @@
 //! One field at a robot's present step, made by the same code as a batch.
 
+use std::borrow::Cow;
+
 use super::bind::Sampler;
 use super::parts::{Part, Place};
+use super::picture::Picture;
 use super::pipeline::{Convert, Pipeline};
 use super::plan::Read;
 use super::rows::{Rows, Source};
-use super::schema::Output;
+use super::schema::{Input, Output};
 use super::token::{Anchor, PlannedBatch};
+use crate::catalog::elements;
 use crate::error::Result;
+use crate::pixel::Frame;
 use crate::recipe::Boundary;
 use crate::tensor::Tensor;
 
@@ -25,9 +30,54 @@ pub(crate) enum Reach {
 #[derive(Clone, Copy)]
 pub(crate) struct LiveField<'a>(&'a Pipeline);
 
-impl Sampler {
-    pub(crate) fn live_fields(&self) -> impl Iterator<Item = LiveField<'_>> {
+/// An evaluation's fields, for steps that come one at a time.
+#[derive(Debug)]
+pub(crate) struct LiveSampler {
+    pipelines: Vec<Pipeline>,
+    pub inputs: Vec<LiveInput>,
+}
+
+#[derive(Debug)]
+pub(crate) struct LiveInput {
+    /// The position of the stored field in the catalog.
+    pub field: usize,
+    picture: Option<Picture>,
+}
+
+impl LiveSampler {
+    /// Gives each picture field an input of its own, which does all of its steps. Those draw nothing here, so a frame
+    /// goes through them once, and not again for each window that holds it.
+    pub fn new(evaluation: Sampler) -> Self {
+        let plain = |input: &Input| LiveInput { field: input.field, picture: None };
+        let mut inputs = Vec::from_iter(evaluation.inputs().iter().map(plain));
+        let mut pipelines = evaluation.pipelines;
+        for pipeline in &mut pipelines {
+            let Some(picture) = pipeline.picture.take() else { continue };
+            let source = &mut pipeline.sources[0];
+            let field = inputs[source.input as usize].field;
+            let row_bytes = elements(&picture.shape()) as usize * source.dtype.size();
+            *source = Source { input: inputs.len() as u32, row_bytes, varies: false, ..*source };
+            inputs.push(LiveInput { field, picture: Some(picture) });
+        }
+        Self { pipelines, inputs }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = LiveField<'_>> {
         self.pipelines.iter().map(LiveField)
+    }
+}
+
+impl LiveInput {
+    /// Turns a frame into its row.
+    pub fn prepare(&self, frame: &Frame) -> Result<Vec<u8>> {
+        let picture = self.picture.as_ref().expect("fields of pictures read only their own inputs");
+        let prepared = picture.preparation.apply(frame)?;
+        let planned = present(0, 0);
+        let finished = match picture.finish(&prepared, "", &planned, &planned.anchors[0], 0)? {
+            Cow::Owned(finished) => Some(finished),
+            Cow::Borrowed(_) => None,
+        };
+        Ok(finished.unwrap_or(prepared))
     }
 }
 

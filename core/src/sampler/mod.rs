@@ -29,7 +29,7 @@ mod window;
 mod write;
 
 pub use self::bind::Sampler;
-pub(crate) use self::live::{LiveField, Reach};
+pub(crate) use self::live::{LiveField, LiveInput, LiveSampler, Reach};
 pub(crate) use self::mask::IGNORED_LABEL;
 pub use self::plan::{Plan, Read};
 pub(crate) use self::schema::MAX_SAMPLE_BYTES;

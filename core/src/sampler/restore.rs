@@ -43,7 +43,7 @@ impl Pipeline {
     pub fn restore(&self, shape: &[u64], values: Vec<f64>, references: &[&[u8]]) -> Result<(Vec<u64>, Vec<f64>)> {
         let name = &self.values.name;
         require!(
-            self.picture.is_none() && !self.sources.is_empty() && self.sources[0].dtype != Dtype::Text,
+            self.values.picture.is_none() && !self.sources.is_empty() && self.sources[0].dtype != Dtype::Text,
             "{name:?} cannot be restored; name a field of stored numbers"
         );
         let step_shape = &self.values.shape[self.window.axes.len()..];
