@@ -1,9 +1,9 @@
-// What the package adds to the component: conversions, errors and fetching. Digests are in tests/golden/test_hosts.py.
+// What the package adds to the component: conversions, errors and fetching. Digests are in tests/golden.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { deflateSync } from "node:zlib";
-import { digest, open, parseJson, siteSource, toJson } from "epifeed";
+import { digest, loadProcessor, open, parseJson, siteSource, toJson } from "epifeed";
 
 const bytesOf = (values) => new Uint8Array(values.buffer);
 const catalogOf = (steps, ...fields) => ({ episodes: [{ number: 4, steps }], fields });
@@ -92,4 +92,121 @@ test("an export gives the pictures that it holds, and refuses others", async (co
   assert.deepEqual([...batch.camera.values], [10, 20, 30, 11, 19, 30]);
   const resized = await open(catalog, { fields: { camera: { resize: [2, 2] } } }, source);
   await assert.rejects(inOrder(resized), { kind: "recipe", message: /no pictures of "camera"/ });
+});
+
+const SAVED = {
+  format: "epifeed-processor",
+  version: 1,
+  fps: null,
+  sources: [
+    { name: "q", dtype: "float32", shape: [2] },
+    { name: "command", dtype: "float32", shape: [2] },
+    { name: "closed", dtype: "bool", shape: [] },
+    { name: "count", dtype: "int64", shape: [] },
+    PICTURE,
+    TEXT,
+  ],
+  groups: {},
+  fields: {
+    state: { from: "q", offsets: [-1, 0], divide: 2 },
+    goal: { from: "q", at: "last" },
+    action: { from: "command", offsets: [0, 1], relative: { to: "q" }, width: 3 },
+    closed: {},
+    count: {},
+    camera: { resize: [1, 1], filter: "area" },
+    note: {},
+  },
+  fixed: [],
+};
+const processorOf = (changes) => loadProcessor(JSON.stringify({ ...SAVED, ...changes }));
+const listed = ({ dtype, shape, values }) => [dtype, shape, [...values]];
+
+test("a processor keeps a history and a goal until its reset, apart from other processors", async () => {
+  const [processor, other] = await Promise.all([processorOf(), processorOf()]);
+  assert.deepEqual(
+    processor.sources.map((source) => source.name),
+    ["q", "command", "closed", "count", "camera", "note"],
+  );
+  processor.setGoal({ q: [9, 8] });
+  processor.observe({ q: [2, 4] });
+  other.observe({ q: [0, 0] });
+  const second = processor.observe({ q: [6, 8] });
+  processor.reset();
+  const afresh = processor.observe({ q: [6, 8] });
+  assert.deepEqual(listed(second.state), ["float32", [2, 2], [1, 2, 3, 4]]);
+  assert.deepEqual(listed(second.goal), ["float32", [2], [9, 8]]);
+  assert.deepEqual(Object.keys(afresh), ["state", "state_is_pad"]);
+  assert.deepEqual(listed(afresh.state_is_pad), ["bool", [2], [1, 0]]);
+});
+
+test("a step's numbers may be in any kind of array, or in part of one", async () => {
+  const processor = await processorOf();
+  const forms = [
+    [2, 4],
+    Float32Array.of(0, 2, 4, 0).subarray(1, 3),
+    Int16Array.of(2, 4),
+    BigInt64Array.of(2n, 4n),
+    Buffer.from([2, 4]),
+    { values: [2, 4], shape: [2] },
+  ];
+  for (const q of forms) {
+    processor.reset();
+    assert.deepEqual([...processor.observe({ q }).state.values], [1, 2, 1, 2]);
+  }
+});
+
+test("pictures, texts and single values are taken, and other names ignored", async () => {
+  const camera = { values: Uint8ClampedArray.of(10, 20, 30, 30, 40, 50), shape: [2, 1, 3] };
+  const inputs = (await processorOf()).observe({ camera, note: "größer 🤖", closed: true, count: 7, log: new Map() });
+  assert.deepEqual(listed(inputs.camera), ["uint8", [1, 1, 3], [20, 30, 40]]);
+  assert.deepEqual(listed(inputs.note), ["text", [], ["größer 🤖"]]);
+  assert.deepEqual(
+    [listed(inputs.closed), listed(inputs.count)],
+    [
+      ["bool", [], [1]],
+      ["int64", [], [7n]],
+    ],
+  );
+});
+
+test("a processor takes the tensors of a batch as they are", async () => {
+  const processor = await processorOf();
+  const inputs = processor.observe({ closed: true, count: 7, note: "lift" });
+  assert.deepEqual(processor.observe(inputs), inputs);
+});
+
+test("a prediction is restored by the last observation, as float64 only if it is", async () => {
+  const processor = await processorOf();
+  processor.observe({ q: [10, 20] });
+  const predicted = { values: Float32Array.of(1, 2, 9, 3, 4, 9), shape: [1, 2, 3] };
+  assert.deepEqual(listed(processor.restore("action", predicted)), ["float32", [1, 2, 2], [11, 22, 13, 24]]);
+  assert.deepEqual(listed(processor.restore("action", [0.1, 0, 0])), ["float64", [2], [10.1, 20]]);
+});
+
+test("a processor's refusal names the cause, and changes nothing", async () => {
+  const processor = await processorOf();
+  assert.throws(() => processor.restore("action", [0, 0, 0]), { kind: "recipe", message: /relative to "q"/ });
+  processor.observe({ q: [2, 4] });
+  const refused = [
+    [() => processor.observe({ q: [1, 2, 3] }), "data", /"q" has the shape \[3\]/],
+    [() => processor.observe({ q: [[1, 2]] }), "data", /"q" is no array/],
+    [() => processor.observe({ q: null }), "data", /"q" is no array/],
+    [() => processor.observe({ q: { values: [1, 2], shape: [-2] } }), "data", /"q" is no array/],
+    [() => processor.observe({ q: { values: [1, 2], shape: 2 } }), "data", /"q" is no array/],
+    [() => processor.observe({ q: { values: [1], shape: [2] } }), "data", /"q"/],
+    [() => processor.observe({ q: [0, 0], camera: new Uint8Array(6) }), "data", /\[height, width, 3\]/],
+    [() => processor.observe({ q: [0, 0], count: 0.5 }), "data", /"count" has values that are no int64/],
+    [() => processor.observe({ state: [0, 0] }), "recipe", /pass the stored field "q"/],
+    [() => processor.setGoal({ note: "lift" }), "recipe", /no field takes these as its goal/],
+    [() => processor.restore("actions", [0, 0, 0]), "recipe", /no field "actions"/],
+    [() => processor.restore("action", new Float32Array(6)), "data", /must end in \[3\]/],
+    [() => processor.restore("action", [0, NaN, 0]), "data", /dimension 1 would be NaN/],
+  ];
+  for (const [call, kind, message] of refused) assert.throws(call, { name: "EpifeedError", kind, message });
+  assert.deepEqual([...processor.observe({ q: [6, 8] }).state.values], [1, 2, 3, 4]);
+});
+
+test("a file that is no processor of this version is refused", async () => {
+  await assert.rejects(loadProcessor("processor.json"), { name: "EpifeedError", message: /no saved processor/ });
+  await assert.rejects(processorOf({ version: 2 }), { name: "EpifeedError", message: /version 2; upgrade/ });
 });
