@@ -347,7 +347,17 @@ def test_the_pages_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(write_mixture(tmp_path / "data").parent)
     page = "docs/mixtures.md"
     names = {}
-    (tmp_path / "mixture.toml").write_text(blocks(page, "toml")[0])
+    recipes = ["mixture.toml", "switched.toml", "rates.toml"]
+    for name, text in zip(recipes, blocks(page, "toml"), strict=True):
+        (tmp_path / name).write_text(text)
     exec("".join(blocks(page, "python")), names)
     run_commands(blocks(page, "sh")[0])
     assert (tmp_path / "sheet.png").exists()
+    assert [len(episodes) for episodes in epifeed.Dataset("data", "switched.toml").episodes] == [3, 2]
+    rates = epifeed.Dataset("data", "rates.toml")
+    first, second = rates[0], rates[SIZES[1]]
+    assert first["action"].shape == second["action"].shape == (8, 8)
+    assert (first["action_is_pad"].tolist(), second["action_is_pad"].tolist()) == (
+        [False] * 8,
+        [False] * 4 + [True] * 4,
+    )

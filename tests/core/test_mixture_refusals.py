@@ -127,8 +127,7 @@ def test_the_state_of_another_mixture_is_refused(folder, recipe, named):
         epifeed.Loader(folder, recipe).load_state_dict(state)
 
 
-@pytest.mark.parametrize("words", [["stats"], ["preview", "--no-open"]], ids=lambda words: words[0])
-def test_a_command_that_is_about_one_dataset_says_so(folder, tmp_path, words):
+def test_the_preview_says_that_it_is_about_one_dataset(folder, tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(mixed()))
-    done = command(*words, folder, "--recipe", tmp_path / "r.json", status=2)
+    done = command("preview", "--no-open", folder, "--recipe", tmp_path / "r.json", status=2)
     assert (done.stdout, "mixture" in done.stderr, "dataset" in done.stderr) == ("", True, True)
