@@ -63,7 +63,8 @@ def test_the_recipe_without_its_draws_gives_the_drop_ins_items():
 
 @pytest.mark.parametrize("page", ["conditions", "augmentation"])
 def test_a_reference_pages_examples_give_their_fields(page, tmp_path):
-    arrays = {"state": pattern((5, 3)), "camera_0": pattern((5, 18, 24, 3), "uint8")}
+    cameras = {f"camera_{number}": pattern((5, 18, 24, 3), "uint8", number) for number in range(2)}
+    arrays = {"state": pattern((5, 3)), **cameras}
     steps = write_buffer(tmp_path / "a.zarr", [5], arrays)
     texts = write_tasks(tmp_path, TEXTS)
     for example in blocks(f"docs/{page}.md", "toml"):
@@ -72,9 +73,20 @@ def test_a_reference_pages_examples_give_their_fields(page, tmp_path):
         assert set(re.findall(r"\[fields\.(\w+)", example)) < sample.keys()
 
 
+def test_the_list_on_the_augmentation_page_is_the_lerobot_preset(tmp_path):
+    steps = write_buffer(tmp_path / "a.zarr", [40], {"camera_0": pattern((40, 18, 24, 3), "uint8")})
+    [example] = [text for text in blocks("docs/augmentation.md", "toml") if "pick = 3" in text]
+    Path("example.toml").write_text(example)
+    preset = {"fields": {"camera_0": {"augment": {"preset": "lerobot"}}}}
+    assert digest(epifeed.Loader(steps, "example.toml")) == digest(epifeed.Loader(steps, preset))
+
+
 @pytest.mark.parametrize(
     ("page", "patterns"),
-    [("conditions", ["recipe/conditions.rs"]), ("augmentation", ["recipe/augment.rs", "pixel/augment/*.rs"])],
+    [
+        ("conditions", ["recipe/conditions.rs"]),
+        ("augmentation", ["recipe/augment.rs", "recipe/steps.rs", "pixel/augment/*.rs"]),
+    ],
 )
 def test_a_reference_page_names_every_key(page, patterns):
     source = "".join(path.read_text() for pattern in patterns for path in (ROOT / "core/src").glob(pattern))
