@@ -84,7 +84,8 @@ impl Normalizer {
     }
 
     /// Takes the recipe's keys of these names.
-    pub(crate) fn with_bounds(self, if_constant: Option<f64>, clip: Option<[f64; 2]>) -> Result<Self> {
+    pub(crate) fn with_bounds(self, if_constant: Option<f64>, clip: Option<[Option<f64>; 2]>) -> Result<Self> {
+        let clip = clip.map(|[low, high]| [low.unwrap_or(f64::NEG_INFINITY), high.unwrap_or(f64::INFINITY)]);
         require!(clip.is_none_or(|[low, high]| low < high), "clip: give [low, high], the lower first");
         Ok(Self { if_constant, clip, ..self })
     }

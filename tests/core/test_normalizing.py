@@ -20,7 +20,7 @@ from support.arms import (
     window,
 )
 from support.processes import command
-from support.samples import read_field
+from support.samples import read_all, read_field
 from support.writers.hdf5s import trajectory, write_spirl
 from support.writers.zarrs import pattern, write_buffer
 
@@ -244,3 +244,11 @@ def test_datasets_with_other_horizons_have_their_own_statistics_by_step(path):
 )
 def test_a_key_that_cannot_apply_is_refused_on_opening(path, keys, message):
     assert_refused(path, {"from": "state", "normalize": "min-max", **keys}, message)
+
+
+def test_clip_may_have_one_end(tmp_path):
+    values = np.float32([[-3], [0.5], [3]])
+    path = write_buffer(tmp_path / "ends.zarr", [3], {"x": values})
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text('[fields.x]\nnormalize = "min-max"\nstats = { min = -1, max = 1 }\nclip = [-inf, 1]\n')
+    assert read_all(path, recipe)["x"].tolist() == [[-3], [0.5], [1]]

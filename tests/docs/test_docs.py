@@ -43,15 +43,19 @@ RUN_BY = {
     "augmentation": "golden/test_golden_rdt",
     "clips": "golden/test_golden_clips",
     "conditions": "golden/test_golden_rdt",
+    "deployment": "docs/test_robot_guide",
     "distributed": "api/test_distributed",
     "embedding": "golden/test_hosts",
+    "hdf5": "formats/test_hdf5_masks",
     "install": "docs/test_docs",
     "lerobot": "docs/test_lerobot_docs",
     "mixtures": "core/test_mixture",
     "object-storage": "storage/test_object_storage",
+    "poses": "core/test_poses",
     "preview": "docs/test_docs",
     "ray": "tools/test_ray",
     "rdt": "golden/test_golden_rdt",
+    "robot": "docs/test_robot_guide",
     "spirl": "golden/test_golden_clips",
     "substitution": "feed/test_substitution",
     "vimpac": "golden/test_golden_clips",
@@ -179,7 +183,11 @@ def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_p
 
 @pytest.mark.parametrize(
     ("modules", "pages"),
-    [(["recipe/mod.rs", "recipe/filter.rs"], ["recipes"]), (["pixel/options.rs"], ["recipes", "augmentation"])],
+    [
+        (["recipe/mod.rs", "recipe/field.rs", "recipe/filter.rs", "recipe/poses.rs"], ["recipes", "poses"]),
+        (["pixel/options.rs"], ["recipes", "augmentation"]),
+        (["recipe/steps.rs", "pixel/augment/affine.rs"], ["augmentation"]),
+    ],
 )
 def test_the_pages_on_recipes_name_every_key(modules, pages):
     sources = "".join((ROOT / "core/src" / name).read_text() for name in modules)

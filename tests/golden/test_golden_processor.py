@@ -13,7 +13,6 @@ import epifeed
 from support.golden.digests import EPOCH, SEED, SETTINGS, digest
 from support.manual import blocks
 from support.paths import ROOT
-from support.processes import command
 from support.writers.lerobot import FRONT, STATE, TASKS, picture_column, write_lerobot
 from support.writers.zarrs import pattern, write_buffer
 
@@ -78,15 +77,6 @@ def saved(robot, tmp_path_factory):
     epifeed.Loader(robot, {"fields": {**POLICY, "task": {"choose": {TASKS[0]: ["größer", "other"]}}}}).processor().save(
         path
     )
-    return path
-
-
-@pytest.fixture(scope="module")
-def component(tmp_path_factory):
-    """Saves the component, and builds the JavaScript package around that very one."""
-    path = tmp_path_factory.mktemp("component") / "epifeed.wasm"
-    command("component", path)
-    subprocess.run(["node", WEB / "build.mjs", "--package", path], check=True, timeout=120)
     return path
 
 

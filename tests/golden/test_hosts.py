@@ -21,7 +21,6 @@ from support.golden import clips, mixtures, rdt, windows
 from support.golden.digests import EPOCH, SEED
 from support.manual import blocks
 from support.paths import ROOT
-from support.processes import command
 from support.writers.mixtures import SIZES, write_mixture
 
 WEB = ROOT / "host/web"
@@ -74,15 +73,6 @@ def folders(tmp_path_factory):
     for module, cases in [(clips, ["spirl", "vimpac"]), (rdt, ["rdt"])]:
         found |= dict.fromkeys(cases, module.write_inputs(tmp_path_factory.mktemp("pages")))
     return found
-
-
-@pytest.fixture(scope="module")
-def component(tmp_path_factory):
-    """Saves the component, and builds the JavaScript package around that very one."""
-    path = tmp_path_factory.mktemp("component") / "epifeed.wasm"
-    command("component", path)
-    subprocess.run(["node", WEB / "build.mjs", "--package", path], check=True, timeout=120)
-    return path
 
 
 class Site:

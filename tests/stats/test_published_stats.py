@@ -163,12 +163,15 @@ def test_groots_relative_groups_have_statistics_for_each_step(robot, kind, engin
     assert_allclose(got[:, :HORIZON, :4], expected.clip(-1, 1), atol=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["relative_stats", "statistics"])
-def test_a_group_that_stays_absolute_never_gets_the_statistics_of_a_relative_one(robot, kind):
-    file = {"relative_stats": robot.embodiment()["relative_action"], "statistics": {"gr1": robot.embodiment()}}[kind]
+def test_a_group_that_stays_absolute_gets_its_absolute_statistics_at_every_step(robot):
     keys = {**RELATIVE, "relative": {**RELATIVE["relative"], "absolute": [0]}}
-    with pytest.raises(epifeed.Error, match=r"fields\.action: stats.*fields of their own"):
-        robot.read(file, keys)
+    found = robot.read({"gr1": robot.embodiment()}, keys)
+    assert_allclose(found[..., :1], by_quantiles(robot.chunks, robot.action[robot.seen])[..., 3:], atol=1e-4)
+    assert_allclose(found[..., 1:], by_quantiles(robot.relative, robot.relative[robot.seen_whole])[..., :3], atol=1e-4)
+    with pytest.raises(epifeed.Error, match=r'fields\.action: stats.*"hand" in "action"'):
+        robot.read(robot.embodiment()["relative_action"], keys)
+    with pytest.raises(epifeed.Error, match=r'only a part of "action\.arm"'):
+        robot.read({"gr1": robot.embodiment()}, {**keys, "relative": {**keys["relative"], "absolute": [1]}})
 
 
 @pytest.mark.parametrize("kind", ["statistics", "metadata"])

@@ -229,6 +229,7 @@ impl Preparation {
         let axes = [0, 1].map(|axis| Axis {
             stored: upright[axis].div_ceil(1 << shift[axis]) as usize,
             extent: f64::from(upright[axis]) / f64::from(1 << shift[axis]),
+            is_mirrored: [orientation.flip_rows, orientation.flip_columns][axis],
             resized: resized[axis],
             offset: (resized[axis] - self.size[axis] as usize) / 2,
             len: self.size[axis] as usize,

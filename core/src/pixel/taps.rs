@@ -21,6 +21,8 @@ pub(super) struct Axis {
     pub stored: usize,
     /// Below `stored` for the subsampled chroma of an odd-sized frame, whose last pixel overhangs.
     pub extent: f64,
+    /// The axis has been mirrored, so the pixel that overhangs is its first.
+    pub is_mirrored: bool,
     pub resized: usize,
     pub offset: usize,
     pub len: usize,
@@ -28,7 +30,7 @@ pub(super) struct Axis {
 
 impl Axis {
     pub fn stretch(stored: usize, len: usize) -> Self {
-        Self { stored, extent: stored as f64, resized: len, offset: 0, len }
+        Self { stored, extent: stored as f64, is_mirrored: false, resized: len, offset: 0, len }
     }
 
     pub fn changes_nothing(&self) -> bool {
@@ -76,8 +78,9 @@ impl Taps {
 
         let mut taps = Self { outputs: Vec::with_capacity(axis.len), weights: Vec::new() };
         let mut exact = Vec::new();
+        let origin = if axis.is_mirrored { axis.stored as f64 - axis.extent } else { 0.0 };
         for output in axis.offset..axis.offset + axis.len {
-            let centre = (output as f64 + 0.5) * scale;
+            let centre = origin + (output as f64 + 0.5) * scale;
             let first = ((centre - reach) as usize).min(axis.stored - 1);
             let end = (libm::ceil(centre + reach) as usize).clamp(first + 1, axis.stored);
             exact.clear();

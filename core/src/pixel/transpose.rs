@@ -70,9 +70,11 @@ pub(super) fn transpose(source: &Grid) -> Grid<'static> {
 /// Transposes pixels of three bytes, by way of their planes.
 fn transpose_colours(source: &Grid) -> Grid<'static> {
     // Each stored column has become three rows, one a channel.
-    let planar = transpose(source);
-    let columns = planar.bytes.chunks_exact(3 * source.rows).map(|planes| reorder(planes, 3, 1, false));
-    Grid::packed(columns.collect::<Vec<_>>().concat(), source.row_bytes / 3)
+    let mut bytes = transpose(source).into_packed();
+    for row in bytes.chunks_exact_mut(3 * source.rows) {
+        row.copy_from_slice(&reorder(row, 3, 1, false));
+    }
+    Grid::packed(bytes, source.row_bytes / 3)
 }
 
 /// Turns a grid of whole pixels upright.

@@ -155,7 +155,7 @@ impl Processor {
         Ok(rows)
     }
 
-    /// A robot's step often has more than the recipe takes, so other names pass. These two cases cannot be meant.
+    /// A robot's step often has more than the recipe takes, so other names pass. These cases cannot be meant.
     fn refuse_mistaken_names(&self, given: &[Tensor]) -> Result<()> {
         let is_given = |name: &str| given.iter().any(|tensor| &*tensor.name == name);
         let stored = || self.sources.iter().map(|source| source.name.as_str());
@@ -169,6 +169,11 @@ impl Processor {
                     field.name()
                 )));
             }
+        }
+        if let Some((name, group)) =
+            self.saved.groups.iter().find(|(name, group)| is_given(name) && !is_given(&group.field))
+        {
+            return Err(Error::Recipe(format!("{name:?} is a group; pass all of the stored field {:?}", group.field)));
         }
         match given.first().filter(|_| !stored().any(is_given)) {
             Some(Tensor { name, .. }) => {

@@ -22,7 +22,7 @@ pub(super) struct Saved {
     version: u64,
     fps: Option<f64>,
     pub sources: Vec<Field>,
-    groups: BTreeMap<String, Group>,
+    pub groups: BTreeMap<String, Group>,
     /// Each field's recipe keys, with literal statistics.
     fields: BTreeMap<String, Value>,
     fixed: Vec<Fixed>,
@@ -99,8 +99,8 @@ impl Saved {
         if value["format"] != FORMAT {
             return Err(foreign(format!("its `format` is not {FORMAT:?}")));
         }
-        if value["version"] != VERSION {
-            return Err(Error::Data(format!("the processor is of version {}; upgrade epifeed", value["version"])));
+        if let Some(version) = value.get("version").filter(|version| **version != VERSION) {
+            return Err(Error::Data(format!("the processor is of version {version}; upgrade epifeed")));
         }
         serde_path_to_error::deserialize(value).map_err(|error| foreign(error.to_string()))
     }

@@ -16,10 +16,13 @@ impl Recipe {
             part.is_none() || self.members().into_iter().any(Self::has_parts),
             "part: the recipe holds nothing out; give it a `split` or a `filter.mask`"
         );
-        let Some(members) = &self.datasets else { return self.of_dataset_for_evaluation(resolved, part) };
+        let Some(members) = &self.datasets else { return self.of_dataset_for_evaluation(resolved, part, true) };
+        let is_evaluation = members.iter().any(|member| member.recipe.is_evaluation());
         let mut members = members.clone();
         for (member, resolved) in members.iter_mut().zip(resolved.members()) {
-            member.recipe = member.recipe.of_dataset_for_evaluation(resolved, part)?;
+            let own = &member.recipe;
+            let has_samples = if part.is_some() { own.has_parts() } else { own.is_evaluation() == is_evaluation };
+            member.recipe = own.of_dataset_for_evaluation(resolved, part, has_samples)?;
         }
         Ok(Self { datasets: Some(members), ..self.clone() })
     }
@@ -33,12 +36,12 @@ impl Recipe {
         self.split.is_some() || self.filter.mask.is_some()
     }
 
-    fn of_dataset_for_evaluation(&self, resolved: &Self, part: Option<&str>) -> Result<Self> {
+    fn of_dataset_for_evaluation(&self, resolved: &Self, part: Option<&str>, has_samples: bool) -> Result<Self> {
         let mut recipe = Self {
             fields: resolved.fields.clone(),
             stats: None,
             stats_over: None,
-            evaluation: Some(part.is_none() || self.has_parts()),
+            evaluation: Some(has_samples),
             ..self.clone()
         };
         match (part, &mut recipe.split, &mut recipe.filter.mask) {
@@ -46,7 +49,7 @@ impl Recipe {
                 split.part = Part::deserialize(serde_json::Value::from(part))
                     .map_err(|error| Error::Recipe(format!("part: {}", reword(&error.to_string()))))?;
             }
-            (Some(part), None, Some(mask)) => *mask = sibling_mask(mask, part),
+            (Some(part), None, Some(mask)) => *mask = sibling_mask(mask, part)?,
             _ => {}
         }
         Ok(recipe)
@@ -54,11 +57,17 @@ impl Recipe {
 }
 
 /// robomimic names the two parts of a mask `NAME_train` and `NAME_valid`, and those of a whole file `train` and `valid`.
-fn sibling_mask(mask: &str, part: &str) -> String {
-    let stem = mask.strip_suffix("train").or_else(|| mask.strip_suffix("valid")).unwrap_or_default();
-    match part {
-        "train" => format!("{stem}train"),
-        "validation" | "valid" => format!("{stem}valid"),
-        other => other.into(),
-    }
+fn sibling_mask(mask: &str, part: &str) -> Result<String> {
+    let ending = match part {
+        "train" => "train",
+        "validation" | "valid" => "valid",
+        other => return Ok(other.into()),
+    };
+    let stem = mask.strip_suffix("train").or_else(|| mask.strip_suffix("valid"));
+    stem.map(|stem| format!("{stem}{ending}")).ok_or_else(|| {
+        Error::Recipe(format!(
+            "part: the mask {mask:?} is no part of a pair, so it may share episodes with {part:?}; train on one such \
+             as \"{mask}_train\", or add a `split`"
+        ))
+    })
 }

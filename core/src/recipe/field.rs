@@ -52,7 +52,8 @@ pub struct FieldRecipe {
     pub stats_per: Option<StatsPer>,
     /// What a dimension without spread is normalised to.
     pub if_constant: Option<f64>,
-    pub clip: Option<[f64; 2]>,
+    /// An end that is absent does not clip. TOML's `inf` arrives so.
+    pub clip: Option<[Option<f64>; 2]>,
     pub mean: Option<Numbers>,
     pub std: Option<Numbers>,
     pub dtype: Option<Dtype>,

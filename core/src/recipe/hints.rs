@@ -16,7 +16,7 @@ const TABLES: [(&str, &str); 16] = [
     ("mask_tokens", "{ blocks = 5, token = 8196 }"),
     ("drop", "{ chance = 0.1 }"),
     ("noise", "{ snr = 40 }"),
-    ("augment", "{ chance = 0.5, noise = {} }"),
+    ("augment", "{ preset = \"lerobot\" }"),
     ("brighten", "{ below = 0.15, gain = 1.75 }"),
     ("tokenize", "{ file = \"tokenizer.json\" }"),
     ("embed", "{ empty = \"empty.pt\", length = 64 }"),
@@ -53,6 +53,11 @@ pub(super) fn refuse_common_mistakes(recipe: &Value) -> Result<()> {
                 !value.is_object() || (is_near_a_key(key) && key != "state"),
                 "{at}: unknown key {key:?}; a name with a dot needs quotes, as in [fields.\"{name}.{key}\"]"
             );
+        }
+        let steps = field["augment"]["steps"].as_array().into_iter().flatten().enumerate();
+        let steps = steps.map(|(position, step)| (format!("{at}.augment.steps[{position}]"), step));
+        for (at, keys) in steps.chain([(at.clone(), field)]) {
+            require!(!keys["flip"].is_boolean(), "{at}.flip: give \"horizontal\" or \"vertical\"");
         }
         let offsets = &field["offsets"];
         let resize = &field["resize"];

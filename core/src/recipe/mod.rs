@@ -205,8 +205,14 @@ fn reword(message: &str) -> String {
         Some(format!("unknown {noun} {word:?}; {}", suggest(word, known.split('`').skip(1).step_by(2))))
     });
     reworded.unwrap_or_else(|| {
-        let plain =
-            [("missing field", "missing key"), ("u64", COUNT), ("u32", COUNT), ("i64", WHOLE), ("f64", "a number")];
+        let plain = [
+            ("missing field", "missing key"),
+            ("u64", COUNT),
+            ("u32", COUNT),
+            ("i64", WHOLE),
+            ("u8", "a level from 0 to 255"),
+            ("f64", "a number"),
+        ];
         plain.iter().fold(message.to_owned(), |text, (term, words)| text.replace(term, words))
     })
 }

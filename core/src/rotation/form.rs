@@ -52,7 +52,7 @@ impl RotationForm {
         let vectors: &[Vector] = values.as_chunks().0;
         match self {
             Self::Euler(sequence) => Some(sequence.rotation(vectors[0])),
-            Self::RotationVector => Some(Rotation::from_rotation_vector(vectors[0])),
+            Self::RotationVector => Some(Rotation::from_rotation_vector(vectors[0])).filter(|turn| turn.w.is_finite()),
             Self::QuaternionXyzw => Rotation::from_quaternion([0, 1, 2, 3].map(|at| values[at])),
             Self::QuaternionWxyz => Rotation::from_quaternion([1, 2, 3, 0].map(|at| values[at])),
             Self::TwoRows => Rotation::from_rows(vectors[0], vectors[1]),

@@ -21,6 +21,16 @@ pub(super) struct Columns {
     pub is_one_row: bool,
 }
 
+/// One step among the rows that were read for a field.
+#[derive(Clone, Copy)]
+pub(super) struct Step<'a> {
+    pub columns: &'a Columns,
+    pub rows: &'a [&'a [u8]],
+    pub index: usize,
+    /// How far towards the next row it lies.
+    pub share: f64,
+}
+
 impl Columns {
     /// `picks` count through the sources side by side. Absent: all.
     pub fn new(sources: &[Source], picks: Option<&[usize]>) -> Self {
@@ -65,8 +75,8 @@ impl Columns {
     }
 
     /// As [`Self::decode`], without rounding, and with nothing for a value that is no integer.
-    pub fn decode_integers(&self, rows: &[&[u8]], index: usize, values: &mut Vec<Option<i128>>) {
-        values.clear();
+    pub fn integers(&self, rows: &[&[u8]], index: usize) -> Vec<Option<i128>> {
+        let mut values = Vec::new();
         for (dtype, bytes) in self.of_row(rows, index) {
             if dtype.is_integer() {
                 values.extend(dtype.integers(bytes).map(Some));
@@ -74,6 +84,7 @@ impl Columns {
                 values.resize(values.len() + bytes.len() / dtype.size(), None);
             }
         }
+        values
     }
 
     pub fn has_wide_integers(&self) -> bool {

@@ -271,7 +271,9 @@ fn plain_conversion(
     if let Some(boundary) = recipe.is {
         return Ok(Some(Convert::Boundary(boundary)));
     }
-    let moves_bytes = cast.normalizer.is_none() && !computes(recipe) && recipe.is_stored() && recipe.slots.is_none();
+    // Arithmetic gives a NaN in a slot its one bit pattern, but would round large whole numbers.
+    let fits_slots = recipe.slots.is_none() || cast.dtype.is_integer();
+    let moves_bytes = cast.normalizer.is_none() && !computes(recipe) && recipe.is_stored() && fits_slots;
     Ok(match preparation {
         _ if cast.dtype == Dtype::Text => Some(Convert::Text(Text::new(recipe, first)?)),
         _ if moves_bytes && sources.iter().all(|source| source.dtype == cast.dtype) => Some(Convert::Copy),

@@ -141,7 +141,7 @@ impl<'a> JoinedFields<'a> {
 fn group_positions(name: &str, group: &Group, width: u64) -> Result<Range<u64>> {
     let Group { field, start, stop } = group;
     if start >= stop || *stop > width {
-        return Err(Error::Data(format!(
+        return Err(Error::Recipe(format!(
             "the group {name:?} runs from {start} to {stop}, and {field:?} has {width} values; correct the dataset's \
              list of groups, or use `dimensions`"
         )));
@@ -154,5 +154,12 @@ impl FieldRecipe {
     #[doc(hidden)]
     pub fn picks(&self, name: &str, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
         Ok(JoinedFields::of_field(name, self, catalog)?.picks)
+    }
+
+    /// The positions of the dimensions in `relative.absolute`.
+    #[doc(hidden)]
+    pub fn absolute_dimensions(&self, name: &str, catalog: &Catalog) -> Result<Vec<usize>> {
+        JoinedFields::of_field(name, self, catalog)?
+            .positions(self.relative.as_ref().map_or(&[], |rule| &rule.absolute))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::columns::Columns;
+use super::columns::{Columns, Step};
 use super::poses::{Flaw, PoseLayout};
 use super::relative::{Reference, Relation};
 use crate::draw::Draws;
@@ -26,22 +26,10 @@ pub(super) struct Arithmetic {
     entering: Dtype,
 }
 
-/// One step among the rows that were read for a field.
-#[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
-    pub columns: &'a Columns,
-    pub rows: &'a [&'a [u8]],
-    pub index: usize,
-    /// How far towards the next row it lies.
-    pub share: f64,
-}
-
 /// What one anchor's steps share, and room to work in.
 #[derive(Default)]
 pub(super) struct Scratch {
     pub values: Vec<f64>,
-    /// The same without rounding, where `relative` needs that.
-    exact: Vec<Option<i128>>,
     rotations: Vec<Rotation>,
     spare_values: Vec<f64>,
     spare_rotations: Vec<Rotation>,
@@ -168,12 +156,7 @@ impl Arithmetic {
             None => self.read(step, scratch)?,
         }
         if let Some(relation) = &self.relation {
-            let Scratch { values, exact, rotations, reference, .. } = scratch;
-            exact.clear();
-            if reference.is_exact() && step.share == 0.0 {
-                step.columns.decode_integers(step.rows, step.index, exact);
-            }
-            relation.apply(reference, exact, values, rotations);
+            relation.apply(&scratch.reference, step, &mut scratch.values, &mut scratch.rotations);
         }
         self.reform_and_divide(scratch);
         let Scratch { values, of_episode, noise, .. } = scratch;

@@ -93,6 +93,22 @@ impl Pipeline {
         }
     }
 
+    /// Moves the values at the start of a step to their places, if they have some.
+    pub fn move_to_slots(&self, step: &mut [u8]) {
+        let Some(slots) = &self.slots else { return };
+        let size = self.values.dtype.size();
+        let packed = step[..slots.len() * size].to_vec();
+        step.fill(0);
+        for (slot, value) in slots.iter().zip(packed.chunks_exact(size)) {
+            step[slot * size..][..size].copy_from_slice(value);
+        }
+    }
+
+    /// Whether a step's values are one whole row's, in the same order.
+    pub fn keeps_row_order(&self) -> bool {
+        self.columns.is_one_row && self.slots.is_none()
+    }
+
     pub fn outputs(&self) -> impl Iterator<Item = &Output> {
         let drawn =
             self.masking.iter().map(|(_, labels)| labels).chain(self.dropout.iter().map(|dropout| &dropout.flags));

@@ -61,7 +61,7 @@ impl PosePlace {
             dimensions.len()
         );
         let place = Self { position, rotation: RotationPlace { dimensions, form } };
-        require_apart([&place])?;
+        require_apart(place.dimensions())?;
         Ok(place)
     }
 
@@ -70,9 +70,9 @@ impl PosePlace {
     }
 }
 
-fn require_apart<'a>(places: impl IntoIterator<Item = &'a PosePlace>) -> Result<()> {
+pub(super) fn require_apart(mut dimensions: impl Iterator<Item = usize>) -> Result<()> {
     let mut taken = BTreeSet::new();
-    match places.into_iter().flat_map(PosePlace::dimensions).find(|&dimension| !taken.insert(dimension)) {
+    match dimensions.find(|&dimension| !taken.insert(dimension)) {
         Some(twice) => Err(Error::Recipe(format!("dimension {twice} is named twice; poses may not overlap"))),
         None => Ok(()),
     }
@@ -97,7 +97,7 @@ impl PoseLayout {
                 .map_err(|error| error.under(&format!("poses[{at}]")))
         };
         let stored: Vec<PosePlace> = poses.iter().enumerate().map(place).collect::<Result<_>>()?;
-        require_apart(&stored).map_err(|error| error.under("poses"))?;
+        require_apart(stored.iter().flat_map(PosePlace::dimensions)).map_err(|error| error.under("poses"))?;
 
         let unplaced =
             |pose: &Pose| RotationPlace { dimensions: Vec::new(), form: pose.sampled.unwrap_or(pose.stored) };

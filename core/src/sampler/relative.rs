@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::Columns;
+use super::columns::{Columns, Step};
 use super::joined::JoinedFields;
-use super::poses::{Flaw, PosePlace, RotationPlace, read_all};
+use super::poses::{Flaw, PosePlace, RotationPlace, read_all, require_apart};
 use super::rows::Source;
 use super::schema::Input;
 use crate::catalog::Catalog;
@@ -63,47 +63,52 @@ impl Relation {
             !poses.is_empty() || (rule.frame.is_none() && rule.poses.is_none()),
             "`frame` and `poses` apply only to a field that has `poses` of its own"
         );
-        let absolute = own.positions(&rule.absolute)?;
+        let absolute = own.positions(&rule.absolute).map_err(|error| error.under("absolute"))?;
         let their_poses = reference_poses(rule, poses.len(), &other)?;
-        let is_paired_by_pose = |dimension: &usize| {
-            their_poses.is_some() && poses.iter().flat_map(PosePlace::dimensions).any(|at| at == *dimension)
-        };
-        let moved = (0..own.width()).filter(|dimension| !absolute.contains(dimension));
-        let moved: Vec<usize> = moved.filter(|dimension| !is_paired_by_pose(dimension)).collect();
-        let mut pairs = pair_up(rule, &moved, own, &other, their_poses.as_deref().unwrap_or_default())?;
+        let mut moved = Vec::from_iter((0..own.width()).filter(|dimension| !absolute.contains(dimension)));
+        let in_poses = Vec::from_iter(poses.iter().zip(&their_poses).flat_map(|(pose, _)| pose.dimensions()));
+        let unposed = Vec::from_iter(moved.iter().copied().filter(|dimension| !in_poses.contains(dimension)));
+        let mut pairs = pair_up(rule, &unposed, own, &other, &their_poses)?;
 
         let frame = rule.frame.unwrap_or_default();
         let mut relations = Vec::new();
         for (at, pose) in poses.iter().enumerate() {
-            let theirs = their_poses.as_ref().map(|places| &places[at]);
-            let relation = PoseRelation::new(at, pose, theirs, &absolute, frame, &mut pairs);
+            let relation = PoseRelation::new(at, pose, their_poses.get(at), &absolute, frame, &mut pairs);
             relations.extend(relation.map_err(|error| error.under(&format!("pose {at}")))?);
+            moved.retain(|dimension| !pose.rotation.dimensions.contains(dimension));
         }
+        let subtraction = moved.into_iter().map(|dimension| (dimension, pairs[&dimension])).collect();
         let sources = other.register(None, inputs)?;
         let columns = Columns::new(&sources, other.picks.as_deref());
-        Ok(Self { sources, columns, subtraction: pairs.into_iter().collect(), poses: relations, frame })
+        Ok(Self { sources, columns, subtraction, poses: relations, frame })
     }
 
     /// `rows` has the anchor's row of each of [`Self::sources`].
     pub fn read(&self, rows: &[&[u8]], reference: &mut Reference) -> std::result::Result<(), Flaw> {
         self.columns.decode(rows, 0, &mut reference.values);
         if self.columns.has_wide_integers() {
-            self.columns.decode_integers(rows, 0, &mut reference.exact);
+            reference.exact = self.columns.integers(rows, 0);
         }
         let places = self.poses.iter().map(|pose| &pose.reference);
         read_all(places, &reference.values, &mut reference.rotations)
             .map_err(|flaw| format!("in `relative.to`, {flaw}"))
     }
 
-    /// `exact` has the values without rounding, as far as they are integers and [`Reference::is_exact`].
-    pub fn apply(&self, reference: &Reference, exact: &[Option<i128>], values: &mut [f64], rotations: &mut [Rotation]) {
+    /// `values` and `rotations` are those of `step`.
+    pub fn apply(&self, reference: &Reference, step: Step, values: &mut [f64], rotations: &mut [Rotation]) {
         for &(dimension, column) in &self.subtraction {
             values[dimension] -= reference.values[column];
         }
         // Times in nanoseconds have more digits than `f64`, though their differences have not.
-        for &(dimension, column) in self.subtraction.iter().filter(|_| !exact.is_empty()) {
-            if let Some((value, reference)) = exact[dimension].zip(reference.exact[column]) {
-                values[dimension] = (value - reference) as f64;
+        if !reference.exact.is_empty() {
+            let Step { columns, rows, index, share } = step;
+            let [own, next] = [index, index + usize::from(share > 0.0)].map(|index| columns.integers(rows, index));
+            for &(dimension, column) in &self.subtraction {
+                if let (Some(own), Some(next), Some(reference)) =
+                    (own[dimension], next[dimension], reference.exact[column])
+                {
+                    values[dimension] = (own - reference) as f64 + share * (next - own) as f64;
+                }
             }
         }
         self.turn(reference.rotations.iter().map(|rotation| rotation.inverse()), values, rotations);
@@ -133,15 +138,8 @@ impl Relation {
     }
 }
 
-impl Reference {
-    pub fn is_exact(&self) -> bool {
-        !self.exact.is_empty()
-    }
-}
-
 impl PoseRelation {
-    /// Leaves the pose's position among the `pairs` to subtract, and takes its rotation out. Nothing, if the pose has no
-    /// use for the reference's rotation.
+    /// Adds the position that `theirs` gives to `pairs`. Nothing, if the pose has no use for the reference's rotation.
     fn new(
         at: usize,
         pose: &PosePlace,
@@ -164,7 +162,7 @@ impl PoseRelation {
         );
         if let Some((position, theirs)) = position.zip(theirs) {
             let columns = theirs.position.ok_or_else(|| Error::Recipe("give its `position` in `poses` too".into()))?;
-            pairs.extend(position.into_iter().zip(columns).filter(|(dimension, _)| is_relative(dimension)));
+            pairs.extend(position.into_iter().zip(columns));
         }
         if !turns && local_position.is_none() {
             return Ok(None);
@@ -172,28 +170,30 @@ impl PoseRelation {
         let reference = match theirs {
             Some(theirs) => theirs.rotation.clone(),
             None => {
-                let columns: Option<_> =
-                    pose.rotation.dimensions.iter().map(|dimension| pairs.remove(dimension)).collect();
+                let columns = pose.rotation.dimensions.iter().map(|dimension| pairs.get(dimension).copied());
                 let unknown =
-                    "the local frame needs the rotation of `to`, though this one is absolute; give it in `poses`";
-                RotationPlace { dimensions: columns.ok_or(Error::Recipe(unknown.into()))?, form: pose.rotation.form }
+                    "the local frame needs the rotation of `to`; give `columns` for every dimension, or `poses`";
+                let dimensions = columns.collect::<Option<Vec<_>>>().ok_or_else(|| Error::Recipe(unknown.into()))?;
+                require_apart(dimensions.iter().copied()).map_err(|error| error.under("columns"))?;
+                RotationPlace { dimensions, form: pose.rotation.form }
             }
         };
         Ok(Some(Self { pose: at, reference, turns, local_position }))
     }
 }
 
-fn reference_poses(rule: &Relative, count: usize, other: &JoinedFields) -> Result<Option<Vec<PosePlace>>> {
-    let Some(poses) = &rule.poses else { return Ok(None) };
+/// None, where `to` has the field's own layout.
+fn reference_poses(rule: &Relative, count: usize, other: &JoinedFields) -> Result<Vec<PosePlace>> {
+    let Some(poses) = &rule.poses else { return Ok(Vec::new()) };
     require!(poses.len() == count, "poses: give one for each of the field's {count}");
     let place = |(at, pose): (usize, &ReferencePose)| {
         PosePlace::new(pose.position.as_deref(), &pose.rotation, pose.stored, other)
             .map_err(|error| error.under(&format!("poses[{at}]")))
     };
-    poses.iter().enumerate().map(place).collect::<Result<_>>().map(Some)
+    poses.iter().enumerate().map(place).collect()
 }
 
-/// The column of `other` for each of the `moved` dimensions of `own`.
+/// The column of `other` for each of the `moved` dimensions of `own`, and for the others as far as that is known.
 fn pair_up(
     rule: &Relative,
     moved: &[usize],
@@ -202,10 +202,10 @@ fn pair_up(
     their_poses: &[PosePlace],
 ) -> Result<BTreeMap<usize, usize>> {
     if let Some(columns) = &rule.columns {
-        let columns = other.positions(columns)?;
+        let columns = other.positions(columns).map_err(|error| error.under("columns"))?;
         // One for every dimension reads like `dimensions`, and cannot be mistaken for the shorter list.
         if columns.len() == own.width() {
-            return Ok(moved.iter().map(|&dimension| (dimension, columns[dimension])).collect());
+            return Ok(columns.into_iter().enumerate().collect());
         }
         require!(columns.len() == moved.len(), "columns: give one for each of the {} relative dimensions", moved.len());
         return Ok(moved.iter().copied().zip(columns).collect());
@@ -227,5 +227,5 @@ fn pair_up(
         let name = &ours[at];
         return Err(Error::Recipe(format!("{name:?} lies at another position in `to`; pair them up with `columns`")));
     }
-    Ok(moved.iter().map(|&dimension| (dimension, dimension)).collect())
+    Ok((0..own.width()).map(|dimension| (dimension, dimension)).collect())
 }

@@ -76,10 +76,10 @@ impl Pipeline {
             };
             values = steps.map(restore).collect::<Result<Vec<_>>>()?.concat();
         }
-        // A robot must never be sent one.
-        if let Some(at) = values.iter().position(|value| !value.is_finite()) {
+        // A robot must never be sent a NaN or an infinity, which is what float32 would make of a huge value.
+        if let Some(at) = values.iter().position(|&value| !(value as f32).is_finite()) {
             let width = elements(&self.stored_shape) as usize;
-            return Err(refuse(format!("in row {}, dimension {} would be {}", at / width, at % width, values[at])));
+            return Err(refuse(format!("in row {}, dimension {} would be {:?}", at / width, at % width, values[at])));
         }
         Ok(([&shape[..shape.len() - step_shape.len()], &self.stored_shape].concat(), values))
     }

@@ -1,7 +1,8 @@
 //! One field's part of a batch.
 
+use super::columns::Step;
 use super::mask::TokenMasking;
-use super::numbers::{Scratch, Step};
+use super::numbers::Scratch;
 use super::pipeline::{Convert, Pipeline};
 use super::poses::Flaw;
 use super::rows::Rows;
@@ -41,7 +42,7 @@ impl Pipeline {
     pub(super) fn write_values(&self, planned: &PlannedBatch, rows: &mut Rows, out: &mut [u8]) -> Result<()> {
         if let (Some(run), Convert::Copy, None, [source]) =
             (self.single_run(), &self.convert, &self.picture, &self.sources[..])
-            && self.columns.is_one_row
+            && self.keeps_row_order()
             && !source.varies
             && source.row_bytes == self.step_bytes
             && !out.is_empty()
@@ -122,8 +123,10 @@ impl Pipeline {
         let Stretch { anchor, start, share, position } = stretch;
         let columns = &self.columns;
         match &self.convert {
-            Convert::Copy if columns.is_one_row && rows[0].len() == out.len() => out.copy_from_slice(rows[0]),
-            Convert::Widen if columns.is_one_row && rows[0].len() / self.sources[0].dtype.size() == out.len() / 8 => {
+            Convert::Copy if self.keeps_row_order() && rows[0].len() == out.len() => out.copy_from_slice(rows[0]),
+            Convert::Widen
+                if self.keeps_row_order() && rows[0].len() / self.sources[0].dtype.size() == out.len() / 8 =>
+            {
                 self.sources[0].dtype.widen(rows[0], out)
             }
             Convert::Lookup(lookup) => lookup.write(rows[0], out),
@@ -143,15 +146,17 @@ impl Pipeline {
                 }
             }
             convert => {
-                for (index, mut out) in out.chunks_exact_mut(self.step_bytes).enumerate() {
-                    let mut next = |bytes: usize| out.split_off_mut(..bytes).expect("`width` holds every value");
+                for (index, out) in out.chunks_exact_mut(self.step_bytes).enumerate() {
+                    let mut rest = &mut *out;
+                    let mut next = |bytes: usize| rest.split_off_mut(..bytes).expect("`width` holds every value");
                     for (dtype, values) in columns.of_row(rows, index) {
                         match convert {
                             Convert::Widen => dtype.widen(values, next(values.len() / dtype.size() * 8)),
                             _ => next(values.len()).copy_from_slice(values),
                         }
                     }
-                    out.fill(0);
+                    rest.fill(0);
+                    self.move_to_slots(out);
                 }
             }
         }

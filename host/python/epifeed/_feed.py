@@ -92,7 +92,15 @@ class Opened:
     def __getstate__(self) -> tuple[Any, ...]:
         recipe = self.native.resolved_recipe()
         settings = (*self._settings, self._disk)
-        return self.path, settings, recipe, self.fingerprints, is_spawning(), time_for_worker(self.native), self._given_recipe
+        return (
+            self.path,
+            settings,
+            recipe,
+            self.fingerprints,
+            is_spawning(),
+            time_for_worker(self.native),
+            self._given_recipe,
+        )
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.path, settings, self._recipe, *rest = state
@@ -166,7 +174,7 @@ class Feed:
         raise NotImplementedError
 
     def processor(self, dataset: int | None = None) -> Processor:
-        """The recipe's work for a robot. Save it with a checkpoint. A mixture needs the index of the robot's `dataset`."""
+        """The recipe's work for a robot, to save with a checkpoint. A mixture needs the robot's `dataset`."""
         return Processor(self._opened.native.processor(_dataset_index(dataset)))
 
     @property

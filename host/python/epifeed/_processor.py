@@ -67,6 +67,11 @@ class Processor:
         A torch tensor comes back as one on the same device, without gradients. The result is float32
         unless `values` is float64.
         """
+        if not isinstance(field, str):
+            raise UsageError(
+                f'give a field\'s name and then its values, as in restore("action", values), not {field!r}'
+            )
+        _numbers(field, values)
         return in_float64(values, lambda array: from_bytes(*self._native.restore(as_bytes(field, array))))
 
     def _given(self, step: Mapping[str, Any]) -> list["_native.Given"]:
@@ -87,9 +92,14 @@ def _from_json(saved: str) -> Processor:
 
 
 def _to_given(name: str, value: Any) -> "_native.Given":
-    if isinstance(value, str | bytes):
-        text = value.encode() if isinstance(value, str) else value
-        return name, "text", [], np.frombuffer(_LENGTH.pack(len(text)) + text, np.uint8)
+    if not isinstance(value, str | bytes):
+        return as_bytes(name, _numbers(name, value))
+    # The core refuses what is no UTF-8, by the field's name.
+    text = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+    return name, "text", [], np.frombuffer(_LENGTH.pack(len(text)) + text, np.uint8)
+
+
+def _numbers(name: str, value: Any) -> NDArray[Any]:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         value = value.detach().cpu()
@@ -97,10 +107,10 @@ def _to_given(name: str, value: Any) -> "_native.Given":
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"{name!r} is no array ({error}); pass one step of numbers") from None
+        raise UsageError(f"{name!r} is no array ({error}); pass numbers") from None
     if array.dtype.kind not in "buif":
-        raise UsageError(f"{name!r} is a {type(value).__name__} of {array.dtype}; pass one step of numbers, or a str")
-    return as_bytes(name, array)
+        raise UsageError(f"{name!r} is a {type(value).__name__} of {array.dtype}; pass numbers, or for text a str")
+    return array.astype(np.float64) if array.dtype == np.longdouble else array
 
 
 def _texts(shape: list[int], encoded: NDArray[np.uint8]) -> str | list[str]:

@@ -156,7 +156,7 @@ impl Stats {
                 continue;
             }
             let origin = match recipe.stats_source(field) {
-                StatsSource::Pooled => StatsSource::Pooled,
+                StatsSource::Pooled if field.needs_stats() => StatsSource::Pooled,
                 _ => StatsSource::Computed,
             };
             entries.insert(

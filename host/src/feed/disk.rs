@@ -16,12 +16,18 @@ use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::storage::{Shelf, Slot};
 
+/// Raise it when decoding or preparing gives other values for the same bytes, so that older pictures are not used.
+const PICTURE_REVISION: u32 = 2;
+
 /// Recipes that prepare a field alike get the same one.
 pub(super) fn shelf_of(dataset: &BoundDataset, input: &Input) -> Option<Shelf> {
     let field = &dataset.catalog.fields[input.field];
     let is_encoded = dataset.source.layout(input.field).is_encoded;
     let (contents, form) = match input.preparation() {
-        Some(preparation) => (format!("{}, {}", field.name, preparation.describe()), preparation.row_identity()),
+        Some(preparation) => (
+            format!("{}, {}", field.name, preparation.describe()),
+            format!("{} {PICTURE_REVISION}", preparation.row_identity()),
+        ),
         None => (field.name.clone(), format!("{:?}", field.shape)),
     };
     let decoder = if is_encoded && input.is_picture() { ffmpeg_version() } else { String::new() };

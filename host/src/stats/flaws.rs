@@ -42,13 +42,14 @@ impl Subject<'_> {
         counts.chunks((self.dimensions() / steps).max(1))
     }
 
-    pub(super) fn warn_of_values_left_out(&self, stats: &Stats, context: &Context) {
+    /// Unless they `are_computed` here, they may be of other episodes.
+    pub(super) fn warn_of_values_left_out(&self, stats: &Stats, are_computed: bool, context: &Context) {
         let has_a_row_a_sample = self.steps.relative.is_none()
             && !self.steps.has_window()
             && self.steps.at.is_none()
             && self.steps.stats_per.is_none_or(|per| per == StatsPer::Element)
             && self.output.picture.is_none();
-        let least = if has_a_row_a_sample { self.sampler.samples() as f64 } else { 0.0 };
+        let least = if are_computed && has_a_row_a_sample { self.sampler.samples() as f64 } else { 0.0 };
         if self.counts_by_step(stats).any(|counts| counts.iter().any(|&count| count != counts[0] || count < least)) {
             let cause = "has values that its statistics leave out, such as NaN";
             warn(&self.name, "NaN", cause, "run `epifeed check` to find them", context);
@@ -58,8 +59,17 @@ impl Subject<'_> {
     /// A step that is padding in every window has no statistics of its own.
     pub(super) fn require_every_step(&self, stats: &Stats) -> Result<()> {
         let empty = self.counts_by_step(stats).position(|counts| counts.iter().all(|&count| count == 0.0));
-        let Some(step) = empty.filter(|_| self.steps.has_stats_per_step()) else { return Ok(()) };
-        let cause = format!("fields.{}: stats_per: no episode has values at position {step} of the window", self.name);
-        Err(Error::usage(cause).with_remedy("shorten the window, and pad it with `length`"))
+        let name = &self.name;
+        match empty {
+            Some(step) if self.steps.has_stats_per_step() => {
+                let cause = format!("fields.{name}: stats_per: no episode has values at position {step} of the window");
+                Err(Error::usage(cause).with_remedy("shorten the window, and pad it with `length`"))
+            }
+            Some(_) if self.steps.at.is_some() => {
+                let cause = format!("fields.{name}: at: no episode has values that far from an anchor");
+                Err(Error::usage(cause).with_remedy("choose a nearer step"))
+            }
+            _ => Ok(()),
+        }
     }
 }

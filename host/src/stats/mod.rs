@@ -193,7 +193,11 @@ impl<'a> Subject<'a> {
             flaws::warn_of_flat_dimensions(&self.name, &stats, self.mode, self.has_if_constant, context);
         }
         if self.warns {
-            self.warn_of_values_left_out(&stats, context);
+            self.warn_of_values_left_out(
+                &stats,
+                matches!(origin, StatsSource::Computed | StatsSource::Pooled),
+                context,
+            );
         }
         Ok(stats)
     }

@@ -24,7 +24,8 @@ pub(crate) fn pool<'a>(
     };
     let mut pools = BTreeMap::<&str, Vec<(usize, &mut Stats)>>::new();
     for (dataset, name, stats) in computed {
-        if *members[dataset].recipe.stats_source(keys(dataset, name)) == StatsSource::Pooled {
+        let field = keys(dataset, name);
+        if field.needs_stats() && *members[dataset].recipe.stats_source(field) == StatsSource::Pooled {
             pools.entry(name).or_default().push((dataset, stats));
         }
     }

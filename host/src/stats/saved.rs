@@ -86,8 +86,9 @@ pub(super) fn read(subject: &Subject, file: &Location, chosen: Option<&str>, con
         require_version(file, entries.get("version"))?;
         return find(subject, file, of_dataset(subject, datasets, chosen).map_err(|error| error.in_file(file))?);
     }
-    if let Some(found) = published::find(subject, &entries, chosen) {
-        return found.map_err(|error| error.under(&format!("fields.{}: stats", subject.name)).in_file(file));
+    let blame = |error: Error| error.under(&format!("fields.{}: stats", subject.name)).in_file(file);
+    if let Some(found) = published::find(subject, &entries, chosen).map_err(blame)? {
+        return Ok(found);
     }
     if let Some(chosen) = chosen {
         let refusal = Error::usage(format!("\"#{chosen}\" chooses nothing, as these statistics go by field"));
@@ -112,7 +113,11 @@ fn of_dataset<'a>(subject: &Subject, datasets: &'a [Value], chosen: Option<&str>
 fn find(subject: &Subject, file: &Location, entries: &Map<String, Value>) -> Result<Stats> {
     entries.values().try_for_each(|entry| require_version(file, entry.get("version")))?;
     let find = |name: &str, steps: &FieldRecipe, by_name: bool| {
-        let described = entries.values().find(|entry| entry.get("of") == Some(&meaning(steps)));
+        let described = entries
+            .get(name)
+            .into_iter()
+            .chain(entries.values())
+            .find(|entry| entry.get("of") == Some(&meaning(steps)));
         let entry = described.or(entries.get(name).filter(|entry| by_name && entry.get("of").is_none()));
         entry.map(parse_stats).ok_or_else(|| {
             let cause = format!("there are no statistics here of {name:?} as the recipe makes it");

@@ -40,7 +40,8 @@ function numberTensor(name: string, numbers: unknown, shape?: readonly number[])
   const isPlain = Array.isArray(numbers) && numbers.every((value) => typeof value === "number");
   const array = isPlain ? Float64Array.from(numbers) : numbers;
   const dtype = array instanceof Uint8ClampedArray ? "uint8" : DTYPES.find(([, kind]) => array instanceof kind)?.[0];
-  if (!dtype || shape?.some((side) => !Number.isSafeInteger(side) || side < 0)) {
+  const isShape = Array.isArray(shape) && shape.every((side) => Number.isSafeInteger(side) && side >= 0);
+  if (!dtype || (shape !== undefined && !isShape)) {
     throw new EpifeedError("data", `"${name}" is no array; pass a typed array or a flat list, or { values, shape }`);
   }
   const { buffer, byteOffset, byteLength, length } = array as Uint8Array;
@@ -52,7 +53,9 @@ function toNamed(name: string, given: Given): NamedTensor {
   if (typeof given === "string") return textTensor(name, given);
   if (typeof given === "number" || typeof given === "boolean") return numberTensor(name, [Number(given)], []);
   const hasShape = typeof given === "object" && given !== null && "shape" in given;
-  return hasShape ? numberTensor(name, given.values, given.shape) : numberTensor(name, given);
+  if (!hasShape) return numberTensor(name, given);
+  const only = given.values?.length === 1 ? given.values[0] : undefined;
+  return typeof only === "string" ? textTensor(name, only) : numberTensor(name, given.values, given.shape);
 }
 
 /** Takes the text of a file that a loader's processor saved, or throws an EpifeedError. */
@@ -63,7 +66,9 @@ export async function loadProcessor(saved: string): Promise<Processor> {
   const names = new Set(sources.map((source) => source.name));
   // The component looks only at the names of the others, whose values may be anything.
   const toStep = (step: Record<string, Given>) =>
-    Object.entries(step).map(([name, given]) => toNamed(name, names.has(name) ? given : 0));
+    (step instanceof Map ? [...step] : Object.entries(step)).map(([name, given]) =>
+      toNamed(name, names.has(name) ? given : 0),
+    );
 
   return {
     sources,

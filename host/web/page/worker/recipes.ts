@@ -3,7 +3,18 @@
 import type { Catalog, Field } from "../../src/index.js";
 import type { FieldRecipe, Recipe } from "../protocol.js";
 
-const PREPARING_KEYS = ["turn", "flip", "channels", "prescale", "brighten", "resize", "filter", "fit", "layout", "augment"];
+const PREPARING_KEYS = [
+  "turn",
+  "flip",
+  "channels",
+  "prescale",
+  "brighten",
+  "resize",
+  "filter",
+  "fit",
+  "layout",
+  "augment",
+];
 
 /** The stored fields behind a field of a recipe. */
 export function sourcesOf(name: string, keys: FieldRecipe, catalog: Catalog): Field[] {
