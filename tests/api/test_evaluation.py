@@ -301,7 +301,8 @@ def test_a_dataset_without_a_split_gives_nothing_to_a_part(mixture, without, eng
 
     plain = places(epifeed.Loader(mixture, recipe("validation"), shuffle=False))
     expected = [place for place in plain if place[0] != without]
-    validation = epifeed.Loader(mixture, recipe("train", [1, 2, 3]), engine=engine).evaluation("validation")
+    with pytest.warns(match=rf"datasets\[{without}\].* gives no samples"):
+        validation = epifeed.Loader(mixture, recipe("train", [1, 2, 3]), engine=engine).evaluation("validation")
     assert places(validation) == places(pickle.loads(pickle.dumps(validation))) == expected
     assert validation.episodes == [sorted({place[1] for place in expected if place[0] == at}) for at in range(3)]
     data = epifeed.Dataset(mixture, recipe("train", [1, 2, 3])).evaluation("validation")
@@ -324,6 +325,14 @@ def test_a_robomimic_mask_is_validated_on_its_sibling(tmp_path, mask, held_out):
     assert [data.evaluation(part).episodes for part in [None, "validation", "best"]] == [[0], held_out, [3]]
     with pytest.raises(ValueError, match=r"worst"):
         data.evaluation("worst")
+
+
+def test_a_mask_whose_name_only_ends_in_train_has_no_sibling(tmp_path):
+    path = write_robomimic(tmp_path / "sim.hdf5", [demo(number, 4) for number in range(2)])
+    with h5py.File(path, "a") as root:
+        root["mask/pretrain"] = root["mask/prevalid"] = np.array([b"demo_0"])
+    with pytest.raises(ValueError, match="no part of a pair"):
+        epifeed.Dataset(path, {"filter": {"mask": "pretrain"}}).evaluation("validation")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 //! The steps of a picture field that draw nothing, whose result a host may cache.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::channels::reorder;
 use super::colour::{to_bytes, yuv_to_rgb};
@@ -32,11 +32,9 @@ pub struct Preparation {
     pub(crate) filter: ResizeFilter,
     pub(crate) layout: Layout,
     pub(crate) staging: Option<Staging>,
-    /// The recipe's `turn` and `flip`. This and the next are left out when absent, since the JSON keys disk caches.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The recipe's `turn` and `flip`.
     pub(crate) turn: Option<Orientation>,
     /// The colour around a contained picture. Absent: zeros.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) margin: Option<[u8; 3]>,
 }
 
@@ -73,8 +71,7 @@ impl Preparation {
     /// Equal for all preparations that give the same rows. Under `augment`, the later steps have no part in them.
     pub fn row_identity(&self) -> String {
         let Some(staging) = self.staging.filter(|staging| staging.deferred) else { return json!(self).to_string() };
-        let staged = [json!(self.dtype), json!(self.channels), json!(Staging { square: None, ..staging })];
-        Value::from_iter(staged.into_iter().chain(self.turn.map(|turn| json!(turn)))).to_string()
+        json!([self.dtype, self.channels, self.turn, Staging { square: None, ..staging }]).to_string()
     }
 
     pub fn apply(&self, frame: &Frame) -> Result<Vec<u8>> {

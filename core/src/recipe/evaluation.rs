@@ -64,7 +64,7 @@ fn sibling_mask(mask: &str, part: &str) -> Result<String> {
         other => return Ok(other.into()),
     };
     let stem = mask.strip_suffix("train").or_else(|| mask.strip_suffix("valid"));
-    stem.map(|stem| format!("{stem}{ending}")).ok_or_else(|| {
+    stem.filter(|stem| !stem.ends_with(char::is_alphanumeric)).map(|stem| format!("{stem}{ending}")).ok_or_else(|| {
         Error::Recipe(format!(
             "part: the mask {mask:?} is no part of a pair, so it may share episodes with {part:?}; train on one such \
              as \"{mask}_train\", or add a `split`"

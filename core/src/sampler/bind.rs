@@ -3,7 +3,7 @@
 use super::pipeline::Pipeline;
 use super::schema::{Input, MAX_SAMPLE_BYTES, Output};
 use super::stack::CameraStack;
-use super::window::Setting;
+use super::window::SampleRules;
 use crate::blocks::Blocks;
 use crate::catalog::{Catalog, Episode, Field};
 use crate::clip::ClipSampler;
@@ -51,10 +51,10 @@ impl Sampler {
         let clip_sampler = recipe.clips.as_ref().map(|clips| ClipSampler::new(clips, catalog, &stored));
         let clip_sampler = clip_sampler.transpose().map_err(|error| error.under("clips"))?;
         let clip_sampler = if is_evaluation { clip_sampler.map(ClipSampler::for_evaluation) } else { clip_sampler };
-        let setting = Setting { fps: recipe.fps.or(catalog.fps), clip_sampler: clip_sampler.as_ref(), is_evaluation };
+        let rules = SampleRules { fps: recipe.fps.or(catalog.fps), clip_sampler: clip_sampler.as_ref(), is_evaluation };
         let mut inputs = Vec::new();
         let pipelines = fields.iter().map(|(name, field)| {
-            let pipeline = Pipeline::new(name, field, catalog, setting, &mut inputs);
+            let pipeline = Pipeline::new(name, field, catalog, rules, &mut inputs);
             pipeline.map_err(|error| error.under(&format!("fields.{name}")))
         });
         let pipelines: Vec<Pipeline> = pipelines.collect::<Result<_>>()?;

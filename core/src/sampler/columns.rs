@@ -23,7 +23,7 @@ pub(super) struct Columns {
 
 /// One step among the rows that were read for a field.
 #[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
+pub(super) struct StoredStep<'a> {
     pub columns: &'a Columns,
     pub rows: &'a [&'a [u8]],
     pub index: usize,

@@ -15,7 +15,7 @@ use super::relative::Relation;
 use super::rows::Source;
 use super::schema::{Input, MAX_SAMPLE_BYTES, Output};
 use super::text::Text;
-use super::window::{Setting, Window};
+use super::window::{SampleRules, Window};
 use crate::catalog::{Catalog, Field, FieldKind, elements};
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, require};
@@ -31,7 +31,7 @@ impl Pipeline {
         name: &str,
         recipe: &FieldRecipe,
         catalog: &Catalog,
-        setting: Setting,
+        rules: SampleRules,
         inputs: &mut Vec<Input>,
     ) -> Result<Self> {
         let stand_in = stand_in_field(name, recipe);
@@ -48,12 +48,12 @@ impl Pipeline {
         let unpadded_shape = unpadded_shape(recipe, &stored, picture.as_ref(), poses.as_ref());
         let width = elements(&unpadded_shape) as usize;
         let sources = if stand_in.is_some() { Vec::new() } else { stored.register(preparation, inputs)? };
-        let relation = relation(recipe, &stored, poses.as_ref(), catalog, setting, inputs)?;
+        let relation = relation(recipe, &stored, poses.as_ref(), catalog, rules, inputs)?;
 
         // Hosts hold pictures and text apart, not side by side. A padded step needs its own position's statistics.
         let by_row = picture.is_some() || first.dtype == Dtype::Text || recipe.has_stats_per_step();
         let fields: Vec<&Field> = stored.fields.iter().map(|(_, field)| *field).collect();
-        let window = Window::new(recipe, &fields, setting, by_row)?;
+        let window = Window::new(recipe, &fields, rules, by_row)?;
 
         let cast = Cast::new(recipe, &stored, &unpadded_shape, &window, preparation)?;
         let convert = match plain_conversion(recipe, first, &sources, preparation, &cast)? {
@@ -93,7 +93,7 @@ impl Pipeline {
         // These two are made by the pipeline's own conversion, so they come last.
         pipeline.fill_value = pipeline.padding(recipe)?;
         pipeline.dropout = pipeline.step_dropout(name, recipe)?;
-        Ok(if setting.is_evaluation { pipeline.for_evaluation() } else { pipeline })
+        Ok(if rules.is_evaluation { pipeline.for_evaluation() } else { pipeline })
     }
 
     /// With the same outputs, and without the draws that change values.
@@ -204,12 +204,12 @@ fn relation(
     stored: &JoinedFields,
     poses: Option<&PoseLayout>,
     catalog: &Catalog,
-    setting: Setting,
+    rules: SampleRules,
     inputs: &mut Vec<Input>,
 ) -> Result<Option<Relation>> {
     let Some(rule) = &recipe.relative else { return Ok(None) };
     require!(
-        !recipe.needs_stats() || setting.clip_sampler.is_none(),
+        !recipe.needs_stats() || rules.clip_sampler.is_none(),
         "relative: statistics of relative values need `anchors`, not `clips`; leave out `normalize`"
     );
     let poses = poses.map_or(&[][..], |poses| &poses.stored);

@@ -89,8 +89,11 @@ impl<'a> JoinedFields<'a> {
         elements(&self.shape) as usize
     }
 
-    /// One for each dimension, empty where the data has none.
+    /// One for each dimension, empty where the data has none. None at all, if it names no dimension.
     pub fn dimension_names(&self) -> Vec<String> {
+        if self.fields.iter().all(|(_, field)| field.names.is_empty()) {
+            return Vec::new();
+        }
         let padded = |field: &'a Field| {
             field.names.iter().cloned().chain(std::iter::repeat(String::new())).take(field.elements() as usize)
         };
@@ -147,19 +150,4 @@ fn group_positions(name: &str, group: &Group, width: u64) -> Result<Range<u64>> 
         )));
     }
     Ok(*start..*stop)
-}
-
-impl FieldRecipe {
-    /// The values that the field `name` takes of its stored fields, counted through them side by side. Absent: all.
-    #[doc(hidden)]
-    pub fn picks(&self, name: &str, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
-        Ok(JoinedFields::of_field(name, self, catalog)?.picks)
-    }
-
-    /// The positions of the dimensions in `relative.absolute`.
-    #[doc(hidden)]
-    pub fn absolute_dimensions(&self, name: &str, catalog: &Catalog) -> Result<Vec<usize>> {
-        JoinedFields::of_field(name, self, catalog)?
-            .positions(self.relative.as_ref().map_or(&[], |rule| &rule.absolute))
-    }
 }

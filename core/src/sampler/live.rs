@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::bind::Sampler;
-use super::parts::{Part, Place};
+use super::parts::{Place, WindowPart};
 use super::picture::Picture;
 use super::pipeline::{Convert, Pipeline};
 use super::plan::Read;
@@ -110,7 +110,7 @@ impl<'a> LiveField<'a> {
 
     pub fn reach(self) -> Reach {
         let mut back = 0;
-        for &Part { place, len, is_filler } in &self.0.window.parts {
+        for &WindowPart { place, len, is_filler } in &self.0.window.parts {
             let (earliest, latest) = match place {
                 _ if is_filler => continue,
                 Place::Offset(offset) => (offset, offset + i64::from(len) - 1),

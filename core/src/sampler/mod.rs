@@ -18,6 +18,7 @@ mod picture;
 mod pipeline;
 mod plan;
 mod poses;
+mod queries;
 mod relative;
 mod restore;
 mod rows;

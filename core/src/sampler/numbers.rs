@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::columns::{Columns, Step};
+use super::columns::{Columns, StoredStep};
 use super::poses::{Flaw, PoseLayout};
 use super::relative::{Reference, Relation};
 use crate::draw::Draws;
@@ -98,7 +98,7 @@ impl Arithmetic {
         let mut mean_of = |term: &dyn Fn(usize, f64) -> f64| {
             let mut sums = Vec::new();
             for index in 0..count as usize {
-                self.read(Step { columns, rows, index, share: 0.0 }, scratch).map_err(|flaw| (index, flaw))?;
+                self.read(StoredStep { columns, rows, index, share: 0.0 }, scratch).map_err(|flaw| (index, flaw))?;
                 self.reform_and_divide(scratch);
                 sums.resize(scratch.values.len(), 0.0);
                 sums.iter_mut().zip(&scratch.values).enumerate().for_each(|(at, (sum, &x))| *sum += term(at, x));
@@ -117,7 +117,11 @@ impl Arithmetic {
     }
 
     /// Leaves the step's stored values in the scratch, and the rotations among them.
-    fn read(&self, Step { columns, rows, index, share }: Step, scratch: &mut Scratch) -> std::result::Result<(), Flaw> {
+    fn read(
+        &self,
+        StoredStep { columns, rows, index, share }: StoredStep,
+        scratch: &mut Scratch,
+    ) -> std::result::Result<(), Flaw> {
         let Scratch { values, rotations, spare_values: next, spare_rotations: next_rotations, .. } = scratch;
         columns.decode(rows, index, values);
         self.poses.iter().try_for_each(|poses| poses.read_stored(values, rotations))?;
@@ -142,7 +146,7 @@ impl Arithmetic {
     /// Leaves the values of the step at this position of its window in the scratch, ready to be stored.
     pub fn compute(
         &self,
-        step: Step,
+        step: StoredStep,
         position: usize,
         normalizer: Option<&Normalizer>,
         scratch: &mut Scratch,

@@ -6,7 +6,7 @@ use crate::error::{Result, require};
 use crate::recipe::{At, Boundary};
 use crate::window::{Clipped, Run, runs};
 
-/// Which steps a [`Part`] holds.
+/// Which steps a [`WindowPart`] holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Place {
     /// Consecutive ones, from this offset.
@@ -52,14 +52,14 @@ impl Place {
 
 /// Positions of a window that one read serves.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Part {
+pub(super) struct WindowPart {
     pub place: Place,
     pub len: u32,
     /// It only brings the window up to its `length`. Its place is that of the window's last position.
     pub is_filler: bool,
 }
 
-impl Part {
+impl WindowPart {
     pub fn lone(place: Place) -> Self {
         Self { place, len: 1, is_filler: false }
     }
@@ -74,16 +74,16 @@ impl Part {
 }
 
 /// With `by_row`, each part is one position.
-pub(super) fn parts_of(moments: &[Moment], length: usize, by_row: bool) -> Vec<Part> {
+pub(super) fn parts_of(moments: &[Moment], length: usize, by_row: bool) -> Vec<WindowPart> {
     let lone = |&Moment { offset, share }: &Moment| {
-        Part::lone(if share > 0.0 { Place::Blend(offset, share) } else { Place::Offset(offset) })
+        WindowPart::lone(if share > 0.0 { Place::Blend(offset, share) } else { Place::Offset(offset) })
     };
-    let filler = Part { is_filler: true, ..lone(&moments[moments.len() - 1]) };
+    let filler = WindowPart { is_filler: true, ..lone(&moments[moments.len() - 1]) };
     let fillers = length - moments.len();
     if by_row || moments.iter().any(|moment| moment.share > 0.0) {
         return moments.iter().map(lone).chain(std::iter::repeat_n(filler, fillers)).collect();
     }
     let runs = runs(&Vec::from_iter(moments.iter().map(|moment| moment.offset))).into_iter();
-    let parts = runs.map(|Run { offset, len }| Part { len, ..Part::lone(Place::Offset(offset)) });
-    parts.chain((fillers > 0).then_some(Part { len: fillers as u32, ..filler })).collect()
+    let parts = runs.map(|Run { offset, len }| WindowPart { len, ..WindowPart::lone(Place::Offset(offset)) });
+    parts.chain((fillers > 0).then_some(WindowPart { len: fillers as u32, ..filler })).collect()
 }

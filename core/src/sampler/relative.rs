@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::{Columns, Step};
+use super::columns::{Columns, StoredStep};
 use super::joined::JoinedFields;
 use super::poses::{Flaw, PosePlace, RotationPlace, read_all, require_apart};
 use super::rows::Source;
@@ -95,13 +95,13 @@ impl Relation {
     }
 
     /// `values` and `rotations` are those of `step`.
-    pub fn apply(&self, reference: &Reference, step: Step, values: &mut [f64], rotations: &mut [Rotation]) {
+    pub fn apply(&self, reference: &Reference, step: StoredStep, values: &mut [f64], rotations: &mut [Rotation]) {
         for &(dimension, column) in &self.subtraction {
             values[dimension] -= reference.values[column];
         }
         // Times in nanoseconds have more digits than `f64`, though their differences have not.
         if !reference.exact.is_empty() {
-            let Step { columns, rows, index, share } = step;
+            let StoredStep { columns, rows, index, share } = step;
             let [own, next] = [index, index + usize::from(share > 0.0)].map(|index| columns.integers(rows, index));
             for &(dimension, column) in &self.subtraction {
                 if let (Some(own), Some(next), Some(reference)) =
@@ -222,7 +222,9 @@ fn pair_up(
         )));
     }
     let [ours, theirs] = [own, other].map(JoinedFields::dimension_names);
-    let is_elsewhere = |&at: &usize| ours[at] != theirs[at] && !ours[at].is_empty() && theirs.contains(&ours[at]);
+    let is_elsewhere = |&at: &usize| {
+        ours.get(at).is_some_and(|name| theirs.get(at) != Some(name) && !name.is_empty() && theirs.contains(name))
+    };
     if let Some(at) = moved.iter().copied().find(is_elsewhere) {
         let name = &ours[at];
         return Err(Error::Recipe(format!("{name:?} lies at another position in `to`; pair them up with `columns`")));

@@ -1,7 +1,7 @@
 //! Which steps of an episode a field holds, and what stands in for those that are not there.
 
 use super::offsets::{MAX_STEPS, expand, moments};
-use super::parts::{Part, Place, parts_of};
+use super::parts::{Place, WindowPart, parts_of};
 use super::token::{Anchor, PlannedBatch};
 use crate::catalog::Field;
 use crate::clip::ClipSampler;
@@ -11,7 +11,7 @@ use crate::window::{Clipped, Run};
 
 /// What all fields of a sample share.
 #[derive(Clone, Copy)]
-pub(super) struct Setting<'a> {
+pub(super) struct SampleRules<'a> {
     pub fps: Option<f64>,
     pub clip_sampler: Option<&'a ClipSampler>,
     pub is_evaluation: bool,
@@ -19,7 +19,7 @@ pub(super) struct Setting<'a> {
 
 #[derive(Debug)]
 pub(super) struct Window {
-    pub parts: Vec<Part>,
+    pub parts: Vec<WindowPart>,
     pub repeats_edge: bool,
     /// The clip axis and the time axis, as far as the field has them.
     pub axes: Vec<u64>,
@@ -35,11 +35,11 @@ pub(super) struct Window {
 
 impl Window {
     /// With `by_row`, each read is for one position.
-    pub fn new(recipe: &FieldRecipe, stored: &[&Field], setting: Setting, by_row: bool) -> Result<Self> {
-        let mut steps = moments(recipe, setting.fps)?;
+    pub fn new(recipe: &FieldRecipe, stored: &[&Field], rules: SampleRules, by_row: bool) -> Result<Self> {
+        let mut steps = moments(recipe, rules.fps)?;
         let is_constant =
             stored.iter().all(|field| field.per_episode || field.name == Field::TASK) || recipe.summary.is_some();
-        if let Some(clip_sampler) = setting.clip_sampler {
+        if let Some(clip_sampler) = rules.clip_sampler {
             require!(recipe.at.is_none(), "at: this applies only without `clips`");
             if steps.is_none() && !is_constant {
                 let whole = Sequence::Range { start: 0, stop: clip_sampler.length().into() };
@@ -61,10 +61,10 @@ impl Window {
         );
         let parts = match (recipe.at, &steps) {
             (Some(at), _) => {
-                vec![Part::lone(Place::new(at, setting.is_evaluation).map_err(|error| error.under("at"))?)]
+                vec![WindowPart::lone(Place::new(at, rules.is_evaluation).map_err(|error| error.under("at"))?)]
             }
             (None, Some(steps)) => parts_of(steps, length, by_row),
-            (None, None) => vec![Part::lone(Place::Offset(0))],
+            (None, None) => vec![WindowPart::lone(Place::Offset(0))],
         };
 
         let mut lengths: Vec<u64> = Vec::new();
@@ -73,7 +73,7 @@ impl Window {
             lengths.iter_mut().zip(&field.lengths).for_each(|(least, &rows)| *least = rows.min(*least));
         }
         let has_final_row = !stored.is_empty() && stored.iter().all(|field| field.has_final_row);
-        let clips = setting.clip_sampler.and_then(|clip_sampler| clip_sampler.axis);
+        let clips = rules.clip_sampler.and_then(|clip_sampler| clip_sampler.axis);
         Ok(Self {
             parts,
             repeats_edge: recipe.pad == Default::default(),
@@ -81,7 +81,7 @@ impl Window {
             marks_padding: steps.is_some() || recipe.at.is_some(),
             every: if steps.is_some() { 1 } else { clips.unwrap_or(1) as usize },
             lengths,
-            reaches_final_row: has_final_row && setting.clip_sampler.is_none(),
+            reaches_final_row: has_final_row && rules.clip_sampler.is_none(),
         })
     }
 
@@ -97,7 +97,7 @@ impl Window {
 
     /// The whole window, if it is consecutive steps at a fixed offset.
     pub fn as_run(&self) -> Option<Run> {
-        let [Part { place: Place::Offset(offset), len, .. }] = self.parts[..] else { return None };
+        let [WindowPart { place: Place::Offset(offset), len, .. }] = self.parts[..] else { return None };
         Some(Run { offset, len })
     }
 
@@ -118,7 +118,7 @@ impl Window {
 
     /// Lays a part over an anchor's episode.
     #[inline]
-    pub fn locate(&self, part: Part, planned: &PlannedBatch, anchor: &Anchor) -> Clipped {
+    pub fn locate(&self, part: WindowPart, planned: &PlannedBatch, anchor: &Anchor) -> Clipped {
         let offset = part.place.offset(planned, anchor);
         let as_padding = |read: Clipped| Clipped {
             before: 0,

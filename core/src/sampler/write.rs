@@ -1,6 +1,6 @@
 //! One field's part of a batch.
 
-use super::columns::Step;
+use super::columns::StoredStep;
 use super::mask::TokenMasking;
 use super::numbers::Scratch;
 use super::pipeline::{Convert, Pipeline};
@@ -17,7 +17,7 @@ use crate::window::Run;
 
 /// The steps that were read for one part of a window.
 #[derive(Clone, Copy)]
-struct Stretch<'a> {
+struct StepsRead<'a> {
     anchor: &'a Anchor,
     /// The first of them, in the episode.
     start: u64,
@@ -63,14 +63,14 @@ impl Pipeline {
                 let out = places.next(part.len as usize * self.step_bytes);
                 if !self.skips(position, &dropped) {
                     let clipped = self.window.locate(part, planned, anchor);
-                    let stretch = Stretch { anchor, start: clipped.start, share: part.share(clipped), position };
+                    let read = StepsRead { anchor, start: clipped.start, share: part.share(clipped), position };
                     clipped.fill(out, self.step_bytes, self.fill_value.as_ref(), |out| {
                         let rows = rows.take(&self.sources, clipped.count)?;
                         let Some(steps) = &self.picture else {
-                            return self.write_steps(stretch, rows, &mut scratch, out);
+                            return self.write_steps(read, rows, &mut scratch, out);
                         };
                         let picture = steps.finish(rows[0], &self.values.name, planned, anchor, position)?;
-                        self.write_steps(stretch, &[&picture], &mut scratch, out)
+                        self.write_steps(read, &[&picture], &mut scratch, out)
                     })?;
                 }
                 if let Some(dropout) = self.dropout.as_ref().filter(|_| self.step_bytes > 0) {
@@ -119,8 +119,8 @@ impl Pipeline {
     }
 
     #[inline]
-    fn write_steps(&self, stretch: Stretch, rows: &[&[u8]], scratch: &mut Scratch, out: &mut [u8]) -> Result<()> {
-        let Stretch { anchor, start, share, position } = stretch;
+    fn write_steps(&self, read: StepsRead, rows: &[&[u8]], scratch: &mut Scratch, out: &mut [u8]) -> Result<()> {
+        let StepsRead { anchor, start, share, position } = read;
         let columns = &self.columns;
         match &self.convert {
             Convert::Copy if self.keeps_row_order() && rows[0].len() == out.len() => out.copy_from_slice(rows[0]),
@@ -133,7 +133,7 @@ impl Pipeline {
             _ if out.is_empty() => {}
             Convert::Arithmetic(arithmetic) => {
                 for (index, out) in out.chunks_exact_mut(self.step_bytes).enumerate() {
-                    let step = Step { columns, rows, index, share };
+                    let step = StoredStep { columns, rows, index, share };
                     let computed = arithmetic.compute(step, position, self.normalizer.as_ref(), scratch);
                     computed.map_err(|flaw| self.flawed(anchor, start + index as u64, flaw))?;
                     self.store(&scratch.values, out);

@@ -12,7 +12,7 @@ use super::embed::Embedder;
 use super::resolve::resolve;
 use crate::codecs::video::{DecoderPool, VideoReader};
 use crate::formats::Choices;
-use crate::runtime::Context;
+use crate::runtime::{Context, Severity};
 use crate::source::Source;
 use crate::stats::{self, Membership};
 use crate::storage::{DatasetCache, DiskCache, Location, Storage};
@@ -158,6 +158,11 @@ impl Binding {
     fn new(datasets: Vec<BoundDataset>, recipe: Recipe, storage: &mut Storage, context: &Context) -> Result<Self> {
         let samplers: Vec<_> = datasets.iter().map(|dataset| dataset.sampler.clone()).collect();
         let mixture = Arc::new(Mixture::over(&samplers, &recipe)?);
+        for (_, dataset) in datasets.iter().enumerate().filter(|(position, _)| !mixture.draws_from(*position)) {
+            let oddity = Error::usage("it gives no samples to this evaluation");
+            let oddity = oddity.with_remedy("to evaluate a part of it, give it a `split` or a `filter.mask`");
+            context.about(dataset.label.as_ref()).warn(Severity::Note, "not evaluated", oddity);
+        }
         let mut rules = BTreeMap::new();
         for (name, field) in datasets.iter().flat_map(|dataset| dataset.recipe.fields.iter().flatten()) {
             if *rules.entry(name).or_insert(&field.embed) != &field.embed {

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub(super) struct Check {
     #[command(flatten)]
     input: Input,
-    /// Check each dataset of this mixture
+    /// Check each dataset of this mixture. Its other keys are not tried; `epifeed sample` does that
     #[arg(long, value_name = "FILE")]
     recipe: Option<PathBuf>,
     /// Print JSON

@@ -24,7 +24,7 @@ const SHOWN_DIMENSIONS: usize = 64;
 /// One dataset's, by field.
 type Entries = BTreeMap<String, Entry>;
 
-/// Compute each field's min, max, mean, std and quantiles over the whole dataset
+/// Compute each field's min, max, mean, std and quantiles
 #[derive(clap::Args)]
 pub(super) struct Stats {
     #[command(flatten)]

@@ -1,11 +1,11 @@
 //! A field's statistics: computed, cached, stored by the dataset's writer, or saved in a file.
 
 mod compute;
-mod flaws;
 mod pooled;
 mod published;
 mod saved;
 mod task;
+mod warnings;
 
 use std::path::PathBuf;
 
@@ -190,7 +190,7 @@ impl<'a> Subject<'a> {
         let is_final = *origin != StatsSource::Pooled || self.membership.is_none();
         if self.warns && is_final {
             self.require_every_step(&stats)?;
-            flaws::warn_of_flat_dimensions(&self.name, &stats, self.mode, self.has_if_constant, context);
+            warnings::warn_of_flat_dimensions(&self.name, &stats, self.mode, self.has_if_constant, context);
         }
         if self.warns {
             self.warn_of_values_left_out(

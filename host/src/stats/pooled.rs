@@ -6,7 +6,7 @@ use epifeed_core::Recipe;
 use epifeed_core::recipe::{FieldRecipe, StatsSource};
 use epifeed_core::stats::Stats;
 
-use super::flaws::warn_of_flat_dimensions;
+use super::warnings::warn_of_flat_dimensions;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
@@ -36,7 +36,12 @@ pub(crate) fn pool<'a>(
                 "fields.{name}: statistics of {width} values in datasets[{first}] and of {} in datasets[{other}] cannot be pooled",
                 stats.width()
             );
-            return Err(Error::usage(cause).with_remedy("set stats = \"computed\" in the datasets of another robot"));
+            let remedy = if keys(first, name).has_stats_per_step() {
+                "give the windows one number of steps, or set stats = \"computed\" in the datasets that differ"
+            } else {
+                "set stats = \"computed\" in the datasets of another robot"
+            };
+            return Err(Error::usage(cause).with_remedy(remedy));
         }
         let pooled = Stats::mixed(&Vec::from_iter(parts.iter().map(|(at, stats)| (&**stats, members[*at].weight))));
         if let Some(mode) = keys(first, name).normalize {

@@ -63,6 +63,11 @@ fn embodiment<'a>(embodiments: &[(&str, &'a Value)], chosen: Option<&str>) -> Re
 fn groups_of<'a>(subject: &'a Subject) -> Result<Vec<FieldGroup<'a>>> {
     let catalog = subject.source.catalog();
     let steps = &subject.steps;
+    if steps.divide.is_some() {
+        let refusal =
+            Error::usage("GR00T's statistics are of values in their stored units, and `divide` changes those");
+        return Err(refusal.with_remedy("leave out `divide`, or use \"computed\" statistics"));
+    }
     let absolute = steps.absolute_dimensions(&subject.name, catalog)?;
     let mut groups = Vec::new();
     let mut first = 0;

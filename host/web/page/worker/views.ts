@@ -75,7 +75,9 @@ export function viewsOf(batch: Batch, row: number, outputs: Output[], recipe: Re
     if (entry.labels || keys.tokenize || isGrid(output.dtype, entry.shape)) return tokens(entry);
     if (output.dtype === "text" || entry.values.length === 1 || name === "variant_index") return words(entry);
     const stored = sources.flatMap((field) => field.names ?? []);
-    const isNamed = !keys.slots && sources.every((field) => field.names?.length);
+    const isGroup = [keys.from ?? name].flat().some((source) => !sources.some((field) => field.name === source));
+    const isRearranged = isGroup || keys.slots || keys.dimensions || keys.poses;
+    const isNamed = !isRearranged && sources.every((field) => field.names?.length);
     return (entry.marks.length > 1 ? lines : bars)(entry, isNamed ? stored : []);
   });
 }
