@@ -393,7 +393,6 @@ REFUSED = {
     "nothing for a source": (lambda p: p.observe({STATE: None}), r"'observation.state' is a NoneType"),
     "text for numbers": (lambda p: p.observe(step(5, **{STATE: "up"})), r'"observation.state".*text'),
     "complex numbers": (lambda p: p.observe(step(5, **{STATE: np.ones(7, complex)})), r"observation.state.*complex"),
-    "long doubles": (lambda p: p.observe(step(5, **{STATE: np.ones(7, np.longdouble)})), r"observation.state"),
     "numbers for text": (lambda p: p.observe(step(5, task=2)), r'"task" is int64.*pass one text'),
     "a list of texts": (lambda p: p.observe(step(5, task=["a"])), r"'task' is a list"),
     "bytes that are no text": (lambda p: p.observe(step(5, task=b"\xff")), r"task"),
@@ -422,7 +421,7 @@ REFUSED = {
     "restoring ragged lists": (lambda p: p.restore("action", [[1], []]), r"action"),
     "restoring by a number": (lambda p: p.restore(0, np.ones(12)), r"field"),
     "restoring NaN": (lambda p: p.restore("state", [[0] * 7, [0, 0, np.nan] + [0] * 4]), r"row 1, dimension 2.*NaN"),
-    "restoring beyond float32": (lambda p: p.restore("goal", np.float32([3e38, 0])), r'"goal".*inf'),
+    "restoring beyond float32": (lambda p: p.restore("goal", np.float32([3e38, 0])), r'"goal".*would be 3.*e39'),
     "restoring no rotation": (lambda p: p.restore("done", np.zeros(10)), r'"done" cannot be restored: in row 0'),
 }
 

@@ -192,7 +192,8 @@ def test_the_diffusion_policy_recipe_gives_the_windows_of_sequence_sampler(tmp_p
 def test_the_pages_on_recipes_name_every_key(modules, pages):
     sources = "".join((ROOT / "core/src" / name).read_text() for name in modules)
     sources = re.sub(r"#\[serde\(skip\)\]\n.*", "", sources)
-    keys = set(re.findall(r"^    pub (\w+):", sources.replace("pub conditions:", "pub where:"), re.MULTILINE))
+    sources = re.sub(r'#\[serde\(rename = "(\w+)".*\n    pub \w+:', r"pub \1:", sources)
+    keys = set(re.findall(r"^    pub (\w+):", sources, re.MULTILINE))
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     named = set(re.findall(r"`(?:\w+\.)?(\w+)`", FENCE.sub("", text)))
     assert keys

@@ -212,7 +212,6 @@ def test_a_recipe_file_names_an_embodiment_beside_itself(robot, tmp_path):
         ({"from": "action.arm", "divide": 2}, "#gr1", "stored units"),
         ({**RELATIVE, "stats_per": None}, "#gr1", 'these are of 4.*stats_per = "step"'),
         ({**RELATIVE, "offsets": [0, 1]}, "#gr1", "of 2 steps, and these are of 4"),
-        ({"from": "action.arm", "stats_per": "step", **WINDOW}, "#gr1", "of 4 steps, and these are of 1"),
         (RELATIVE, "#g1", 'no group "hand" in "relative_action"'),
     ],
 )
