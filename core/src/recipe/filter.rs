@@ -27,7 +27,7 @@ pub struct Filter {
     pub conditions: Vec<Condition>,
 }
 
-/// A test of one number a step.
+/// A test of one number or text a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { field = \"success\", equals = true }")]
 #[non_exhaustive]
@@ -39,6 +39,8 @@ pub struct Condition {
     pub equals: Option<Numbers>,
     pub min: Option<f64>,
     pub max: Option<f64>,
+    /// For text: it contains one of these, in any case.
+    pub contains: Option<Names>,
     #[serde(default)]
     pub steps: Steps,
 }
@@ -79,22 +81,52 @@ impl Filter {
             require!(labels.contains(text), "filter.task: there is no task {text:?}; {}", suggest(text, known));
         }
         let accepts = |label: &String| {
-            let contains = |part: &String| label.to_lowercase().contains(&part.to_lowercase());
             self.task.as_ref().is_none_or(|texts| texts.0.contains(label))
-                && self.task_contains.as_ref().is_none_or(|parts| parts.0.iter().any(contains))
+                && self.task_contains.as_ref().is_none_or(|parts| contains_any(label, parts))
         };
         Ok(labels.iter().map(accepts).collect())
     }
 }
 
+fn contains_any(text: &str, parts: &Names) -> bool {
+    let text = text.to_lowercase();
+    parts.0.iter().any(|part| text.contains(&part.to_lowercase()))
+}
+
+impl Steps {
+    /// `met` has an entry for each step of an episode.
+    fn are_met(self, mut met: impl DoubleEndedIterator<Item = bool>) -> bool {
+        match self {
+            Self::Any => met.any(|met| met),
+            Self::All => met.all(|met| met),
+            Self::First => met.next() == Some(true),
+            Self::Last => met.next_back() == Some(true),
+        }
+    }
+}
+
 impl Condition {
+    /// For one with `contains`: returns the test, which takes all of an episode's texts of `field`.
+    #[doc(hidden)]
+    pub fn bind_text(&self, field: &Field) -> Result<impl Fn(&[String]) -> bool + Sync + use<>> {
+        let name = &field.name;
+        require!(field.dtype == Dtype::Text, "filter.where: `contains` is for text, and {name:?} holds none");
+        require!(
+            self.equals.is_none() && self.min.is_none() && self.max.is_none() && self.dimension.is_none(),
+            "filter.where: {name:?} holds text; give only `contains` and `steps`"
+        );
+        let parts = self.contains.clone().unwrap_or(Names(Vec::new()));
+        let steps = self.steps;
+        Ok(move |texts: &[String]| steps.are_met(texts.iter().map(|text| contains_any(text, &parts))))
+    }
+
     /// Returns the test, which takes all of an episode's rows of `field`.
     pub fn bind(&self, field: &Field) -> Result<impl Fn(&[u8]) -> bool + Sync + use<>> {
         let name = &field.name;
         let width = field.elements() as usize;
         require!(
             field.kind == FieldKind::Array && field.dtype != Dtype::Text && width > 0,
-            "filter.where: {name:?} does not hold numbers"
+            "filter.where: {name:?} does not hold numbers; test text with `contains`"
         );
         require!(
             self.equals.is_some() || self.min.is_some() || self.max.is_some(),
@@ -117,15 +149,9 @@ impl Condition {
         Ok(move |rows: &[u8]| {
             let mut values = Vec::new();
             dtype.decode(rows, &mut values);
-            let mut met = values.chunks_exact(width).map(|row| {
+            steps.are_met(values.chunks_exact(width).map(|row| {
                 range.contains(&row[column]) && equals.as_ref().is_none_or(|any| any.contains(&row[column]))
-            });
-            match steps {
-                Steps::Any => met.any(|met| met),
-                Steps::All => met.all(|met| met),
-                Steps::First => met.next() == Some(true),
-                Steps::Last => met.next_back() == Some(true),
-            }
+            }))
         })
     }
 }

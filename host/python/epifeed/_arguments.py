@@ -59,7 +59,7 @@ def absolute(path: PathLike) -> str:
         raise UsageError("give one path; to mix datasets, give their folder and list them in the recipe's `datasets`")
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"a path must be a str or a Path that is not empty, not {path!r}")
-    if re.match(r"(?i)(s3|https?):/[^/]", os.fspath(path)):
+    if re.match(r"(?i)(s3|gs|https?):/[^/]", os.fspath(path)):
         raise UsageError("a URL needs both of its slashes, and Path removes one; give it as a str")
     if re.match(r"[a-zA-Z0-9]{2,}://", os.fspath(path)):
         return os.fspath(path)

@@ -68,6 +68,8 @@ impl<'a> Info<'a> {
         json!({
             "format": source.format(),
             "episode_layouts": source.episode_layouts(),
+            "split": source.splits().map(|splits| splits.chosen),
+            "splits": source.splits().map_or_else(Vec::new, |splits| splits.all),
             "episodes": self.episodes(),
             "variants": catalog.variants(),
             "steps": catalog.steps(),

@@ -105,10 +105,7 @@ impl Binding {
         // A mistyped path should show before any statistics are computed.
         let mut find = |given: &str| {
             let location = storage.locate(&root.resolve_given(Path::new(given)))?;
-            if location.can_list() {
-                location.require(context)?;
-            }
-            Ok(location)
+            formats::require(&location, context).map(|()| location)
         };
         let locations = listed.iter().enumerate().map(|(dataset, entry)| find(&entry.path).map_err(blame(dataset)));
         let locations = locations.collect::<Result<Vec<_>>>()?;

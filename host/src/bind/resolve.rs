@@ -192,12 +192,25 @@ fn filter(
         let is_accepted = move |label: &[u8; 4]| accepted.get(u32::from_le_bytes(*label) as usize) == Some(&true);
         tests.push((field, Box::new(move |labels| labels.as_chunks().0.iter().any(&is_accepted))));
     }
-    for condition in &recipe.filter.conditions {
+    let (of_text, of_numbers): (Vec<_>, Vec<_>) = recipe.filter.conditions.iter().partition(|it| it.contains.is_some());
+    let mut text_tests = Vec::new();
+    for condition in of_text {
+        let field = catalog.find(&condition.field)?;
+        text_tests.push((field, condition.bind_text(&catalog.fields[field])?));
+    }
+    for condition in of_numbers {
         let field = catalog.find(&condition.field)?;
         tests.push((field, Box::new(condition.bind(&catalog.fields[field])?)));
     }
     for (field, test) in tests {
         let passed = of_episodes(source, field, &episodes, context, |rows| Ok(test(rows)))?;
+        episodes = catalog.passing_episodes(&episodes, &passed);
+    }
+    for (field, test) in text_tests {
+        let passed =
+            context.map(&format!("Reading {}", catalog.fields[field].name), &episodes, |&episode, context| {
+                Ok(test(&source.read_texts(field, source.step_rows_of(field, episode as usize), context)?))
+            })?;
         episodes = catalog.passing_episodes(&episodes, &passed);
     }
     Ok(episodes)

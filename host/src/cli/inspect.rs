@@ -58,6 +58,8 @@ fn print_tables(info: &Info, terminal: &Terminal) -> Result<()> {
         ],
     ];
     summary.splice(1..1, source.episode_layouts().iter().map(|layout| ["episode layout".into(), layout.clone()]));
+    let split = source.splits().map(|splits| format!("{} (of {})", splits.chosen, splits.all.join(", ")));
+    summary.splice(1..1, split.map(|split| ["split".into(), split]));
     summary.extend((catalog.variants() > 1).then(|| ["variants".into(), catalog.variants().to_string()]));
     summary.extend(catalog.fps.map(|fps| ["fps".into(), ((fps * 1000.0).round() / 1000.0).to_string()]));
     summary.extend(

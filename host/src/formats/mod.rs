@@ -7,6 +7,7 @@ pub(crate) mod lmdb;
 pub(crate) mod memory;
 mod raw_recording;
 pub(crate) mod replay_buffer;
+mod rlds;
 mod videos;
 pub(crate) mod zarr;
 
@@ -37,6 +38,8 @@ pub(crate) struct Choices {
     pub episodes: Option<Vec<i64>>,
     /// The numbers of those that will not.
     pub excluded: Vec<i64>,
+    /// What follows a `#` in the path. [`open`] finds it there.
+    pub split: Option<String>,
 }
 
 impl Choices {
@@ -50,6 +53,7 @@ impl Choices {
             episode_layout: recipe.episode_layout.clone(),
             episodes: recipe.episodes.clone(),
             excluded: recipe.exclude.clone().unwrap_or_default(),
+            split: None,
         }
     }
 }
@@ -72,7 +76,7 @@ enum Format {
     /// A file or folder that bears its mark.
     Marked {
         recognises: fn(&Location, &Context) -> Result<bool>,
-        open: fn(&Location, &Arc<VideoReader>, &Context) -> Opened,
+        open: fn(&Location, &Choices, &Arc<VideoReader>, &Context) -> Opened,
     },
     /// Files with one of its extensions, found below a folder. `open` gets those beside all that were found.
     Files { extensions: &'static [&'static str], open: fn(&[Location], &Found, &Arc<VideoReader>, &Context) -> Opened },
@@ -80,17 +84,33 @@ enum Format {
 
 /// Marks count first, and otherwise the earlier row: ALOHA leaves videos beside its HDF5 files, for people to look at.
 const FORMATS: &[(&str, Format)] = &[
-    ("an LMDB", Format::Marked { recognises: lmdb::recognises, open: |root, _, context| lmdb::open(root, context) }),
-    ("a LeRobot dataset", Format::Marked { recognises: lerobot::recognises, open: lerobot::open }),
+    ("an LMDB", Format::Marked { recognises: lmdb::recognises, open: |root, _, _, context| lmdb::open(root, context) }),
+    (
+        "a LeRobot dataset",
+        Format::Marked {
+            recognises: lerobot::recognises,
+            open: |root, _, reader, context| lerobot::open(root, reader, context),
+        },
+    ),
     (
         "a raw Diffusion Policy recording",
-        Format::Marked { recognises: raw_recording::recognises, open: raw_recording::open },
+        Format::Marked {
+            recognises: raw_recording::recognises,
+            open: |root, _, reader, context| raw_recording::open(root, reader, context),
+        },
     ),
     (
         "a zarr replay buffer",
         Format::Marked {
             recognises: replay_buffer::recognises,
-            open: |root, _, context| replay_buffer::open(root, context),
+            open: |root, _, _, context| replay_buffer::open(root, context),
+        },
+    ),
+    (
+        "an RLDS dataset",
+        Format::Marked {
+            recognises: rlds::recognises,
+            open: |root, choices, _, context| rlds::open(root, choices, context),
         },
     ),
     (
@@ -139,12 +159,34 @@ impl Format {
 }
 
 pub(crate) fn open(location: &Location, choices: &Choices, reader: &Arc<VideoReader>, context: &Context) -> Opened {
+    let (location, split) = dataset_and_split(location, context)?;
+    let choices = &Choices { split, ..choices.clone() };
     let source = location.pinning(|location| recognise_and_open(location, choices, reader, context))?;
+    if let Some(split) = choices.split.as_ref().filter(|_| source.splits().is_none()) {
+        let refusal = Error::usage(format!("#{split}: the format {} stores no splits", source.format()));
+        return Err(refusal.in_file(location).with_remedy("leave it out, and give the recipe a `split`"));
+    }
     if choices.episode_layout.is_some() && source.episode_layouts().is_empty() {
         let cause = format!("episode_layout: the format {} says itself where its episodes lie", source.format());
         return Err(Error::usage(cause).with_remedy("leave it out"));
     }
     Ok(source)
+}
+
+/// Fails if there is nothing to [`open`], as far as a look can tell.
+pub(crate) fn require(location: &Location, context: &Context) -> Result<()> {
+    if location.can_list() { dataset_and_split(location, context)?.0.require(context) } else { Ok(()) }
+}
+
+/// A path that exists as it is written names no split.
+fn dataset_and_split(location: &Location, context: &Context) -> Result<(Location, Option<String>)> {
+    let exists = |place: &Location| Ok::<_, Error>(place.is_file(context)? || place.is_folder(context)?);
+    Ok(match location.without_suffix() {
+        Some((dataset, split)) if !location.can_list() || (!exists(location)? && exists(&dataset)?) => {
+            (dataset, Some(split))
+        }
+        _ => (location.clone(), None),
+    })
 }
 
 fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<VideoReader>, context: &Context) -> Opened {
@@ -156,7 +198,7 @@ fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<Video
         !location.has_extension(&extensions)
     };
     if let Some(Format::Marked { open, .. }) = Format::by_mark(location, context)? {
-        return open(location, reader, context);
+        return open(location, choices, reader, context);
     }
     if !is_folder {
         let found = Found { root: &location.parent(), files: std::slice::from_ref(location), choices };
@@ -176,12 +218,19 @@ fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<Video
     match &inner[..] {
         [only] if !has_episodes => recognise_and_open(only, choices, reader, context),
         [_, ..] if are_databases => lmdb::open_variants(&inner, None, context),
-        [first, ..] if !has_episodes => {
-            Err(Error::data(location, "this folder holds several datasets", format!("name one, such as {first}")))
-        }
+        [first, ..] if !has_episodes => match rlds::newest_version(&inner, context)? {
+            Some(newest) => rlds::open(newest, choices, context),
+            None => {
+                Err(Error::data(location, "this folder holds several datasets", format!("name one, such as {first}")))
+            }
+        },
         _ => {
             let found = Found { root: location, files: &location.find(&extensions, context)?, choices };
-            open_files(&found, reader, context).unwrap_or_else(|| Err(unknown(location)))
+            open_files(&found, reader, context).unwrap_or_else(|| match &location.folders(context)?[..] {
+                // RLDS lies two levels down, in a folder for its name and one for its version.
+                [only] => recognise_and_open(only, choices, reader, context),
+                _ => Err(unknown(location)),
+            })
         }
     }
 }

@@ -8,6 +8,7 @@ mod stored_stats;
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 
 use epifeed_core::pixel::Frame;
 use epifeed_core::stats::Stats;
@@ -33,6 +34,16 @@ pub(crate) trait Source: Any + Send + Sync {
     /// leaves no choice.
     fn episode_layouts(&self) -> &[String] {
         &[]
+    }
+
+    /// Nothing, where the format has no splits.
+    fn splits(&self) -> Option<Splits<'_>> {
+        None
+    }
+
+    /// All splits as one dataset, which computed statistics cover. Nothing, if this is all of it.
+    fn with_other_splits(&self, _context: &Context) -> Result<Option<&Arc<dyn Source>>> {
+        Ok(None)
     }
 
     /// The size that it gives for an encoded picture is only a claim, and may be 0 by 0.
@@ -75,6 +86,11 @@ pub(crate) trait Source: Any + Send + Sync {
         Ok(None)
     }
 
+    /// For a list of episodes: the label of one's first task, where opening has found it and reading it would cost much.
+    fn listed_task(&self, _episode: usize) -> Option<u32> {
+        None
+    }
+
     /// For each of these episodes, whether the dataset lists it in its mask of this name.
     fn in_mask(&self, _name: &str, _episodes: &[u32], _context: &Context) -> Result<Vec<bool>> {
         let refusal = Error::usage(format!("filter.mask: the format {} has no masks", self.format()));
@@ -85,6 +101,12 @@ pub(crate) trait Source: Any + Send + Sync {
     fn audit(&self, _episode: usize, _context: &Context) -> Result<()> {
         Ok(())
     }
+}
+
+/// The parts that a dataset's writer has divided it into. `PATH#NAME` chooses one.
+pub(crate) struct Splits<'a> {
+    pub chosen: &'a str,
+    pub all: Vec<&'a str>,
 }
 
 /// How a field is stored, as far as that matters to those who read it.

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Deliver, Source};
+use epifeed_core::FieldKind;
+
+use super::{Deliver, Item, Source};
 use crate::Result;
 use crate::runtime::Context;
 
@@ -67,6 +69,23 @@ impl dyn Source {
             self.read_as_items(field, &Vec::from_iter(block), deliver, context)?;
         }
         Ok(())
+    }
+
+    /// These rows of a field of free text or labels.
+    pub fn read_texts(&self, field: usize, rows: Range<u64>, context: &Context) -> Result<Vec<String>> {
+        if let FieldKind::Labels(texts) = &self.catalog().fields[field].kind {
+            let text = |label: &[u8; 4]| texts.get(u32::from_le_bytes(*label) as usize).cloned().unwrap_or_default();
+            return Ok(self.read_rows(field, rows, context)?.as_chunks().0.iter().map(text).collect());
+        }
+        let mut texts = Vec::new();
+        let mut keep = |_, item: Item| {
+            if let Item::Text(text) = item {
+                texts.push(String::from_utf8_lossy(text).into_owned());
+            }
+            Ok(())
+        };
+        self.read_all_items(field, rows, &mut keep, context)?;
+        Ok(texts)
     }
 
     /// Cuts `rows` where one block ends and the next begins.

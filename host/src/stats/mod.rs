@@ -148,6 +148,27 @@ impl<'a> Subject<'a> {
         })
     }
 
+    /// The recipe whose one field is this.
+    fn to_recipe(&self) -> Recipe {
+        let mut recipe = Recipe::default();
+        recipe.fps = self.fps;
+        recipe.episodes = self.episodes.clone();
+        recipe.fields = Some([(self.name.clone(), self.steps.clone())].into());
+        recipe
+    }
+
+    /// Undoes [`Self::to_recipe`]. Unless the recipe chooses episodes, the result covers the dataset's other splits too.
+    fn of_recipe(source: &'a (dyn Source + 'static), recipe: &Recipe, context: &Context) -> Result<Self> {
+        let all_splits = if recipe.episodes.is_none() { source.with_other_splits(context)? } else { None };
+        let source = all_splits.map_or(source, |all| &**all);
+        let mut episodes = recipe.candidate_episodes(source.catalog())?.into_iter();
+        let first = episodes.find(|&at| !source.episodes().rows(at as usize).is_empty());
+        let catalog = source.measured_catalog(recipe, first, context)?;
+        let field = recipe.fields.iter().flatten().next();
+        let (name, field) = field.ok_or_else(|| Error::usage("the recipe has no field to describe"))?;
+        Self::new(source, &catalog, recipe, name, field)
+    }
+
     /// Makes an error of the sampler speak of the field as the user knows it.
     fn renamed(error: epifeed_core::Error, name: &str) -> epifeed_core::Error {
         let rename = |text: String| text.replacen(&format!("fields.{}", Self::VALUES), &format!("fields.{name}"), 1);
@@ -277,6 +298,10 @@ impl<'a> Subject<'a> {
                       file in the recipe's `stats`";
         let is_beyond_recipe = |error: &Error| error.is_bad_data() && self.episodes.is_none();
         let whole = |error: Error| if is_beyond_recipe(&error) { error.with_remedy(remedy) } else { error };
+        if self.episodes.is_none() && self.source.with_other_splits(context)?.is_some() {
+            let of_all_splits = Self::of_recipe(self.source, &self.to_recipe(), context).map_err(whole)?;
+            return Self { runner: self.runner, ..of_all_splits }.computed(context);
+        }
         let fields = Vec::from_iter(self.sampler.inputs().iter().map(|input| input.field));
         let files = self.source.identity(&fields, self.sampler.episodes(), context).map_err(whole)?;
         let key = (

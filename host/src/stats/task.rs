@@ -28,20 +28,10 @@ impl Task for StatsTask {
 }
 
 impl StatsTask {
-    pub fn perform(self, source: &dyn Source, context: &Context) -> Result<Vec<Tally>> {
-        let recipe = Recipe::from_json(&self.recipe)?;
-        let first = recipe
-            .candidate_episodes(source.catalog())?
-            .into_iter()
-            .find(|&at| !source.episodes().rows(at as usize).is_empty());
-        let catalog = source.measured_catalog(&recipe, first, context)?;
+    pub fn perform(self, source: &(dyn Source + 'static), context: &Context) -> Result<Vec<Tally>> {
+        let subject = Subject::of_recipe(source, &Recipe::from_json(&self.recipe)?, context)?;
         let mut tallies = Vec::new();
-        for (name, field) in recipe.fields.iter().flatten() {
-            let subject = Subject::new(source, &catalog, &recipe, name, field)?;
-            self.pass.run(&subject, &Units::of(&subject, context)?, self.units.clone(), context, |tally| {
-                tallies.push(tally)
-            })?;
-        }
+        self.pass.run(&subject, &Units::of(&subject, context)?, self.units, context, |tally| tallies.push(tally))?;
         Ok(tallies)
     }
 }
@@ -56,11 +46,7 @@ impl Pass {
         context: &Context,
         mut consume: impl FnMut(Tally),
     ) -> Result<()> {
-        let mut recipe = Recipe::default();
-        recipe.fps = subject.fps;
-        recipe.episodes = subject.episodes.clone();
-        recipe.fields = Some([(subject.name.clone(), subject.steps.clone())].into());
-        let recipe = recipe.to_json();
+        let recipe = subject.to_recipe().to_json();
         let size = units.div_ceil(MAX_TASKS);
         let task = |start: usize| StatsTask {
             recipe: recipe.clone(),

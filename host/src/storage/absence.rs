@@ -56,7 +56,7 @@ impl Connection {
     /// For a web server's folder in which no probe has found a dataset. With a wrong login none would have.
     pub fn cannot_list(&self, folder: &Path) -> Error {
         let cause = "a web server's folders cannot be listed";
-        let remedy = "name a lone file, a LeRobot dataset or a zarr with consolidated metadata, or use s3://";
+        let remedy = "name a lone file, a LeRobot dataset, a version of an RLDS dataset or a zarr with consolidated metadata, or use s3://";
         if !self.evidence.has_hidden.load(Relaxed) {
             return Error::data(self.url(folder), cause, remedy);
         }

@@ -1,7 +1,8 @@
 //! Results that are kept on disk from one run to the next.
 
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::{env, fs};
 
@@ -50,15 +51,36 @@ impl CacheFile {
         opened.uid() == owner && opened.mode() & 0o077 == 0 && opened.nlink() == 1 && is_no_link
     }
 
-    /// A cache that cannot be written only costs time, so failure is not reported.
-    pub fn write(&self, bytes: &[u8]) {
-        if let Some(path) = &self.path
-            && fs::create_dir_all(path.with_file_name("")).is_ok()
-        {
-            let mode = if self.owner.is_some() { 0o600 } else { 0o666 };
-            local::write_with_mode(path, &[bytes, sha256(bytes).as_bytes()].concat(), mode).ok();
+    /// Returns whether it was written. A cache that cannot be only costs time, so that is no error.
+    pub fn write(&self, bytes: &[u8]) -> bool {
+        let Some(path) = &self.path else { return false };
+        let mode = if self.owner.is_some() { 0o600 } else { 0o666 };
+        fs::create_dir_all(path.with_file_name("")).is_ok()
+            && local::write_with_mode(path, &[bytes, sha256(bytes).as_bytes()].concat(), mode).is_ok()
+    }
+
+    /// For a file of many small results, each with a range of its own: what [`Self::write_slot`] has put there.
+    pub fn read_slot(&self, slot: Range<u64>) -> Option<Vec<u8>> {
+        let mut stored = vec![0; (slot.end - slot.start) as usize];
+        let count = local::open_to_read(self.path.as_ref()?).ok()?.read_at(&mut stored, slot.start).ok()?;
+        let (length, rest) = stored[..count].split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let bytes = rest.get(..u32::from_le_bytes(*length) as usize).filter(|bytes| !bytes.is_empty())?;
+        (*checksum == slot_checksum(slot.start, bytes)).then(|| bytes.into())
+    }
+
+    /// The bytes follow their length and checksum, if the slot has room for all. Writers need no lock, since they all
+    /// have the same bytes for it.
+    pub fn write_slot(&self, slot: Range<u64>, bytes: &[u8]) {
+        let stored = [&(bytes.len() as u32).to_le_bytes(), &slot_checksum(slot.start, bytes), bytes].concat();
+        if let Some(path) = self.path.as_ref().filter(|_| stored.len() as u64 <= slot.end - slot.start) {
+            local::open_to_write(path).and_then(|file| file.write_all_at(&stored, slot.start)).ok();
         }
     }
+}
+
+fn slot_checksum(position: u64, bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c_append(crc32c::crc32c(&position.to_le_bytes()), bytes).to_le_bytes()
 }
 
 #[cfg(test)]
@@ -66,6 +88,18 @@ mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
+
+    #[test]
+    fn a_slot_gives_only_what_was_written_to_it_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("slots");
+        let file = CacheFile { path: Some(path.clone()), owner: None };
+        file.write_slot(40..60, b"second");
+        file.write_slot(20..40, b"too long for its slot");
+        assert_eq!([0..20, 20..40, 40..60].map(|slot| file.read_slot(slot)), [None, None, Some(b"second".into())]);
+        local::open_to_write(&path).unwrap().write_all_at(b"S", 48).unwrap();
+        assert_eq!(file.read_slot(40..60), None);
+    }
 
     #[test]
     fn a_private_entry_is_refused_if_another_user_could_have_written_it() {

@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::absence::Evidence;
 use super::cutoff::Cutoff;
 use super::downloads::Downloads;
+use super::gcs::GoogleBucket;
 use super::message::{Reply, Request, http_request};
 use super::remote::Object;
 use super::s3::{self, Bucket};
@@ -22,7 +23,7 @@ const REMEMBERED_OBJECTS: usize = 1 << 17;
 const UNFIT_FOR_A_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'?').add(b'\\').add(b'^').add(b'|');
 
 pub(super) struct Connection {
-    /// `s3://bucket` or `https://host`.
+    /// Such as `s3://bucket` or `https://host`.
     origin: String,
     server: Server,
     pub evidence: Evidence,
@@ -33,6 +34,7 @@ pub(super) struct Connection {
 
 enum Server {
     S3(Box<Bucket>),
+    Google(Box<GoogleBucket>),
     Web(Box<Transport>),
 }
 
@@ -41,12 +43,12 @@ impl Server {
         if let Some(name) = origin.strip_prefix("s3://") {
             return Ok(Self::S3(Box::new(Bucket::new(name)?)));
         }
+        if let Some(name) = origin.strip_prefix("gs://") {
+            return Ok(Self::Google(Box::new(GoogleBucket::new(name)?)));
+        }
         let top = http_request(http::Method::HEAD, origin)?;
         let login = netrc::login(top.uri().host().unwrap_or_default().trim_matches(['[', ']']));
-        let options = settings::client_options(login)?.with_allow_http(origin.starts_with("http:"));
-        let transport = Transport::new(options, settings::attempts(settings::variable("AWS_MAX_ATTEMPTS"))?);
-        transport.client()?;
-        Ok(Self::Web(Box::new(transport)))
+        Ok(Self::Web(Box::new(Transport::for_server(origin, settings::client_options(login)?)?)))
     }
 }
 
@@ -68,7 +70,7 @@ impl Connection {
     }
 
     pub fn can_list(&self) -> bool {
-        matches!(self.server, Server::S3(_))
+        !matches!(self.server, Server::Web(_))
     }
 
     pub fn url(&self, path: &Path) -> PathBuf {
@@ -86,7 +88,7 @@ impl Connection {
         Ok(parts.join("/"))
     }
 
-    /// As a request names it. A web address keeps the escapes that it has, and an S3 key has none.
+    /// As a request names it. A web address keeps the escapes that it has, and a bucket's key has none.
     pub fn target(&self, path: &Path) -> Result<String> {
         let key = self.key(path)?;
         Ok(format!("/{}", if self.can_list() { s3::escape_key(&key) } else { complete_escapes(&key) }))
@@ -100,6 +102,7 @@ impl Connection {
                 reply.headers.remove(CONTENT_ENCODING);
                 reply
             }),
+            Server::Google(bucket) => bucket.send(request, context),
             Server::Web(transport) => transport.send(|| request.to_http(&self.origin), request.limit, context),
         };
         reply.inspect(|reply| self.cutoff.record(reply)).map_err(|error| error.in_file(self.url(path)).into_outage())

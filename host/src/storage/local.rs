@@ -96,3 +96,17 @@ pub(super) fn read_failure(path: &Path, error: &io::Error) -> Error {
     let failure = Error::io(path, error);
     if error.kind() == io::ErrorKind::InvalidInput { failure } else { failure.into_outage() }
 }
+
+/// For a cache's files. Others may write to their folder, so a link is not followed and a pipe is not waited for.
+fn open_in_shared_folder(path: &Path, options: &mut fs::OpenOptions) -> io::Result<fs::File> {
+    use rustix::fs::OFlags;
+    options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)
+}
+
+pub(super) fn open_to_read(path: &Path) -> io::Result<fs::File> {
+    open_in_shared_folder(path, fs::File::options().read(true))
+}
+
+pub(super) fn open_to_write(path: &Path) -> io::Result<fs::File> {
+    open_in_shared_folder(path, fs::File::options().read(true).write(true).create(true))
+}

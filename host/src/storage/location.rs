@@ -68,12 +68,19 @@ fn split_url(url: &Path) -> Result<(String, PathBuf)> {
     let (scheme, rest) =
         url.to_str().and_then(|url| url.split_once("://")).ok_or_else(|| Error::usage("a URL must be UTF-8"))?;
     let scheme = scheme.to_lowercase();
+    let (rest, split) =
+        rest.split_at(rest.rfind('#').filter(|&at| is_split_name(&rest[at + 1..])).unwrap_or(rest.len()));
     let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
-    if !["s3", "https", "http"].contains(&&*scheme) {
-        return Err(Error::usage(format!("{scheme}:// cannot be read")).with_remedy("use a path, s3:// or https://"));
-    }
+    let is_web = match &*scheme {
+        "https" | "http" => true,
+        "s3" | "gs" => false,
+        _ => {
+            let refusal = Error::usage(format!("{scheme}:// cannot be read"));
+            return Err(refusal.with_remedy("use a path, s3://, gs:// or https://"));
+        }
+    };
     // The URL is left out of the message, as this is where secrets go.
-    if host.contains('@') || (scheme != "s3" && rest.contains(['?', '#', '@']) && !is_revision(rest)) {
+    if host.contains('@') || (is_web && rest.contains(['?', '#', '@']) && !is_revision(rest)) {
         let refusal = Error::usage("a dataset's URL may hold no login, query or fragment");
         return Err(refusal.with_remedy("put the login in ~/.netrc or the AWS_* variables, and write @ as %40"));
     }
@@ -81,10 +88,14 @@ fn split_url(url: &Path) -> Result<(String, PathBuf)> {
         return Err(Error::usage("the URL names no bucket or host").with_remedy("write it as s3://bucket/folder"));
     }
     let mut path = PathBuf::new();
-    for part in key.split('/').filter(|part| !matches!(*part, "" | ".")) {
+    for part in format!("{key}{split}").split('/').filter(|part| !matches!(*part, "" | ".")) {
         if part == ".." { _ = path.pop() } else { path.push(part) }
     }
     Ok((format!("{scheme}://{host}"), path))
+}
+
+fn is_split_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// An `@` in the path, unless a password with a slash in it has put it there.
@@ -150,6 +161,14 @@ impl Location {
     /// The top of a disk or server is its own parent.
     pub(crate) fn parent(&self) -> Self {
         self.at(self.path.parent().unwrap_or(&self.path))
+    }
+
+    /// If its name ends in `#NAME`: the place without that ending, and the name.
+    pub(crate) fn without_suffix(&self) -> Option<(Self, String)> {
+        let name = self.file_name().as_bytes();
+        let mark = name.iter().rposition(|&byte| byte == b'#')?;
+        let path = self.path.with_file_name(OsStr::from_bytes(&name[..mark]));
+        Some((self.at(PathBuf::from_iter(path.components())), String::from_utf8_lossy(&name[mark + 1..]).into()))
     }
 
     /// The deepest place that is or holds each of them, where the first lies.

@@ -12,6 +12,7 @@ mod cutoff;
 mod disk_cache;
 mod downloads;
 mod file;
+mod gcs;
 mod kept;
 mod listing;
 mod local;

@@ -48,3 +48,10 @@ pub(super) fn client_options(mut headers: HeaderMap) -> Result<ClientOptions> {
     let options = ClientOptions::new().with_timeout_disabled().with_default_headers(headers);
     Ok(options.with_config(ClientConfigKey::ReadTimeout, silence))
 }
+
+/// Nothing, if a header cannot hold it.
+pub(super) fn secret_header(secret: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(secret).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}

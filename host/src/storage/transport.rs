@@ -14,6 +14,7 @@ use once_cell::sync::OnceCell;
 use super::message::Reply;
 use super::network::NetworkThreads;
 use super::refusal::{TRY_AGAIN, failure};
+use super::settings;
 use crate::runtime::Context;
 use crate::runtime::sync::PerProcess;
 use crate::{Error, Result};
@@ -39,6 +40,14 @@ pub(super) struct Transport {
 impl Transport {
     pub fn new(options: ClientOptions, attempts: u32) -> Self {
         Self { options, attempts, client: PerProcess::default(), network: PerProcess::default() }
+    }
+
+    /// For any server but S3's. Fails at once if the settings cannot be used.
+    pub fn for_server(address: &str, options: ClientOptions) -> Result<Self> {
+        let attempts = settings::attempts(settings::variable("AWS_MAX_ATTEMPTS"))?;
+        let transport = Self::new(options.with_allow_http(address.starts_with("http:")), attempts);
+        transport.client()?;
+        Ok(transport)
     }
 
     pub fn client(&self) -> Result<&HttpClient> {

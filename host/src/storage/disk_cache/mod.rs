@@ -15,19 +15,20 @@ mod tag;
 mod tests;
 mod users;
 
+use std::io;
 use std::io::{PipeReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 pub(crate) use self::inventory::{Inventory, ShelfSummary};
 use self::ledger::Ledger;
 pub(crate) use self::shelf::{Shelf, Slot};
 pub(crate) use self::tag::Tag;
 use self::users::Claims;
-use super::{Location, local};
+use super::Location;
+use super::local::{self, open_to_read, open_to_write};
 use crate::runtime::{Context, Options};
 use crate::{Error, Result};
 
@@ -178,20 +179,4 @@ fn unusable(folder: &Path, error: &io::Error) -> Error {
 fn free_bytes(folder: &Path) -> io::Result<u64> {
     let disk = rustix::fs::statvfs(folder)?;
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
-}
-
-/// Others may write to the folder, so a link is not followed and a pipe is not waited for.
-fn open_file(path: &Path, options: &mut fs::OpenOptions) -> io::Result<fs::File> {
-    use std::os::unix::fs::OpenOptionsExt;
-
-    use rustix::fs::OFlags;
-    options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)
-}
-
-fn open_to_read(path: &Path) -> io::Result<fs::File> {
-    open_file(path, fs::File::options().read(true))
-}
-
-fn open_to_write(path: &Path) -> io::Result<fs::File> {
-    open_file(path, fs::File::options().read(true).write(true).create(true))
 }

@@ -1,5 +1,7 @@
 //! What an entry was made from.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -47,5 +49,12 @@ impl Tag {
     /// Of each of `rows`, where the part begins with the row `origin`.
     pub fn slots(self, rows: &[u64], origin: u64) -> Vec<Slot> {
         rows.iter().map(|&row| Slot { row, tag: self.at(row - origin) }).collect()
+    }
+}
+
+/// Fit for the name of a file.
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
     }
 }

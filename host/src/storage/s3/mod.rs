@@ -174,9 +174,7 @@ fn encryption_headers() -> Result<HeaderMap> {
 }
 
 fn header_value(secret: &str) -> Result<HeaderValue> {
-    let mut value = HeaderValue::from_str(secret).map_err(|_| unprintable())?;
-    value.set_sensitive(true);
-    Ok(value)
+    settings::secret_header(secret).ok_or_else(unprintable)
 }
 
 /// object_store panics on a value that cannot go into a header.

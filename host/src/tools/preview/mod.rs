@@ -18,7 +18,7 @@ use crate::codecs::grid::byte_count;
 use crate::error::UnlessOutage;
 use crate::formats::Choices;
 use crate::runtime::{Context, Severity};
-use crate::source::{Item, Source, has_items};
+use crate::source::{Source, has_items};
 use crate::storage::Location;
 use crate::{Error, ErrorKind, Result};
 
@@ -80,7 +80,12 @@ fn first_labels(
     episodes: &[u32],
     context: &Context,
 ) -> Result<Vec<Option<usize>>> {
-    let mut labels = vec![None; episodes.len()];
+    let mut labels = Vec::from_iter(
+        episodes.iter().map(|&episode| source.listed_task(episode as usize).map(|label| label as usize)),
+    );
+    if labels.iter().any(Option::is_some) {
+        return Ok(labels);
+    }
     // A block at a time, since a table's column is read whole however few rows are asked for.
     for segment in source.segments(field, episodes, context).unless_outage()?.unwrap_or_default() {
         let Ok(bytes) = source.read_rows(field, segment.rows.clone(), context).unless_outage()? else { continue };
@@ -104,15 +109,7 @@ fn column(source: &(dyn Source + 'static), field: usize, episode: usize, context
     if !has_items(stored) {
         return if rows.is_empty() { Ok(Vec::new()) } else { source.read_rows(field, rows, context) };
     }
-    let mut texts = Vec::new();
-    let mut keep = |_, item: Item| {
-        if let Item::Text(text) = item {
-            texts.push(String::from_utf8_lossy(text).into_owned());
-        }
-        Ok(())
-    };
-    source.read_all_items(field, rows, &mut keep, context)?;
-    Ok(json!(texts).to_string().into())
+    Ok(json!(source.read_texts(field, rows, context)?).to_string().into())
 }
 
 fn row_bytes(field: &Field) -> u64 {

@@ -1,0 +1,122 @@
+//! What opening must know of a shard: where each record lies, its steps and its tasks.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::INFO;
+use super::example::{find_lists, read_values};
+use super::features::Schema;
+use super::offsets::build_table;
+use super::record::{self, CHECKSUM_BYTES};
+use super::window::Window;
+use crate::error::UnlessOutage;
+use crate::{Error, Result};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub contents: Range<u64>,
+    pub steps: u32,
+    /// That of its first step, as a position in a list of texts.
+    pub task: u32,
+    pub has_other_tasks: bool,
+}
+
+pub(super) struct Index {
+    /// One for each episode that the dataset lists. Those after a break in the framing share its error.
+    pub records: Vec<std::result::Result<Record, Arc<Error>>>,
+    /// Each task that a step has, once.
+    pub texts: Vec<String>,
+}
+
+/// The tasks found so far, with their positions.
+type Texts = HashMap<String, u32>;
+
+impl Index {
+    pub fn failed(error: Error, episodes: usize) -> Self {
+        Self { records: vec![Err(Arc::new(error)); episodes], texts: Vec::new() }
+    }
+
+    /// Fails only on an outage.
+    pub fn build(window: &mut Window, schema: &Schema, episodes: usize) -> Result<Self> {
+        let mut records = Vec::new();
+        let mut texts = Texts::new();
+        let mut position = 0;
+        while records.len() < episodes {
+            let found = if position == window.file.length() {
+                Err(window.damaged(format!(
+                    "the shard ends after {} of the {episodes} records that {INFO} lists",
+                    records.len()
+                )))
+            } else {
+                record::contents_at(window, position)
+            };
+            match found.unless_outage()? {
+                Ok(contents) => {
+                    position = contents.end + CHECKSUM_BYTES;
+                    records.push(survey(window, schema, contents, &mut texts).unless_outage()?.map_err(Arc::new));
+                }
+                Err(error) => {
+                    records.resize(episodes, Err(Arc::new(error)));
+                    position = window.file.length();
+                }
+            }
+        }
+        // Nothing says which of its records are the listed ones.
+        if position < window.file.length() {
+            let cause = format!("the shard goes on after the {episodes} records that {INFO} lists");
+            return Ok(Self::failed(window.damaged(cause), episodes));
+        }
+        let mut texts = Vec::from_iter(texts);
+        texts.sort_unstable_by_key(|(_, position)| *position);
+        Ok(Self { records, texts: texts.into_iter().map(|(text, _)| text).collect() })
+    }
+
+    /// Nothing, if the shard is damaged.
+    pub fn to_bytes(&self) -> Option<Vec<u8>> {
+        let records: Vec<&Record> = self.records.iter().map(|record| record.as_ref().ok()).collect::<Option<_>>()?;
+        postcard::to_allocvec(&(records, &self.texts)).ok()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (records, texts): (Vec<Record>, Vec<String>) = postcard::from_bytes(bytes).ok()?;
+        Some(Self { records: records.into_iter().map(Ok).collect(), texts })
+    }
+}
+
+/// Reads only the column that counts the steps. What it finds is verified when the record is first used.
+fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mut Texts) -> Result<Record> {
+    let counter = &schema.columns[schema.counter];
+    let list = find_lists(window, contents.clone(), &[&counter.key])?.swap_remove(0);
+    let mut record = Record { contents, steps: 0, task: 0, has_other_tasks: false };
+    match list.filter(|list| list.kind == counter.list_kind()) {
+        Some(list) if schema.task.is_some() => {
+            let mut last = None;
+            read_values(window, list.bytes, |text| {
+                if last.as_deref() != Some(text) {
+                    let next = texts.len() as u32;
+                    let task = *texts.entry(String::from_utf8_lossy(text).into()).or_insert(next);
+                    if last.replace(text.to_vec()).is_none() {
+                        record.task = task;
+                    } else {
+                        record.has_other_tasks = true;
+                    }
+                }
+                record.steps += 1;
+                Ok(())
+            })?;
+        }
+        Some(list) => record.steps = (list.walk(window, |_| ())?.values / counter.values_a_row()) as u32,
+        None => {}
+    }
+    // An empty episode is never used, so this is the one chance to tell it from a damaged one.
+    if record.steps == 0 {
+        let table = build_table(window, record.contents.clone(), 0, &schema.columns)?;
+        for (column, offsets) in schema.columns.iter().zip(table).filter(|(column, _)| !column.field.per_episode) {
+            offsets.require_fit(column, 0, window.file.location())?;
+        }
+    }
+    Ok(record)
+}
