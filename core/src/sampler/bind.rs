@@ -155,7 +155,7 @@ impl Sampler {
         Some(pipeline.with_own_steps(&pipeline.unpadded_shape))
     }
 
-    /// Applies a field's `divide` and normalisation to values of that shape, or undoes them.
+    /// Applies a field's `subtract`, `divide` and normalisation to values of that shape, or undoes them.
     pub fn map_values(&self, name: &str, values: &mut [f64], is_inverse: bool) {
         let Some(pipeline) = self.pipeline(name) else { return };
         if is_inverse { pipeline.unscale(values) } else { pipeline.scale(values) }

@@ -221,6 +221,7 @@ fn computes(recipe: &FieldRecipe) -> bool {
     recipe.between == Some(Between::Linear)
         || recipe.poses.is_some()
         || recipe.relative.is_some()
+        || recipe.subtract.is_some()
         || recipe.divide.is_some()
         || recipe.noise.is_some()
         || recipe.summary.is_some()

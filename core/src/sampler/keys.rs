@@ -91,6 +91,7 @@ pub(super) fn refuse_unused_keys(recipe: &FieldRecipe, stored: &JoinedFields) ->
             "fields without `from` or `summary`",
         ),
         ("summary", recipe.summary.is_some(), numeric, &vectors),
+        ("subtract", recipe.subtract.is_some(), numeric, &vectors),
         ("divide", recipe.divide.is_some(), numeric, &vectors),
         ("noise", recipe.noise.is_some(), numeric, &vectors),
         ("width", recipe.width.is_some(), numeric, &vectors),

@@ -17,13 +17,33 @@ use crate::rotation::Rotation;
 pub(super) struct Arithmetic {
     pub poses: Option<PoseLayout>,
     pub relation: Option<Relation>,
-    pub divisors: Vec<f64>,
+    pub units: Units,
     /// The noise's share of the spread, and the spread unless it is the episode's.
     noise: Option<(f64, Option<Vec<f64>>)>,
     constant: Option<Vec<f64>>,
     summary: Option<Summary>,
     /// The type that values have on entering the normalisation.
     entering: Dtype,
+}
+
+/// A field's `subtract` and `divide`. Each has a number for every value of a step, or none.
+#[derive(Clone, Debug)]
+pub(super) struct Units {
+    zeros: Vec<f64>,
+    divisors: Vec<f64>,
+}
+
+impl Units {
+    /// Takes any number of steps, as [`Self::undo`] does.
+    pub fn apply(&self, values: &mut [f64]) {
+        values.iter_mut().zip(self.zeros.iter().cycle()).for_each(|(value, zero)| *value -= zero);
+        values.iter_mut().zip(self.divisors.iter().cycle()).for_each(|(value, divisor)| *value /= divisor);
+    }
+
+    pub fn undo(&self, values: &mut [f64]) {
+        values.iter_mut().zip(self.divisors.iter().cycle()).for_each(|(value, divisor)| *value *= divisor);
+        values.iter_mut().zip(self.zeros.iter().cycle()).for_each(|(value, zero)| *value += zero);
+    }
 }
 
 /// What one anchor's steps share, and room to work in.
@@ -56,8 +76,9 @@ impl Arithmetic {
             require!(values.iter().all(|value| value.is_finite()), "{key}: give finite numbers");
             Ok(values.repeat(width / values.len()))
         };
-        let divisors = recipe.divide.as_ref().map(|divide| repeated("divide", divide)).transpose()?.unwrap_or_default();
-        require!(!divisors.contains(&0.0), "divide: no divisor may be 0");
+        let given = |key, numbers: &Option<Numbers>| numbers.as_ref().map_or(Ok(Vec::new()), |it| repeated(key, it));
+        let units = Units { zeros: given("subtract", &recipe.subtract)?, divisors: given("divide", &recipe.divide)? };
+        require!(!units.divisors.contains(&0.0), "divide: no divisor may be 0");
         let noise = recipe.noise.as_ref().map(|noise| {
             require!(
                 noise.std.iter().flat_map(|std| &std.0).all(|&std| std >= 0.0),
@@ -71,7 +92,7 @@ impl Arithmetic {
             "constant: give at least one number"
         );
         let constant = recipe.constant.as_ref().map(|constant| constant.0.clone());
-        Ok(Self { poses, relation, divisors, noise: noise.transpose()?, constant, summary: recipe.summary, entering })
+        Ok(Self { poses, relation, units, noise: noise.transpose()?, constant, summary: recipe.summary, entering })
     }
 
     pub fn for_evaluation(self) -> Self {
@@ -99,7 +120,7 @@ impl Arithmetic {
             let mut sums = Vec::new();
             for index in 0..count as usize {
                 self.read(StoredStep { columns, rows, index, share: 0.0 }, scratch).map_err(|flaw| (index, flaw))?;
-                self.reform_and_divide(scratch);
+                self.reform_and_convert(scratch);
                 sums.resize(scratch.values.len(), 0.0);
                 sums.iter_mut().zip(&scratch.values).enumerate().for_each(|(at, (sum, &x))| *sum += term(at, x));
             }
@@ -135,12 +156,12 @@ impl Arithmetic {
         Ok(())
     }
 
-    fn reform_and_divide(&self, Scratch { values, rotations, spare_values, .. }: &mut Scratch) {
+    fn reform_and_convert(&self, Scratch { values, rotations, spare_values, .. }: &mut Scratch) {
         if let Some(poses) = &self.poses {
             poses.write_sampled(values, rotations, spare_values);
             mem::swap(values, spare_values);
         }
-        values.iter_mut().zip(&self.divisors).for_each(|(value, divisor)| *value /= divisor);
+        self.units.apply(values);
     }
 
     /// Leaves the values of the step at this position of its window in the scratch, ready to be stored.
@@ -162,7 +183,7 @@ impl Arithmetic {
         if let Some(relation) = &self.relation {
             relation.apply(&scratch.reference, step, &mut scratch.values, &mut scratch.rotations);
         }
-        self.reform_and_divide(scratch);
+        self.reform_and_convert(scratch);
         let Scratch { values, of_episode, noise, .. } = scratch;
         if let Some(((share, spread), draws)) = self.noise.as_ref().zip(noise.as_mut()) {
             let spread = spread.as_ref().unwrap_or(of_episode);

@@ -23,19 +23,15 @@ impl Pipeline {
         is_padded.then(|| self.slots.as_deref().map_or_else(|| Vec::from_iter(0..own), Vec::from))
     }
 
-    fn divisors(&self) -> impl Iterator<Item = &f64> {
-        self.arithmetic().map_or(&[][..], |arithmetic| &arithmetic.divisors).iter().cycle()
-    }
-
-    /// Applies `divide` and the normalisation.
+    /// Applies `subtract`, `divide` and the normalisation.
     pub fn scale(&self, values: &mut [f64]) {
-        values.iter_mut().zip(self.divisors()).for_each(|(value, divisor)| *value /= divisor);
+        self.arithmetic().iter().for_each(|arithmetic| arithmetic.units.apply(values));
         self.normalizer.iter().for_each(|normalizer| normalizer.forward(values));
     }
 
     pub fn unscale(&self, values: &mut [f64]) {
         self.normalizer.iter().for_each(|normalizer| normalizer.inverse(values));
-        values.iter_mut().zip(self.divisors()).for_each(|(value, divisor)| *value *= divisor);
+        self.arithmetic().iter().for_each(|arithmetic| arithmetic.units.undo(values));
     }
 
     /// Takes values with any leading axes, and returns the stored ones with their shape. `references` has a row of each

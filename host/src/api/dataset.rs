@@ -147,7 +147,7 @@ impl Dataset {
         self.batcher.get().get_or_init(new)
     }
 
-    /// Applies a field's `divide` and normalisation to values with any leading axes, such as a robot's live state.
+    /// Applies a field's `subtract`, `divide` and normalisation to values with any leading axes, such as a robot's live state.
     /// The levels of an 8-bit picture run from 0 to 1 here. A mixture needs the `dataset` whose statistics apply.
     pub fn normalize(&self, field: &str, values: ArrayViewD<f64>, dataset: Option<usize>) -> Result<ArrayD<f64>> {
         self.map_values(field, values, dataset, false)

@@ -24,6 +24,7 @@ pub(crate) fn entry(path: &Path, recipe: &Recipe, field: &str, name: &str, optio
     plain.from = given.from.clone();
     plain.dimensions = given.dimensions.clone();
     plain.poses = given.poses.clone();
+    plain.subtract = given.subtract.clone();
     plain.divide = given.divide.clone();
     plain.slots = given.slots.clone();
     plain.width = given.width;

@@ -255,6 +255,7 @@ impl<'a> Subject<'a> {
         let keys = [
             ("poses", self.steps.poses.is_some()),
             ("relative", self.steps.relative.is_some()),
+            ("subtract", self.steps.subtract.is_some()),
             ("divide", self.steps.divide.is_some()),
             ("channels", self.steps.channels == Some(Channels::Bgr)),
             ("brighten", self.steps.brighten.is_some()),

@@ -63,10 +63,10 @@ fn embodiment<'a>(embodiments: &[(&str, &'a Value)], chosen: Option<&str>) -> Re
 fn groups_of<'a>(subject: &'a Subject) -> Result<Vec<FieldGroup<'a>>> {
     let catalog = subject.source.catalog();
     let steps = &subject.steps;
-    if steps.divide.is_some() {
+    if let Some(key) = steps.subtract.as_ref().map(|_| "subtract").or(steps.divide.as_ref().map(|_| "divide")) {
         let refusal =
-            Error::usage("GR00T's statistics are of values in their stored units, and `divide` changes those");
-        return Err(refusal.with_remedy("leave out `divide`, or use \"computed\" statistics"));
+            Error::usage(format!("GR00T's statistics are of values in their stored units, and `{key}` changes those"));
+        return Err(refusal.with_remedy(format!("leave out `{key}`, or use \"computed\" statistics")));
     }
     let absolute = steps.absolute_dimensions(&subject.name, catalog)?;
     let mut groups = Vec::new();
