@@ -19,10 +19,11 @@ impl Recipe {
         let Some(members) = &self.datasets else { return self.of_dataset_for_evaluation(resolved, part, true) };
         let is_evaluation = members.iter().any(|member| member.recipe.is_evaluation());
         let mut members = members.clone();
-        for (member, resolved) in members.iter_mut().zip(resolved.members()) {
+        for (member, resolved) in members.iter_mut().zip(resolved.datasets.iter().flatten()) {
             let own = &member.recipe;
             let has_samples = if part.is_some() { own.has_parts() } else { own.is_evaluation() == is_evaluation };
-            member.recipe = own.of_dataset_for_evaluation(resolved, part, has_samples)?;
+            member.recipe = own.of_dataset_for_evaluation(&resolved.recipe, part, has_samples)?;
+            member.path.clone_from(&resolved.path);
         }
         Ok(Self { datasets: Some(members), ..self.clone() })
     }

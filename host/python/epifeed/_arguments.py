@@ -59,11 +59,17 @@ def absolute(path: PathLike) -> str:
         raise UsageError("give one path; to mix datasets, give their folder and list them in the recipe's `datasets`")
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"a path must be a str or a Path that is not empty, not {path!r}")
-    if re.match(r"(?i)(s3|gs|https?):/[^/]", os.fspath(path)):
+    if re.match(r"(?i)(s3|gs|hf|https?):/[^/]", os.fspath(path)):
         raise UsageError("a URL needs both of its slashes, and Path removes one; give it as a str")
     if re.match(r"[a-zA-Z0-9]{2,}://", os.fspath(path)):
         return os.fspath(path)
     return os.path.join(os.getcwd(), os.path.expanduser(path))
+
+
+def anchored(path: PathLike) -> str:
+    """As `absolute`, for a dataset. On the Hub it names the commit, so that a worker opens the same one."""
+    whole_path = absolute(path)
+    return _native.anchored(whole_path) if whole_path.lower().startswith("hf://") else whole_path
 
 
 def recipe_json(recipe: RecipeLike) -> str:

@@ -8,7 +8,7 @@ from multiprocessing import context
 from typing import Any, TypeVar
 
 from . import _native
-from ._arguments import Disk, PathLike, RecipeLike, absolute, recipe_json, resources, still_usable, whole
+from ._arguments import Disk, PathLike, RecipeLike, anchored, recipe_json, resources, still_usable, whole
 from ._arrays import in_float64
 from ._errors import UsageError, changed_data
 from ._processor import Processor
@@ -26,7 +26,7 @@ class Opened:
     def __init__(
         self, path: PathLike, recipe: RecipeLike, engine: str, threads: int | None, cache_bytes: int | None, disk: Disk
     ) -> None:
-        self.path = absolute(path)
+        self.path = anchored(path)
         self._settings = (str(engine), *resources(threads, cache_bytes), local_ranks())
         self._disk = disk
         self._open(recipe_json(recipe))

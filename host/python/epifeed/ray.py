@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import PathLike, RecipeLike, absolute, disk, resources, whole
+from ._arguments import PathLike, RecipeLike, disk, resources, whole
 from ._errors import EngineError, FileError, UsageError
 from ._loader import Loader
 
@@ -68,7 +68,7 @@ def read(
     first = _table(next(iter(loader)))
     whole_epoch = _Epoch(
         options={
-            "path": absolute(path),
+            "path": loader._opened.path,
             "recipe": loader.recipe,
             "threads": threads,
             "cache_bytes": cache_bytes,

@@ -36,6 +36,12 @@ pub fn require_disk_cache(py: Python<'_>, disk: Disk) -> PyResult<()> {
 }
 
 #[pyfunction]
+pub fn anchored(py: Python<'_>, url: PathBuf) -> PyResult<String> {
+    let (observer, options) = PythonObserver::with_options(None, None);
+    observer.call(py, || Ok(Location::parse(url)?.anchored(&options.context()?)?.to_string_lossy().into()))
+}
+
+#[pyfunction]
 pub fn read_text(py: Python<'_>, path: PathBuf) -> PyResult<String> {
     let (observer, options) = PythonObserver::with_options(None, None);
     observer.call(py, || Location::parse(path)?.read_text(&options.context()?))

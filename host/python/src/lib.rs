@@ -28,7 +28,9 @@ mod _native {
     #[pymodule_export]
     use super::diffusion_policy::{Group, Layout, Writer, convert, fit_affine, sequence_rows, sequences, unread_value};
     #[pymodule_export]
-    use super::feeds::{Dataset, Loader, Pass, evaluation_recipe, read_recipe, read_text, require_disk_cache};
+    use super::feeds::{
+        Dataset, Loader, Pass, anchored, evaluation_recipe, read_recipe, read_text, require_disk_cache,
+    };
     #[pymodule_export]
     use super::processor::Processor;
     #[pymodule_export]

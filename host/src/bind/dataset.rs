@@ -1,7 +1,7 @@
 //! Datasets bound to a recipe.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use epifeed_core::recipe::StatsSource;
@@ -132,6 +132,11 @@ impl Binding {
                 dataset.sampler = Arc::new(sampler.map_err(blame(position))?);
             }
             entry.recipe = dataset.recipe.clone();
+            // A pickle or a checkpoint must find the same commit of a dataset on the Hub.
+            let anchored = dataset.location.anchored(context)?;
+            if anchored != PathBuf::from(&dataset.location) {
+                entry.path = anchored.to_string_lossy().into();
+            }
         }
         Self::new(datasets, resolved, storage, context)
     }

@@ -151,7 +151,7 @@ impl FillCache {
         let mut unfit = 0;
         for member in feed.datasets() {
             let context = &context.about(member.label.as_ref());
-            let path = PathBuf::from(&member.location);
+            let path = member.location.anchored(context)?;
             let runner = self.ray.runner(ray, &path, Choices::of(&member.recipe), &*member.source)?;
             for bound in feed.cached_inputs().filter(|bound| Arc::ptr_eq(&bound.sampler, &member.sampler)) {
                 let Some(fill) = Fill::survey(bound, context)? else { continue };

@@ -83,10 +83,11 @@ impl Convert {
             verify: !self.no_verify,
             as_original: false,
         };
-        let mut conversion = Conversion::new(&self.input.dataset, settings, options)?;
+        let dataset = self.input.location()?.anchored(&options.context()?)?;
+        let mut conversion = Conversion::new(&dataset, settings, options)?;
         conversion.runner = self.ray.runner(
             ray,
-            &self.input.dataset,
+            &dataset,
             Choices::of_layout(self.input.episode_layout.clone()),
             conversion.source(),
         )?;

@@ -115,8 +115,9 @@ impl Stats {
             None if recipe.stats_over == Some(StatsOver::Episodes) => Choices::of(&recipe),
             listed => Choices { episodes: listed.clone(), ..dataset.choices() },
         };
-        let source = dataset.open(&choices, context)?;
-        let runner = self.ray.runner(ray, &dataset.path, choices, &*source)?;
+        let path = storage::Location::parse(&dataset.path)?.anchored(context)?;
+        let source = Named { path: path.clone(), label: None, ..*dataset }.open(&choices, context)?;
+        let runner = self.ray.runner(ray, &path, choices, &*source)?;
         recipe.episodes = match &self.episodes {
             None => stats_episodes(&*source, &recipe, context)?,
             listed => listed.clone(),

@@ -27,6 +27,10 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    pub fn new(tells_absence: bool) -> Self {
+        Self { tells_absence: tells_absence.into(), ..Self::default() }
+    }
+
     pub fn record(&self, path: &Path, reply: &Reply) {
         if reply.is_absent() {
             self.tells_absence.store(true, Relaxed);

@@ -1,4 +1,4 @@
-//! The way to one bucket or web server.
+//! The way to one bucket, web server or dataset of the Hugging Face Hub.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,8 @@ use super::absence::Evidence;
 use super::cutoff::Cutoff;
 use super::downloads::Downloads;
 use super::gcs::GoogleBucket;
+use super::hub::{self, Repository};
+use super::listing::Children;
 use super::message::{Reply, Request, http_request};
 use super::remote::Object;
 use super::s3::{self, Bucket};
@@ -35,6 +37,7 @@ pub(super) struct Connection {
 enum Server {
     S3(Box<Bucket>),
     Google(Box<GoogleBucket>),
+    Hub(Box<Repository>),
     Web(Box<Transport>),
 }
 
@@ -46,6 +49,9 @@ impl Server {
         if let Some(name) = origin.strip_prefix("gs://") {
             return Ok(Self::Google(Box::new(GoogleBucket::new(name)?)));
         }
+        if origin.starts_with(hub::SCHEME) {
+            return Ok(Self::Hub(Box::new(Repository::new(origin)?)));
+        }
         let top = http_request(http::Method::HEAD, origin)?;
         let login = netrc::login(top.uri().host().unwrap_or_default().trim_matches(['[', ']']));
         Ok(Self::Web(Box::new(Transport::for_server(origin, settings::client_options(login)?)?)))
@@ -55,10 +61,11 @@ impl Server {
 impl Connection {
     /// Reads the settings, and knows nothing yet of the objects there.
     pub fn new(origin: &str) -> Result<Self> {
+        let server = Server::new(origin).map_err(|error| error.in_file(origin))?;
         Ok(Self {
             origin: origin.into(),
-            server: Server::new(origin).map_err(|error| error.in_file(origin))?,
-            evidence: Evidence::default(),
+            evidence: Evidence::new(matches!(server, Server::Hub(_))),
+            server,
             cutoff: Cutoff::default(),
             objects: Recent::new(REMEMBERED_OBJECTS),
             downloads: PerProcess::default(),
@@ -74,8 +81,41 @@ impl Connection {
     }
 
     pub fn url(&self, path: &Path) -> PathBuf {
-        let origin = PathBuf::from(&self.origin);
-        if path.as_os_str().is_empty() { origin } else { origin.join(path) }
+        below(&self.origin, path)
+    }
+
+    pub fn repository(&self) -> Option<&Repository> {
+        if let Server::Hub(repository) = &self.server { Some(repository) } else { None }
+    }
+
+    /// On the Hub, asks its repository about a path. Any failure is an outage, and names `path`.
+    pub fn ask_repository<T>(
+        &self,
+        path: &Path,
+        question: impl FnOnce(&Repository, &str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(repository) = self.repository() else { return Ok(None) };
+        question(repository, &self.key(path)?).map(Some).map_err(|error| error.in_file(self.url(path)).into_outage())
+    }
+
+    /// Where a file lies on this machine too, so that reading it takes no request.
+    pub fn copy_of(&self, file: &Object, context: &Context) -> Result<Option<PathBuf>> {
+        Ok(self.ask_repository(&file.path, |repository, _| repository.copy_of(file, context))?.flatten())
+    }
+
+    pub fn has_any_below(&self, folder: &Path, context: &Context) -> Result<bool> {
+        let listed = self.ask_repository(folder, |repository, key| repository.is_folder(key, context))?;
+        listed.map_or_else(|| self.has_keys_below(folder, context), Ok)
+    }
+
+    pub fn children(&self, folder: &Path, context: &Context) -> Result<Children> {
+        let listed = self.ask_repository(folder, |repository, key| repository.children(key, context))?;
+        listed.map_or_else(|| self.keys_in(folder, context), Ok)
+    }
+
+    pub fn descendants(&self, folder: &Path, context: &Context) -> Result<Vec<Object>> {
+        let listed = self.ask_repository(folder, |repository, key| repository.descendants(key, context))?;
+        listed.map_or_else(|| self.keys_below(folder, context), Ok)
     }
 
     /// The path with single slashes between its names.
@@ -103,10 +143,16 @@ impl Connection {
                 reply
             }),
             Server::Google(bucket) => bucket.send(request, context),
+            Server::Hub(repository) => repository.send(&self.key(path)?, request, context),
             Server::Web(transport) => transport.send(|| request.to_http(&self.origin), request.limit, context),
         };
         reply.inspect(|reply| self.cutoff.record(reply)).map_err(|error| error.in_file(self.url(path)).into_outage())
     }
+}
+
+/// The top itself has no slash at its end.
+pub(super) fn below(top: impl Into<PathBuf>, path: &Path) -> PathBuf {
+    if path.as_os_str().is_empty() { top.into() } else { top.into().join(path) }
 }
 
 /// Escapes what must be, among it a `%` that begins no escape.

@@ -9,7 +9,7 @@ use std::{fs, mem};
 
 use super::connection::Connection;
 use super::downloads::Extent;
-use super::remote::Object;
+use super::remote::{Object, if_found};
 use super::snapshot::Version;
 use super::stale::stale;
 use super::{Location, local};
@@ -47,13 +47,19 @@ pub(crate) struct Handle {
 pub(super) enum Target {
     Local(Version),
     Remote(Arc<Object>),
+    /// With the place that another program has downloaded it to.
+    Downloaded(Arc<Object>, PathBuf),
 }
 
 impl Location {
     pub(crate) fn handle(&self, context: &Context) -> Result<Handle> {
         let target = match &self.connection {
             Some(connection) => {
-                Target::Remote(connection.object(&self.path, context)?.ok_or_else(|| self.not_found())?)
+                let object = connection.object(&self.path, context)?.ok_or_else(|| self.not_found())?;
+                match connection.copy_of(&object, context)? {
+                    Some(copy) => Target::Downloaded(object, copy),
+                    None => Target::Remote(object),
+                }
             }
             None => Target::Local(Version::of(&fs::metadata(&self.path).at(self)?)),
         };
@@ -80,14 +86,25 @@ impl Location {
     /// A whole file of at most `limit` bytes, or nothing if there is none.
     pub(crate) fn read_if_present(&self, limit: u64, context: &Context) -> Result<Option<Vec<u8>>> {
         context.timed(Stage::Reading, || {
-            if let Some(connection) = &self.connection {
-                let Some(bytes) = connection.read_whole(&self.path, limit, context)? else { return Ok(None) };
-                return require_within(self, bytes.len() as u64, limit).map(|()| Some(bytes.into()));
-            }
-            let Some(file) = local::if_present(&self.path, self.open_on_disk())? else { return Ok(None) };
+            let file = match &self.connection {
+                Some(connection) if !self.is_downloaded(context)? => {
+                    let Some(bytes) = connection.read_whole(&self.path, limit, context)? else { return Ok(None) };
+                    return require_within(self, bytes.len() as u64, limit).map(|()| Some(bytes.into()));
+                }
+                Some(_) => Some(self.open(context)?),
+                None => local::if_present(&self.path, self.open_on_disk())?,
+            };
+            let Some(file) = file else { return Ok(None) };
             require_within(self, file.length(), limit)?;
             file.bytes(0..file.length(), context).map(Some)
         })
+    }
+
+    /// Takes no request for the file itself.
+    fn is_downloaded(&self, context: &Context) -> Result<bool> {
+        let is_on_hub = self.connection.as_ref().is_some_and(|connection| connection.repository().is_some());
+        let handle = if is_on_hub { if_found(self.handle(context))? } else { None };
+        Ok(handle.is_some_and(|handle| matches!(handle.target, Target::Downloaded(..))))
     }
 
     pub(crate) fn read(&self, limit: u64, context: &Context) -> Result<Vec<u8>> {
@@ -167,8 +184,9 @@ impl Location {
     }
 
     /// The whole file, if it is worth reading ahead.
-    pub(crate) fn extent(&self) -> Option<Extent> {
-        self.connection.clone().map(|connection| Extent::whole(connection, self.path.clone()))
+    pub(crate) fn extent(&self, context: &Context) -> Result<Option<Extent>> {
+        let Some(connection) = &self.connection else { return Ok(None) };
+        Ok((!self.is_downloaded(context)?).then(|| Extent::whole(connection.clone(), self.path.clone())))
     }
 
     /// Lets a file of this dataset be read anew once it has been restored. `file` is as an error names it.
@@ -208,6 +226,11 @@ impl Handle {
         match (&self.location.connection, &self.target) {
             (Some(connection), Target::Remote(object)) => {
                 let contents = Contents::Remote(connection.clone(), object.clone());
+                Ok(File(Arc::new(OpenFile { location, contents, length: object.length })))
+            }
+            (_, Target::Downloaded(object, copy)) => {
+                let (file, found) = local::open(copy).map_err(Error::into_outage)?;
+                let contents = Contents::Local(file, Version::of(&found));
                 Ok(File(Arc::new(OpenFile { location, contents, length: object.length })))
             }
             (_, target) => {

@@ -1,6 +1,7 @@
 //! What folders hold.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -19,6 +20,13 @@ pub(crate) struct Entry {
     pub location: Location,
     /// Changes whenever the file does. Absent where that is not certain.
     pub stamp: Option<String>,
+}
+
+/// What lies directly in a server's folder.
+#[derive(Default)]
+pub(super) struct Children {
+    pub folders: BTreeSet<PathBuf>,
+    pub files: BTreeSet<PathBuf>,
 }
 
 /// Dot files, among them the `._*` and `.DS_Store` that macOS leaves.

@@ -9,7 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::connection::Connection;
+use super::connection::{Connection, below};
+use super::hub::{self, Repository};
 use super::local;
 use super::snapshot::{Snapshot, Time};
 use crate::runtime::Context;
@@ -48,6 +49,9 @@ impl Storage {
             None => Arc::new(Connection::new(&origin)?),
         };
         self.connections.insert(origin, connection.clone());
+        if let Some(folder) = connection.repository().and_then(Repository::stand_in) {
+            return Ok(Location::local(below(folder, &path)));
+        }
         Ok(Location { connection: Some(connection), snapshot: None, path })
     }
 }
@@ -63,7 +67,7 @@ fn is_relative(given: &Path) -> bool {
     given.is_relative() && !given.starts_with("~") && !is_url(given)
 }
 
-/// Checks a URL, and returns its scheme and host, and its path without dots or a trailing slash.
+/// Checks a URL, and returns what names its connection, and its path without dots or a trailing slash.
 fn split_url(url: &Path) -> Result<(String, PathBuf)> {
     let (scheme, rest) =
         url.to_str().and_then(|url| url.split_once("://")).ok_or_else(|| Error::usage("a URL must be UTF-8"))?;
@@ -73,10 +77,10 @@ fn split_url(url: &Path) -> Result<(String, PathBuf)> {
     let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
     let is_web = match &*scheme {
         "https" | "http" => true,
-        "s3" | "gs" => false,
+        "s3" | "gs" | "hf" => false,
         _ => {
             let refusal = Error::usage(format!("{scheme}:// cannot be read"));
-            return Err(refusal.with_remedy("use a path, s3://, gs:// or https://"));
+            return Err(refusal.with_remedy("use a path, s3://, gs://, hf:// or https://"));
         }
     };
     // The URL is left out of the message, as this is where secrets go.
@@ -87,11 +91,12 @@ fn split_url(url: &Path) -> Result<(String, PathBuf)> {
     if host.is_empty() || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte)) {
         return Err(Error::usage("the URL names no bucket or host").with_remedy("write it as s3://bucket/folder"));
     }
-    let mut path = PathBuf::new();
-    for part in format!("{key}{split}").split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part == ".." { _ = path.pop() } else { path.push(part) }
+    let mut parts = vec![host];
+    for part in key.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part == ".." { parts.truncate((parts.len() - 1).max(1)) } else { parts.push(part) }
     }
-    Ok((format!("{scheme}://{host}"), path))
+    let (origin, path) = parts.split_at(if scheme == "hf" { hub::leading_parts(&parts) } else { 1 });
+    Ok((format!("{scheme}://{}", origin.join("/")), (path.join("/") + split).into()))
 }
 
 fn is_split_name(name: &str) -> bool {
@@ -216,8 +221,19 @@ impl Location {
         self.connection.is_none().then(|| self.path.canonicalize().ok()).flatten()
     }
 
-    /// The same by whichever link it was reached, and whether or not it is still there.
+    /// As a user would give it to find the same files later. On the Hub, it names the commit in place of the revision.
+    #[doc(hidden)]
+    pub fn anchored(&self, context: &Context) -> Result<PathBuf> {
+        let Some(connection) = &self.connection else { return Ok(self.into()) };
+        let top = connection.ask_repository("".as_ref(), |repository, _| repository.url_at_commit(context))?;
+        Ok(top.flatten().map_or_else(|| self.into(), |top| below(top, &self.path)))
+    }
+
+    /// The same by whichever link or revision it was reached, and whether or not it is still there.
     pub(super) fn without_links(&self) -> PathBuf {
+        if let Some(repository) = self.connection.as_ref().and_then(|connection| connection.repository()) {
+            return below(repository.url_without_revision(), &self.path);
+        }
         let below_real = |top: &Path| Some(self.at(top).real_path()?.join(self.path.strip_prefix(top).ok()?));
         self.path.ancestors().find_map(below_real).map_or_else(|| self.into(), |path| path.components().collect())
     }

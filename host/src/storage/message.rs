@@ -11,6 +11,8 @@ use url::Url;
 
 use crate::{Error, Result};
 
+const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
+
 pub(super) struct Request {
     pub method: Method,
     /// What follows the address of the bucket or host, with its escapes.
@@ -30,7 +32,12 @@ pub(super) struct Reply {
 
 impl Request {
     pub fn to_http(&self, base: &str) -> Result<HttpRequest> {
-        let mut request = http_request(self.method.clone(), &format!("{base}{}", self.target))?;
+        self.to_address(&format!("{base}{}", self.target))
+    }
+
+    /// For a whole address, in place of the target.
+    pub fn to_address(&self, address: &str) -> Result<HttpRequest> {
+        let mut request = http_request(self.method.clone(), address)?;
         if let Some(range) = &self.range {
             let range = format!("bytes={}-{}", range.start, range.end - 1);
             request.headers_mut().insert(RANGE, range.parse().expect("digits are printable"));
@@ -96,8 +103,20 @@ impl Reply {
         (last.checked_sub(first)? == length.checked_sub(1)?).then_some(first)
     }
 
-    /// How long the server asks to be left alone. A date counts from the server's own clock.
+    /// How long the server asks to be left alone.
     pub fn retry_after(&self) -> Option<Duration> {
+        self.stated_wait().or_else(|| self.time_to_new_quota().filter(|_| self.status == StatusCode::TOO_MANY_REQUESTS))
+    }
+
+    /// As in `RateLimit: "resolvers";r=0;t=120`, which the Hugging Face Hub sends with every reply.
+    fn time_to_new_quota(&self) -> Option<Duration> {
+        let limits = self.header(RATE_LIMIT)?;
+        let seconds = limits.split([';', ',']).filter_map(|part| part.trim().strip_prefix("t=")?.parse().ok());
+        seconds.min().map(Duration::from_secs)
+    }
+
+    /// A date counts from the server's own clock.
+    fn stated_wait(&self) -> Option<Duration> {
         if let Ok(seconds) = self.header(RETRY_AFTER)?.parse() {
             return Some(Duration::from_secs(seconds));
         }

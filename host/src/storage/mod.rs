@@ -13,6 +13,7 @@ mod disk_cache;
 mod downloads;
 mod file;
 mod gcs;
+mod hub;
 mod kept;
 mod listing;
 mod local;

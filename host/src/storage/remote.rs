@@ -92,8 +92,11 @@ impl Connection {
         self.send(path, &request, context).inspect(|reply| self.evidence.record(path, reply))
     }
 
-    /// Asks the server each time.
+    /// Asks the server each time, unless its files cannot change.
     pub fn head(&self, path: &Path, context: &Context) -> Result<Option<Object>> {
+        if let Some(listed) = self.ask_repository(path, |repository, key| repository.object(key, context))? {
+            return Ok(listed);
+        }
         if self.key(path)?.is_empty() {
             return Ok(None);
         }

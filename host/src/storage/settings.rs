@@ -1,6 +1,7 @@
 //! The environment's variables and files, and the settings that buckets and web servers share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, fs};
 
 use http::header::ACCEPT_ENCODING;
@@ -38,15 +39,20 @@ pub(super) fn attempts(setting: Option<String>) -> Result<u32> {
 
 /// For a client that sends these headers with every request.
 pub(super) fn client_options(mut headers: HeaderMap) -> Result<ClientOptions> {
-    // A large chunk may take any time, as long as bytes keep coming.
-    let silence = variable("AWS_READ_TIMEOUT").unwrap_or_else(|| "30s".into());
-    if humantime::parse_duration(&silence).is_err() {
-        return Err(Error::usage("AWS_READ_TIMEOUT must be a time with its unit, such as 30s"));
-    }
-    // Lengths and ranges must be those of the file itself.
-    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    headers.extend(common_headers());
     let options = ClientOptions::new().with_timeout_disabled().with_default_headers(headers);
-    Ok(options.with_config(ClientConfigKey::ReadTimeout, silence))
+    Ok(options.with_config(ClientConfigKey::ReadTimeout, humantime::format_duration(longest_silence()?).to_string()))
+}
+
+/// A large chunk may take any time, as long as bytes keep coming.
+pub(super) fn longest_silence() -> Result<Duration> {
+    humantime::parse_duration(&variable("AWS_READ_TIMEOUT").unwrap_or_else(|| "30s".into()))
+        .map_err(|_| Error::usage("AWS_READ_TIMEOUT must be a time with its unit, such as 30s"))
+}
+
+/// Lengths and ranges must be those of the file itself.
+pub(super) fn common_headers() -> HeaderMap {
+    HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))])
 }
 
 /// Nothing, if a header cannot hold it.

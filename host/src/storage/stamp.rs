@@ -19,7 +19,7 @@ impl Handle {
     pub(super) fn stamp(&self) -> Option<String> {
         let location = &self.location;
         let version = match &self.target {
-            Target::Remote(object) => object.stamp()?,
+            Target::Remote(object) | Target::Downloaded(object, _) => object.stamp()?,
             Target::Local(version) => {
                 location.snapshot.iter().try_for_each(|snapshot| snapshot.admit(&location.path, *version)).ok()?;
                 location.stamp_on_disk(&location.path, *version)?

@@ -15,8 +15,8 @@ use super::message::Reply;
 use super::network::NetworkThreads;
 use super::refusal::{TRY_AGAIN, failure};
 use super::settings;
-use crate::runtime::Context;
 use crate::runtime::sync::PerProcess;
+use crate::runtime::{Context, Severity};
 use crate::{Error, Result};
 
 /// The longest that Ctrl-C goes unnoticed.
@@ -25,21 +25,52 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// The most that one request waits, in all, at the server's bidding.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// The Hub's quotas last five minutes, and other processes may use up the next few.
+const PATIENCE_WITH_HUB: Duration = Duration::from_secs(1800);
+/// A longer wait would look like a hang.
+const LONGEST_QUIET_WAIT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REFUSAL_BYTES: u64 = 64 << 10;
 /// The most that is allocated on the word of a header.
 const MAX_RESERVED_BYTES: u64 = 64 << 20;
 
+type Connect = dyn Fn() -> std::result::Result<HttpClient, String> + Send + Sync;
+
 /// A forked child makes its sockets anew, with the same settings.
 pub(super) struct Transport {
-    options: ClientOptions,
+    connect: Box<Connect>,
     attempts: u32,
+    patience: Duration,
     client: PerProcess<OnceCell<HttpClient>>,
     network: PerProcess<OnceCell<Arc<NetworkThreads>>>,
 }
 
 impl Transport {
     pub fn new(options: ClientOptions, attempts: u32) -> Self {
-        Self { options, attempts, client: PerProcess::default(), network: PerProcess::default() }
+        let connect = move || ReqwestConnector::default().connect(&options).map_err(|error| error.to_string());
+        Self::connecting(Box::new(connect), attempts, PATIENCE)
+    }
+
+    fn connecting(connect: Box<Connect>, attempts: u32, patience: Duration) -> Self {
+        Self { connect, attempts, patience, client: PerProcess::default(), network: PerProcess::default() }
+    }
+
+    /// It follows no redirect, which object_store's own client cannot be told.
+    pub fn for_hub(is_encrypted: bool) -> Result<Self> {
+        let silence = settings::longest_silence()?;
+        let connect = move || {
+            let builder = reqwest::Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .user_agent(concat!("epifeed/", env!("CARGO_PKG_VERSION")))
+                .default_headers(settings::common_headers())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(silence)
+                .https_only(is_encrypted)
+                .http1_only();
+            builder.build().map(HttpClient::new).map_err(|error| error.to_string())
+        };
+        let attempts = settings::attempts(settings::variable("AWS_MAX_ATTEMPTS"))?;
+        Ok(Self::connecting(Box::new(connect), attempts, PATIENCE_WITH_HUB))
     }
 
     /// For any server but S3's. Fails at once if the settings cannot be used.
@@ -51,14 +82,14 @@ impl Transport {
     }
 
     pub fn client(&self) -> Result<&HttpClient> {
-        let client = self.client.get().get_or_try_init(|| ReqwestConnector::default().connect(&self.options));
+        let client = self.client.get().get_or_try_init(&self.connect);
         client.map_err(|error| Error::usage(error).with_remedy("check the URL and the AWS_* variables"))
     }
 
     /// Returns the last reply, whatever its status. Each attempt is made anew, as a signature holds the time.
     pub fn send(&self, request: impl Fn() -> Result<HttpRequest>, limit: u64, context: &Context) -> Result<Reply> {
         let client = self.client()?;
-        let mut patience = PATIENCE;
+        let mut patience = self.patience;
         let mut made = 0;
         loop {
             let outcome = self.block_on(exchange(client, request()?, limit), context)?;
@@ -75,6 +106,11 @@ impl Transport {
                 Err(error) if is_last => return Err(broken(&error)),
                 Err(_) => Duration::ZERO,
             };
+            if asked > LONGEST_QUIET_WAIT {
+                let cause = format!("the server limits its requests, and asks for a wait of {} s", asked.as_secs());
+                let slow = Error::usage(cause).with_remedy("if that recurs, download the dataset");
+                context.warn(Severity::Note, "rate limit", slow);
+            }
             patience -= asked;
             sleep(asked + backoff(made), context)?;
         }

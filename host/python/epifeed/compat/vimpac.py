@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from .. import _native
-from .._arguments import PathLike, absolute, disk, resources, whole
+from .._arguments import PathLike, absolute, anchored, disk, resources, whole
 from .._errors import DataError, UsageError
 from ._collation import Items
 from ._episodes import Episodes, overrides, picks, refuse_overrides
@@ -108,7 +108,7 @@ class VideoTokenDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc]
         self.num_test_clips = num_test_clips
         self.seed = whole("seed", seed)
 
-        paths = [absolute(path) for path in lmdb_paths]
+        paths = [anchored(path) for path in lmdb_paths]
         self.keys = _native.Recording.lmdb_keys(paths[0])
         if keys_to_use is not None:
             wanted = set(keys_to_use)

@@ -88,7 +88,7 @@ impl Store for Folder {
         let file = self.0.join(key);
         Ok(match range {
             Some(range) => file.handle(context)?.extent(range),
-            None => file.extent(),
+            None => file.extent(context)?,
         })
     }
 }

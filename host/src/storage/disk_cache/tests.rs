@@ -1,3 +1,4 @@
+use std::fs;
 use std::ops::Range;
 
 use super::*;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::query;
 use crate::runtime::Context;
 use crate::storage::connection::Connection;
+use crate::storage::listing::Children;
 use crate::storage::message::Request;
 use crate::storage::refusal::failure;
 use crate::storage::remote::Object;
@@ -20,12 +21,6 @@ const MAX_PAGE_BYTES: u64 = 256 << 20;
 
 /// The parameters that ask for a page.
 type Cursor = Vec<(&'static str, String)>;
-
-/// What lies directly in a folder.
-pub(in crate::storage) struct Children {
-    pub folders: BTreeSet<PathBuf>,
-    pub files: BTreeSet<PathBuf>,
-}
 
 /// Any other document, such as a proxy's page, would pass for an empty listing.
 #[derive(Deserialize)]
@@ -138,7 +133,7 @@ impl Connection {
         failure(io::ErrorKind::Other, cause, "check the endpoint, and any proxy before it").in_file(self.url(folder))
     }
 
-    pub fn has_any_below(&self, folder: &Path, context: &Context) -> Result<bool> {
+    pub fn has_keys_below(&self, folder: &Path, context: &Context) -> Result<bool> {
         let mut found = false;
         self.pages(folder, false, context, |page| {
             found = page.names().next().is_some();
@@ -147,8 +142,8 @@ impl Connection {
         Ok(found)
     }
 
-    pub fn children(&self, folder: &Path, context: &Context) -> Result<Children> {
-        let mut children = Children { folders: BTreeSet::new(), files: BTreeSet::new() };
+    pub fn keys_in(&self, folder: &Path, context: &Context) -> Result<Children> {
+        let mut children = Children::default();
         let path = |key: &str| Some(PathBuf::from(key)).filter(|path| !is_stray(path) && path != folder);
         self.pages(folder, true, context, |page| {
             let folders = page.common_prefixes.iter().map(|found| found.prefix.as_str());
@@ -160,7 +155,7 @@ impl Connection {
     }
 
     /// Stray keys too, but not the empty objects that stand for folders.
-    pub fn descendants(&self, folder: &Path, context: &Context) -> Result<Vec<Object>> {
+    pub fn keys_below(&self, folder: &Path, context: &Context) -> Result<Vec<Object>> {
         // Pages may overlap.
         let mut objects = BTreeMap::new();
         self.pages(folder, false, context, |page| {

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _native
-from ..._arguments import PathLike, absolute, disk
+from ..._arguments import PathLike, absolute, anchored, disk
 from ..._errors import DataError, MissingKeyError, RangeError, UsageError, warn
 from . import _stores
 from ._arrays import Archive, Array, Group, new_layout, write_array
@@ -85,7 +85,7 @@ class ReplayBuffer:
         """
         if mode != "r":
             raise UsageError(f"mode {mode!r} is for recording, which stays with diffusion_policy's own ReplayBuffer")
-        return cls(Group(Archive(absolute(zarr_path), "", threads, cache_bytes, disk(disk_cache, disk_cache_bytes))))
+        return cls(Group(Archive(anchored(zarr_path), "", threads, cache_bytes, disk(disk_cache, disk_cache_bytes))))
 
     @classmethod
     def create_from_group(cls: type[Self], group: Any) -> Self:

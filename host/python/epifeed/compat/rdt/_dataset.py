@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ... import _native
-from ..._arguments import Disk, PathLike, absolute, disk, resources, to_json, whole
+from ..._arguments import Disk, PathLike, anchored, disk, resources, to_json, whole
 from ..._errors import DataError, UsageError, warn
 from .._episodes import Episodes, of_arrays, overrides, picks, refuse_overrides
 from .._passes import Passes, Seeded
@@ -102,7 +102,7 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
         if self._source is None:
             self._name = task_name or _USUAL_NAME
             settings = resources(threads, cache_bytes), disk(disk_cache, disk_cache_bytes)
-            self._passes = Passes(self._open_files(absolute(hdf5_dir), *settings))
+            self._passes = Passes(self._open_files(anchored(hdf5_dir), *settings))
         else:
             self._passes = Passes(len(self._source))
 
