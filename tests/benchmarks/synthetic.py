@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import os
+import sys
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
+from PIL import Image
 
 FPS = 15
 HEIGHT = 180
@@ -28,6 +30,9 @@ TABLES_A_LISTING = 10
 CHUNK_ROWS = 1 << 15
 TINY_PICTURE = (4, 4, 3)
 PICTURES_A_CHUNK = 1 << 12
+JPEG_SIDE = 64
+JPEG_FILES = 256
+EPISODES_AN_INSTRUCTION = 10
 
 
 def write_video(path: Path, frames: int) -> None:
@@ -181,4 +186,50 @@ def _info(episodes: int, steps: int) -> dict[str, Any]:
         "data_path": "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet",
         "video_path": "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
         "features": features,
+    }
+
+
+def write_rlds(root: Path, episodes: int, shards: int) -> None:
+    """RLDS in `root/arm`, with columns like those of Open X-Embodiment's sets and episodes of 20 to 60 steps."""
+    # A script's path has only its own folder. The other datasets need nothing from the tests.
+    sys.path.append(str(Path(__file__).parents[1]))
+    from support.writers import rlds
+
+    rng = np.random.default_rng(0)
+    jpegs = [_jpeg(rng) for _ in range(JPEG_FILES)]
+    instructions = -(-episodes // EPISODES_AN_INSTRUCTION)
+    unwritten = (_rlds_episode(number, rng.integers(instructions), jpegs, rng) for number in range(episodes))
+    lengths = [len(part) for part in np.array_split(np.arange(episodes), shards)]
+    rlds.write_rlds(root, {"train": unwritten}, name="arm", shards=lengths)
+
+
+def _jpeg(rng: np.random.Generator) -> bytes:
+    blotches = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8))
+    file = io.BytesIO()
+    blotches.resize((JPEG_SIDE, JPEG_SIDE)).save(file, "JPEG", quality=85)
+    return file.getvalue()
+
+
+def _rlds_episode(number: int, instruction: int, jpegs: list[bytes], rng: np.random.Generator) -> dict[str, Any]:
+    steps = int(rng.integers(20, 61))
+    is_last = np.arange(steps) == steps - 1
+    success = number % 4 != 0
+    columns = {
+        "observation/image": [jpegs[file] for file in rng.integers(len(jpegs), size=steps)],
+        "observation/state": rng.random((steps, DIMENSIONS), np.float32),
+        "observation/joint_position": rng.random((steps, 7), np.float32),
+        "observation/gripper_closed": rng.random((steps, 1), np.float32),
+        "action": rng.random((steps, 7), np.float32),
+        "language_instruction": [f"pick object {instruction} from the top drawer and place it on the counter"] * steps,
+        "reward": (is_last & success).astype(np.float32),
+        "discount": np.ones(steps, np.float32),
+        "is_first": np.arange(steps) == 0,
+        "is_last": is_last,
+        "is_terminal": is_last & success,
+    }
+    return {
+        "steps": columns,
+        "episode_metadata/episode_id": number,
+        "episode_metadata/file_path": f"recordings/day{number // 500}/episode{number}.npy",
+        "episode_metadata/success": success,
     }

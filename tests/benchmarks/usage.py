@@ -27,6 +27,10 @@ def peak_memory() -> int:
     return 1024 * _entry("/proc/self/status", "VmHWM")
 
 
+def resident_memory() -> int:
+    return 1024 * _entry("/proc/self/status", "VmRSS")
+
+
 def own_memory() -> int:
     """What this process has resident now, apart from mapped files."""
     return 1024 * _entry("/proc/self/status", "RssAnon")
