@@ -1,6 +1,6 @@
 //! Keeping episodes by their length, task or a column's values.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::forms::Dimension;
 use crate::catalog::{Field, FieldKind};
@@ -36,6 +36,7 @@ pub struct Condition {
     /// Needed where the field is a vector.
     pub dimension: Option<Dimension>,
     /// One value, or a list of which any will do.
+    #[serde(default, deserialize_with = "numbers_not_text")]
     pub equals: Option<Numbers>,
     pub min: Option<f64>,
     pub max: Option<f64>,
@@ -43,6 +44,10 @@ pub struct Condition {
     pub contains: Option<Names>,
     #[serde(default)]
     pub steps: Steps,
+}
+
+fn numbers_not_text<'de, D: Deserializer<'de>>(given: D) -> std::result::Result<Option<Numbers>, D::Error> {
+    Option::deserialize(given).map_err(|error| de::Error::custom(format!("{error}; test text with `contains`")))
 }
 
 /// The steps of an episode that must meet a condition.

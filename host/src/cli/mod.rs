@@ -65,8 +65,9 @@ enum Command {
 /// The arguments of every command.
 #[derive(Args)]
 struct Input {
-    /// A LeRobot dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or videos,
-    /// as a path or an s3:// or https:// URL. For a mixture, the folder that its paths start from
+    /// A LeRobot or RLDS dataset, a zarr replay buffer, a raw Diffusion Policy recording, an LMDB, or HDF5 files or
+    /// videos, as a path or an s3://, gs://, hf:// or https:// URL. PATH#NAME chooses a split of RLDS. For a mixture,
+    /// the folder that its paths start from
     dataset: PathBuf,
     /// How HDF5 files divide into episodes, in the words that `inspect` shows; wins over the recipe's [default: told
     /// from their structure]

@@ -220,19 +220,30 @@ fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<Video
         [_, ..] if are_databases => lmdb::open_variants(&inner, None, context),
         [first, ..] if !has_episodes => match rlds::newest_version(&inner, context)? {
             Some(newest) => rlds::open(newest, choices, context),
-            None => {
-                Err(Error::data(location, "this folder holds several datasets", format!("name one, such as {first}")))
-            }
+            None => Err(several_datasets(location, first)),
         },
         _ => {
             let found = Found { root: location, files: &location.find(&extensions, context)?, choices };
-            open_files(&found, reader, context).unwrap_or_else(|| match &location.folders(context)?[..] {
-                // RLDS lies two levels down, in a folder for its name and one for its version.
-                [only] => recognise_and_open(only, choices, reader, context),
-                _ => Err(unknown(location)),
-            })
+            open_files(&found, reader, context).unwrap_or_else(|| open_rlds_below(location, choices, context))
         }
     }
+}
+
+/// RLDS lies two levels down, in a folder for its name and one for its version.
+fn open_rlds_below(location: &Location, choices: &Choices, context: &Context) -> Opened {
+    let mut found = None;
+    for named in location.folders(context)? {
+        if let Some(newest) = rlds::newest_version(&named.folders(context)?, context)?
+            && let Some(first) = found.replace(newest.clone())
+        {
+            return Err(several_datasets(location, &first.parent()));
+        }
+    }
+    rlds::open(&found.ok_or_else(|| unknown(location))?, choices, context)
+}
+
+fn several_datasets(location: &Location, first: &Location) -> Error {
+    Error::data(location, "this folder holds several datasets", format!("name one, such as {first}"))
 }
 
 fn unknown(location: &Location) -> Error {

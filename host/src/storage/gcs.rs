@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{env, io};
+use std::{env, fs, io};
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -86,6 +86,7 @@ impl GoogleBucket {
             failure(io::ErrorKind::Other, format!("the credentials in {} {why}", file.display()), LOG_IN)
         };
         let tokens = self.tokens.get().get_or_try_init(|| {
+            fs::metadata(file).map_err(|_| unusable("are missing, as there is no such file"))?;
             let builder = GoogleCloudStorageBuilder::new()
                 .with_bucket_name(&self.name)
                 .with_application_credentials(file.to_string_lossy())

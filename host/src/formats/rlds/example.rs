@@ -18,7 +18,7 @@ pub(super) enum ListKind {
 /// An entry's value.
 #[derive(Clone)]
 pub(super) struct List {
-    pub kind: ListKind,
+    kind: ListKind,
     pub bytes: Range<u64>,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Walk {
     pub run: Option<Range<u64>>,
 }
 
-/// The list of each key in a record, or nothing where it has none. The other entries are skipped by their lengths.
+/// The list of each key in a record, or nothing where it lacks the key. The other entries are skipped by their lengths.
 pub(super) fn find_lists(window: &mut Window, mut record: Range<u64>, keys: &[&str]) -> Result<Vec<Option<List>>> {
     let mut lists = vec![None; keys.len()];
     let mut unseen = Vec::from_iter(0..keys.len());
@@ -41,7 +41,7 @@ pub(super) fn find_lists(window: &mut Window, mut record: Range<u64>, keys: &[&s
             }
             let key = window.get(key)?;
             if let Some(found) = unseen.iter().position(|&position| keys[position].as_bytes() == key) {
-                lists[unseen.swap_remove(found)] = list_of(window, feature)?;
+                lists[unseen.swap_remove(found)] = Some(list_of(window, feature)?);
             }
             if unseen.is_empty() {
                 return Ok(lists);
@@ -64,9 +64,8 @@ fn key_and_feature(window: &mut Window, mut entry: Range<u64>) -> Result<(Range<
     Ok((key, feature))
 }
 
-/// Nothing, if it is empty.
-fn list_of(window: &mut Window, mut feature: Range<u64>) -> Result<Option<List>> {
-    let mut list = None;
+fn list_of(window: &mut Window, mut feature: Range<u64>) -> Result<List> {
+    let mut list = List::EMPTY;
     while let Some(member) = window.take_member(&mut feature)? {
         let kind = match member.number {
             1 => ListKind::Strings,
@@ -74,12 +73,19 @@ fn list_of(window: &mut Window, mut feature: Range<u64>) -> Result<Option<List>>
             3 => ListKind::Varints,
             _ => continue,
         };
-        list = Some(List { kind, bytes: member.value });
+        list = List { kind, bytes: member.value };
     }
-    Ok(list.filter(|list| !list.bytes.is_empty()))
+    Ok(list)
 }
 
 impl List {
+    pub const EMPTY: Self = Self { kind: ListKind::Strings, bytes: 0..0 };
+
+    /// An empty list need not say what it is of.
+    pub fn is_of(&self, kind: ListKind) -> bool {
+        self.kind == kind || self.bytes.is_empty()
+    }
+
     /// Passes `visit` the position at which each string or varint begins. Floats are only counted, and never read.
     pub fn walk(&self, window: &mut Window, mut visit: impl FnMut(u64)) -> Result<Walk> {
         let mut rest = self.bytes.clone();

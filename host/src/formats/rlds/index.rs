@@ -21,7 +21,8 @@ pub(super) struct Record {
     pub steps: u32,
     /// That of its first step, as a position in a list of texts.
     pub task: u32,
-    pub has_other_tasks: bool,
+    /// Every step has that task, and it is sound text. Otherwise each step's is read.
+    pub has_one_task: bool,
 }
 
 pub(super) struct Index {
@@ -89,20 +90,24 @@ impl Index {
 /// Reads only the column that counts the steps. What it finds is verified when the record is first used.
 fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mut Texts) -> Result<Record> {
     let counter = &schema.columns[schema.counter];
-    let list = find_lists(window, contents.clone(), &[&counter.key])?.swap_remove(0);
-    let mut record = Record { contents, steps: 0, task: 0, has_other_tasks: false };
-    match list.filter(|list| list.kind == counter.list_kind()) {
+    let Some(list) = find_lists(window, contents.clone(), &[&counter.key])?.swap_remove(0) else {
+        record::verify(window, contents)?;
+        let cause = format!("the record has no {:?}, which features.json declares", counter.key);
+        return Err(Error::data(window.file.location(), cause, "check that the shard belongs to this dataset"));
+    };
+    let mut record = Record { contents, steps: 0, task: 0, has_one_task: true };
+    match Some(list).filter(|list| list.is_of(counter.list_kind())) {
         Some(list) if schema.task.is_some() => {
             let mut last = None;
             read_values(window, list.bytes, |text| {
                 if last.as_deref() != Some(text) {
                     let next = texts.len() as u32;
                     let task = *texts.entry(String::from_utf8_lossy(text).into()).or_insert(next);
-                    if last.replace(text.to_vec()).is_none() {
+                    if last.is_none() {
                         record.task = task;
-                    } else {
-                        record.has_other_tasks = true;
                     }
+                    record.has_one_task &= last.is_none() && str::from_utf8(text).is_ok();
+                    last = Some(text.to_vec());
                 }
                 record.steps += 1;
                 Ok(())

@@ -8,7 +8,6 @@ use super::example::{FLOAT_BYTES, List, ListKind, find_lists};
 use super::features::Column;
 use super::record::{self, CHECKSUM_BYTES};
 use super::window::{PIECE_BYTES, Window};
-
 use crate::storage::Location;
 use crate::{Error, Result};
 
@@ -48,9 +47,9 @@ pub(super) fn build_table(
     let keys = Vec::from_iter(columns.iter().map(|column| &*column.key));
     let lists = find_lists(window, contents.clone(), &keys)?;
     let of_column = |(column, list): (&Column, Option<List>)| {
-        let list = list.unwrap_or(List { kind: column.list_kind(), bytes: contents.start..contents.start });
+        let list = list.unwrap_or(List::EMPTY);
         // A request for each string's length would take longer than all of the strings do.
-        if window.file.location().wants_read_ahead() && list.kind == ListKind::Strings {
+        if window.file.location().wants_read_ahead() && column.list_kind() == ListKind::Strings {
             window.least_bytes = PIECE_BYTES.min(list.bytes.end - list.bytes.start);
         }
         Offsets::find(window, column, &list, contents.start, column.rows(steps))
@@ -60,7 +59,7 @@ pub(super) fn build_table(
 
 impl Offsets {
     fn find(window: &mut Window, column: &Column, list: &List, origin: u64, rows: u64) -> Result<Self> {
-        if list.kind != column.list_kind() {
+        if !list.is_of(column.list_kind()) {
             return Ok(Self::WrongKind);
         }
         let offset = |position: u64| (position - origin) as u32;
@@ -75,7 +74,7 @@ impl Offsets {
             left_in_row = left_in_row.saturating_sub(1);
         })?;
         let listed = |end: u64| Self::Listed([&starts[..], &[offset(end)]].concat());
-        Ok(match (list.kind, walk.run) {
+        Ok(match (column.list_kind(), walk.run) {
             _ if walk.values != rows.saturating_mul(width) => Self::WrongCount(walk.values as u32),
             _ if walk.values == 0 => Self::Even(0),
             (ListKind::Strings, _) => listed(list.bytes.end),

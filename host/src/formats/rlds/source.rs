@@ -127,12 +127,12 @@ impl Rlds {
             };
         };
         let (_, record) = self.record(episode)?;
-        if !record.has_other_tasks {
+        if record.has_one_task {
             return Ok(record.task.to_le_bytes().repeat(count));
         }
         let mut labels = Vec::new();
         let append = |step, text: &[u8]| {
-            let label = label(tasks, &String::from_utf8_lossy(text));
+            let label = label(tasks, stored.text(step, text)?);
             labels.extend(label.ok_or_else(|| stored.damaged(step, "it has changed since opening"))?.to_le_bytes());
             Ok(())
         };
@@ -155,7 +155,8 @@ impl Rlds {
             let visit = |step: u64, string: &[u8]| {
                 let own = if described.per_episode { run } else { &[origin + step] };
                 if described.dtype == Dtype::Text {
-                    return own.iter().try_for_each(|&row| deliver(row, Item::Text(string)));
+                    let text = stored.text(step, string)?.as_bytes();
+                    return own.iter().try_for_each(|&row| deliver(row, Item::Text(text)));
                 }
                 let image = pictures::decode(string, described).map_err(|cause| stored.damaged(step, &cause))?;
                 own.iter().try_for_each(|&row| deliver(row, Item::Frame(&image.frame())))

@@ -40,6 +40,14 @@ impl StoredColumn<'_> {
         Error::damaged(&self.shard.location, format!("{:?}, step {row}: {cause}", self.column.key))
     }
 
+    /// TensorFlow's strings may hold any bytes.
+    pub fn text<'s>(&self, row: u64, string: &'s [u8]) -> Result<&'s str> {
+        str::from_utf8(string).map_err(|_| {
+            let cause = format!("{:?}, step {row}: it is not text in UTF-8", self.column.key);
+            Error::data(&self.shard.location, cause, "leave the field or the episode out of the recipe")
+        })
+    }
+
     /// Passes each row of a column of strings to `visit`, with its number.
     pub fn strings(
         &self,
