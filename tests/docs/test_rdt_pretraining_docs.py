@@ -131,9 +131,6 @@ def test_the_numbers_are_the_producers_with_the_consumers_masks(drawn):
         assert_allclose(sample["actions"], states[np.minimum(step + np.arange(1, 65), len(states) - 1)], atol=1e-5)
         assert_array_equal(sample["state_elem_mask"], ~np.isnan(placed[0]) & ~sample["state_elem_mask_is_dropped"])
         assert sample["ctrl_freqs"] == (0 if sample["ctrl_freqs_is_dropped"] else RATES[name])
-        if name != "taco_play":
-            # The page lists this among what is not reproduced.
-            states[:, 10] -= 1
         assert_allclose(sample["state_norm"], np.sqrt(np.mean(states**2, axis=0)), atol=1e-5)
 
 
