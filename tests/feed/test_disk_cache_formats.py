@@ -24,6 +24,7 @@ from support.writers.lerobot import FRONT, WRIST, Camera, picture_column, write_
 from support.writers.lmdbs import video, videos, write_lmdb
 from support.writers.mixtures import mixed, write_mixture
 from support.writers.rdt import episode, write_project
+from support.writers.rlds import Tensor, write_rlds
 from support.writers.videos import numbered_frames, write_folder, write_numbered
 from support.writers.zarrs import pattern, write_buffer, write_buffer_v3, write_recording
 
@@ -32,6 +33,7 @@ pytestmark = pytest.mark.filterwarnings("error::epifeed.DataWarning", 'ignore:le
 LENGTHS = [9, 6, 12, 7]
 ROWS = sum(LENGTHS)
 SHAPE = [10, 14, 3]
+DEFLATED = Tensor((1100,), encoding="zlib")
 
 
 @pytest.fixture
@@ -121,6 +123,12 @@ def hdf5_text(root, salt):
     return write_h5(root / "a.h5", {"action": pattern((ROWS, 2)), "say": said})
 
 
+def rlds_column(root, column, feature=None):
+    ends = np.cumsum(LENGTHS)
+    stored = [{"steps": {"extra": column[end - steps : end]}} for steps, end in zip(LENGTHS, ends, strict=True)]
+    return write_rlds(root, {"train": stored}, features={"steps/extra": feature})
+
+
 # Each writes a dataset below a folder. Another salt gives other values in files of the same names.
 WRITERS = {
     "LeRobot v2.1 video": lerobot_video("v2.1"),
@@ -144,6 +152,9 @@ WRITERS = {
     "HDF5 large rows": lambda root, salt: write_h5(root / "a.h5", {"action": pattern((ROWS, 1100), salt=salt)}),
     "HDF5 text": hdf5_text,
     "LMDB": lambda root, salt: write_lmdb(root, videos(LENGTHS, salt, grid=(48, 48)), deflated=True),
+    "RLDS pictures": lambda root, salt: rlds_column(root, pictures(salt)),
+    "RLDS deflated rows": lambda root, salt: rlds_column(root, pattern((ROWS, 1100), salt=salt), DEFLATED),
+    "RLDS text": lambda root, salt: rlds_column(root, texts(salt)),
 }
 
 
@@ -188,7 +199,9 @@ def test_a_second_run_reads_from_disk_until_the_files_are_rewritten(tmp_path, ca
     assert after != before
 
 
-@pytest.mark.parametrize("kind", ["LeRobot v3 video", "LeRobot v3 images", "zarr 2", "zarr 2 in a zip", "HDF5 JPEG"])
+@pytest.mark.parametrize(
+    "kind", ["LeRobot v3 video", "LeRobot v3 images", "zarr 2", "zarr 2 in a zip", "HDF5 JPEG", "RLDS pictures"]
+)
 def test_a_dataset_whose_files_change_while_it_is_open_leaves_no_wrong_entry(tmp_path, cache, kind):
     path = WRITERS[kind](tmp_path / "data", 0)
     WRITERS[kind](tmp_path / "other", 1)

@@ -31,6 +31,8 @@ def structures(name, content):
     found = [range(max(match.start() - 4, 0), match.start() + 96) for match in SIGNATURES.finditer(content)]
     if name.endswith(".mdb"):
         found += 3 * [range(page, page + 160) for page in range(0, size, resource.getpagesize())]
+    elif name.endswith(".example"):
+        found += [range(max(key.start() - 5, 0), key.end() + 12) for key in re.finditer(rb"steps/[a-z_]+", content)]
     elif name.endswith(".parquet"):
         found += (len(found) + 4) * [range(size - 8 - int.from_bytes(content[-8:-4], "little"), size)]
     # A compressor's header is at the start, and a shard's index at the end.
@@ -62,6 +64,9 @@ class Damager:
                 content[at] = draws.choice([content[at] ^ 1 << draws.randrange(8), draws.randrange(256), 0, 255])
             elif name.endswith(".parquet"):
                 _put_varint(content, at, draws)
+            elif name.endswith(".example"):
+                number = varint(_extreme(draws.choice([7, 14, 32, 64]), draws))
+                content[at : at + len(number)] = number[: len(content) - at]
             else:
                 _put_length(content, at, draws)
         return name, content

@@ -19,6 +19,7 @@ from support.processes import command
 from support.writers.hdf5s import demo, trajectory, write_aloha, write_h5, write_robomimic, write_spirl
 from support.writers.lerobot import FRONT, Camera, picture_column, write_lerobot
 from support.writers.lmdbs import npz, video, write_lmdb
+from support.writers.rlds import Picture, Tensor, features_of, framed, record, shards_of, write_rlds
 from support.writers.videos import numbered_frames, write_video
 from support.writers.zarrs import pattern, write_buffer, write_buffer_v3, write_recording
 
@@ -162,6 +163,48 @@ def lmdb(folder, deflated):
     return episodes(write_lmdb(folder / "db", records, deflated))
 
 
+RLDS_FEATURES = {
+    "steps/raw": Tensor((2,), "float64", "bytes"),
+    "steps/deflated": Tensor((3,), "int16", "zlib"),
+    "steps/jpeg": Picture((8, 8, 3), encoding="jpeg"),
+    "steps/grey": Picture((-1, -1, 3)),
+    "steps/depth": Picture((2, 2, 1), "float32"),
+}
+
+
+def rlds_episode(steps, has_text=True):
+    """With a column of each encoding. Without text, the steps are counted from numbers."""
+    columns = {
+        "action": pattern((steps, 2)),
+        "count": pattern((steps, 2), np.int64) - 30000,
+        "raw": pattern((steps, 2), np.float64),
+        "deflated": pattern((steps, 3), np.int16),
+        "jpeg": FRAMES[:steps, :8, :8],
+        "grey": FRAMES[:steps, :2, :2, :1],
+        "depth": pattern((steps, 2, 2, 1)),
+    }
+    texts = {"language_instruction": ["lift", "lift", "drop"][:steps]} if has_text else {}
+    return {"steps": columns | texts, "episode_metadata/file_path": "a.npy", "success": True}
+
+
+def rlds(folder):
+    return dataset(write_rlds(folder, {"train": list(map(rlds_episode, [3, 0, 2]))}, features=RLDS_FEATURES))
+
+
+def rlds_records(folder, has_text=True, **wire):
+    """Damage to a record is framed afresh, or the checksum would keep it from the parser and the decoders."""
+    stored = [rlds_episode(steps, has_text) for steps in [3, 2]]
+    features = features_of(stored[0], RLDS_FEATURES)
+    path = write_rlds(folder, {"train": stored}, features=features, **wire)
+    files = {f"{number}.example": record(one, features, **wire) for number, one in enumerate(stored)}
+    shards = dict(zip(files, shards_of(path), strict=True))
+
+    def save(name, content):
+        shards[name].write_bytes(framed(content))
+
+    return Target(path, files, lambda: read(path), save, is_dataset=True)
+
+
 def torch_members(shape=(2, 4), strides=(4, 1)):
     """What `torch.save({"embeddings": tensor})` puts in its zip, spelt out because importing torch takes seconds."""
 
@@ -291,6 +334,9 @@ TARGETS = {
     "hdf5-variable-length": hdf5(write_aloha, FRAMES[:2], form="variable length"),
     "lmdb": lambda folder: lmdb(folder, deflated=False),
     "lmdb-deflated": lambda folder: lmdb(folder, deflated=True),
+    "rlds": rlds,
+    "rlds-records": rlds_records,
+    "rlds-unpacked": lambda folder: rlds_records(folder, has_text=False, packed=False, value_first=True),
     "embedding": embedding,
     "instructions": instructions,
     "chunk-buffer": chunk_buffer,

@@ -12,6 +12,7 @@ import epifeed
 from support.writers.hdf5s import write_h5
 from support.writers.lerobot import FRONT, Camera, write_lerobot
 from support.writers.lmdbs import write_lmdb
+from support.writers.rlds import write_rlds
 from support.writers.videos import numbered_frames, numbers_shown, write_numbered
 from support.writers.zarrs import write_buffer
 
@@ -28,6 +29,8 @@ def write(kind, folder, first):
         return write_numbered(folder / "a.mp4", first + np.arange(STEPS)), "video"
     if kind == "lmdb":
         return write_lmdb(folder / "a", {"only": {"camera": frames}}), "camera"
+    if kind == "rlds":
+        return write_rlds(folder, {"train": [{"steps": {"camera": frames}}]}), "camera"
     if kind == "lerobot":
         written = write_lerobot(folder / "a", "v2.1", {0: 1, 1: STEPS}, {FRONT: Camera(base=first - 100)})
         return written.root, FRONT
@@ -67,7 +70,7 @@ def last_shown(data, camera):
     return numbers_shown(data[-1][camera][None])[0]
 
 
-KINDS = ["hdf5", "zarr", "zarr.zip", "video", "lerobot", "lmdb"]
+KINDS = ["hdf5", "zarr", "zarr.zip", "video", "lerobot", "lmdb", "rlds"]
 
 
 @pytest.mark.parametrize(

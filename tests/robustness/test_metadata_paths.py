@@ -19,6 +19,7 @@ from support.samples import fingerprints, read_all, read_field
 from support.writers.hdf5s import write_h5
 from support.writers.lerobot import Camera, write_lerobot
 from support.writers.lmdbs import npz, write_lmdb
+from support.writers.rlds import episodes, write_rlds
 from support.writers.videos import write_video
 from support.writers.zarrs import pattern, write_buffer, write_buffer_v3
 
@@ -35,6 +36,23 @@ def test_a_template_that_leads_out_is_refused(tmp_path, version, key, start):
         info[key] = f"{start.format(root=tmp_path)}other/{info[key]}"
     with pytest.raises(epifeed.Error, match=r"info\.json.*leads out"):
         read_all(data)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("filepathTemplate", "../../other/1.0.0/other-train.tfrecord-{SHARD_X_OF_Y}"),
+        ("filepathTemplate", "ROOT/other/1.0.0/other-train.tfrecord-{SHARD_X_OF_Y}"),
+        ("name", "../../other/1.0.0/other"),
+    ],
+)
+def test_a_shards_name_that_leads_out_is_refused(tmp_path, key, value):
+    path, _ = (write_rlds(tmp_path, {"train": episodes([2])}, name) for name in ["arm", "other"])
+    info = json.loads((path / "dataset_info.json").read_text())
+    (info if key == "name" else info["splits"][0])[key] = value.replace("ROOT", str(tmp_path))
+    (path / "dataset_info.json").write_text(json.dumps(info))
+    with pytest.raises(epifeed.Error, match=r"dataset_info\.json.*outside the dataset's folder"):
+        read_all(path)
 
 
 def test_a_cameras_name_that_leads_out_is_refused(tmp_path):
@@ -122,6 +140,7 @@ def test_a_zip_entry_whose_name_climbs_is_no_field(tmp_path):
 WITH_FIELD = {
     "hdf5": lambda folder, name: write_h5(folder / "a.h5", {name: VALUES}),
     "lmdb": lambda folder, name: write_lmdb(folder / "db", {"a": npz({name: VALUES})}),
+    "rlds": lambda folder, name: write_rlds(folder, {"train": [{"steps": {name: VALUES}}]}),
     "lerobot": lambda folder, name: write_lerobot(folder, "v2.1", {0: 6}, {}, {name: np.array(VALUES)}),
 }
 
@@ -137,7 +156,7 @@ def test_a_fields_name_cannot_make_convert_write_outside_its_destination(tmp_pat
 
 @pytest.mark.filterwarnings("ignore::epifeed.DataWarning")
 @pytest.mark.parametrize(
-    "name", ["zarr-v2", "zarr-zip", "raw-recording", "mkv", "lerobot-v2.1", "lerobot-v3.0", "hdf5-gzip", "lmdb"]
+    "name", ["zarr-v2", "zarr-zip", "raw-recording", "mkv", "lerobot-v2.1", "lerobot-v3.0", "hdf5-gzip", "lmdb", "rlds"]
 )
 def test_a_hugging_face_cache_of_links_to_blobs_is_read(tmp_path, name):
     for folder in ["snapshot", "blobs"]:

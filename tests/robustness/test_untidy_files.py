@@ -18,7 +18,7 @@ from support.samples import fingerprints, read_all
 pytestmark = pytest.mark.filterwarnings("ignore::epifeed.DataWarning")
 
 FORMATS = ["zarr-v2", "zarr-v3-sharded", "zarr-zip", "raw-recording", "mp4-h264", "lerobot-v2.1", "lerobot-v3.0"]
-FORMATS += ["hdf5-gzip", "instructions", "lmdb"]
+FORMATS += ["hdf5-gzip", "instructions", "lmdb", "rlds"]
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X        " + bytes(58)
 RECIPE = """# Größe: 3 Schritte

@@ -77,12 +77,19 @@ def test_the_command_prints_the_digest_of_the_disk(shelf, remote, tmp_path, engi
     assert digest(remote.publish(path), *options, "--engine", engine) == digest(path, *options)
 
 
+def test_a_url_may_name_a_split(shelf, remote):
+    recipe = {"fields": {"action": {"normalize": "min-max"}, "observation/image": {}, "task": {}}}
+    want = fingerprints(epifeed.Loader(f"{shelf}/rlds/1.0.0#val", recipe))
+    assert fingerprints(epifeed.Loader(remote.publish(shelf / "rlds/1.0.0") + "#val", recipe)) == want
+    assert len(want) == 7
+
+
 def test_plain_http_needs_no_setting(shelf):
     with FileServer(shelf) as server:
         assert_array_equal(read_all(server.publish(shelf / "v2.zarr"))["image"], ARRAYS["image"])
 
 
-@pytest.mark.parametrize("name", ["v3.zarr", "lerobot-v2.1"])
+@pytest.mark.parametrize("name", ["v3.zarr", "lerobot-v2.1", "rlds/1.0.0"])
 def test_inspect_check_stats_and_convert_give_what_they_give_from_disk(shelf, remote, tmp_path, name):
     path = shelf / name
     url = remote.publish(shelf / name)
@@ -350,7 +357,7 @@ def test_pickles_read_the_same_url(shelf, remote):
     assert fingerprint(pickle.loads(pickle.dumps(data))[20]) == want
 
 
-@pytest.mark.parametrize("name", ["lerobot-v3.0", "v3.zarr"])
+@pytest.mark.parametrize("name", ["lerobot-v3.0", "v3.zarr", "rlds/1.0.0"])
 def test_parent_and_children_all_go_on_after_forks_in_mid_epoch(shelf, remote, name):
     script = """
         import os, sys, epifeed

@@ -24,6 +24,7 @@ pytest_plugins = ["support.servers"]
 pytestmark = [pytest.mark.usefixtures("s3"), pytest.mark.filterwarnings("error::epifeed.DataWarning")]
 
 FORMATS = ["v2.zarr", "v3.zarr", "buffer.zarr.zip", "lerobot-v2.1", "pictures-v3.0", "demos.hdf5", "databases/plain"]
+FORMATS += ["rlds/1.0.0"]
 NO_KEYS = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
 
 # With these, each batch has to ask the server for something new.

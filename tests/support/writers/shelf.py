@@ -10,6 +10,7 @@ import zarr
 from support.writers.hdf5s import demo, write_aloha, write_robomimic
 from support.writers.lerobot import FRONT, WRIST, Camera, picture_column, write_lerobot
 from support.writers.lmdbs import videos, write_lmdb
+from support.writers.rlds import episodes, write_rlds
 from support.writers.videos import H264, numbered_frames, write_folder, write_numbered, write_video
 from support.writers.zarrs import ZARR_3, pattern, write_buffer, write_buffer_v3, write_recording
 
@@ -31,8 +32,9 @@ UNLISTED = [
     "demos.hdf5",
     "databases/plain",
     "lone.lmdb",
+    "rlds/1.0.0",
 ]
-LISTED = ["unconsolidated.zarr", "recording", "videos", "aloha", "databases"]
+LISTED = ["unconsolidated.zarr", "recording", "videos", "aloha", "databases", "rlds"]
 
 
 def write_consolidated(path, lengths=LENGTHS, arrays=ARRAYS, **options):
@@ -84,4 +86,5 @@ def write_shelf(folder):
     for variant, name in enumerate(["plain", "flipped"]):
         write_lmdb(folder / "databases" / name, videos([3, 20, 2], variant, grid=(16, 16)))
     write_lmdb(folder / "lone.lmdb", videos([3, 5]), deflated=True, subdir=False)
+    write_rlds(folder, {"train": episodes(LENGTHS), "val": episodes([4, 3], first=10)}, "rlds")
     return folder

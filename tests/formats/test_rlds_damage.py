@@ -1,0 +1,178 @@
+"""A damaged shard or record is an error that names its file and episode. It is never skipped, and spoils no other."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import epifeed
+from support.disk_cache import flip
+from support.processes import command
+from support.rlds import assert_holds
+from support.samples import read_all, read_field
+from support.writers.rlds import (
+    HEADER_BYTES,
+    Picture,
+    Tensor,
+    episode,
+    episodes,
+    features_of,
+    framed,
+    record,
+    records_of,
+    serialized,
+    shards_of,
+    write_rlds,
+)
+from support.writers.zarrs import pattern
+
+pytestmark = pytest.mark.filterwarnings("error::epifeed.DataWarning")
+
+# The shard that is damaged holds the episodes 2, 3 and 4.
+STORED = episodes([3, 2, 4, 5, 2, 3])
+SHARDS = [2, 3, 1]
+FEATURES = features_of(STORED[0])
+
+
+def start_of_second(shard):
+    return len(framed(records_of(shard.read_bytes())[0]))
+
+
+def cut(shard, length):
+    shard.write_bytes(shard.read_bytes()[:length])
+
+
+def append(shard, more):
+    shard.write_bytes(shard.read_bytes() + more)
+
+
+def flip_in_second(shard, wanted):
+    flip(shard, shard.read_bytes().index(wanted, start_of_second(shard)) + len(wanted) - 1)
+
+
+def replace_second(shard, contents):
+    first, _, third = records_of(shard.read_bytes())
+    shard.write_bytes(b"".join(map(framed, [first, contents, third])))
+
+
+def with_columns(**changes):
+    """The record of episode 3. A column that is None is left out."""
+    steps = {name: rows for name, rows in (STORED[3]["steps"] | changes).items() if rows is not None}
+    return record(STORED[3] | {"steps": steps}, FEATURES)
+
+
+# What is done to the shard, the episodes that it spoils, and words of the error.
+DAMAGES = {
+    "missing": (lambda shard: shard.unlink(), [2, 3, 4], "o such file|not exist|missing"),
+    "empty": (lambda shard: cut(shard, 0), [2, 3, 4], "ends after 0 of the 3 records"),
+    "cut between records": (lambda shard: cut(shard, start_of_second(shard)), [3, 4], "ends after 1 of the 3"),
+    "cut in a header": (lambda shard: cut(shard, start_of_second(shard) + 5), [3, 4], "ends within the record"),
+    "cut in the last checksum": (lambda shard: cut(shard, -1), [4], "ends within the record"),
+    "extra record": (lambda shard: append(shard, framed(with_columns())), [2, 3, 4], "goes on after the 3 records"),
+    "bit of a length": (lambda shard: flip(shard, start_of_second(shard)), [3, 4], "length.*checksum"),
+    "bit of a number": (lambda shard: flip_in_second(shard, STORED[3]["steps"]["action"].tobytes()), [3], "checksum"),
+    "bit of a text": (lambda shard: flip_in_second(shard, b"drawer"), [3], "checksum"),
+    "bit of a key": (lambda shard: flip_in_second(shard, b"language_instruction"), [3], "checksum"),
+    "bit of a tag": (lambda shard: flip(shard, start_of_second(shard) + HEADER_BYTES), [3], "well-formed|checksum"),
+    "bit of a checksum": (lambda shard: flip(shard, -1), [4], "checksum"),
+    "foreign record": (lambda shard: replace_second(shard, b"no protobuf"), [3], "well-formed"),
+    "other keys": (lambda shard: replace_second(shard, serialized({"steps/x": ("floats", [1.0])})), [3], "."),
+    "no bytes": (lambda shard: replace_second(shard, b""), [3], "."),
+    "short column": (lambda shard: replace_second(shard, with_columns(action=pattern((4, 4)))), [3], "16 values"),
+    "absent column": (lambda shard: replace_second(shard, with_columns(action=None)), [3], "steps/action"),
+    "absent instructions": (lambda shard: replace_second(shard, with_columns(language_instruction=None)), [3], "steps"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGES)
+def test_damage_is_named_and_spoils_only_its_own_episodes(tmp_path, name):
+    damage, spoilt, cause = DAMAGES[name]
+    path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
+    shard = shards_of(path)[1]
+    damage(shard)
+
+    with pytest.raises(epifeed.Error, match=re.escape(str(shard))):
+        read_all(path)
+    for number in spoilt:
+        with pytest.raises(epifeed.Error, match=cause) as raised:
+            read_all(path, {"episodes": [number]})
+        assert all(part in str(raised.value) for part in [str(shard), f"episode {number}"])
+
+    sound = [number for number in range(len(STORED)) if number not in spoilt]
+    got = read_all(path, {"episodes": sound})
+    assert_holds(got, [STORED[number] for number in sound])
+    assert_array_equal(got["episode_index"], got["action"][:, 0])
+
+    report = json.loads(command("check", path, "--json", status=1).stdout)
+    assert report["sound_episodes"] == sound
+    assert {(fault["episode"], fault["file"]) for fault in report["faults"]} == {(n, str(shard)) for n in spoilt}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"clips": {"length": 2}},
+        {"anchors": {"drop_last": 1}},
+        {"filter": {"min_length": 2}},
+        {"filter": {"task_contains": "the"}},
+        {"filter": {"where": [{"field": "success", "equals": True}]}},
+        {"filter": {"where": [{"field": "episode_metadata/file_path", "contains": "day"}]}},
+        {"fields": {"task": {}}},
+    ],
+    ids=["clips", "anchors", "min_length", "task", "where", "contains", "task alone"],
+)
+def test_no_recipe_passes_over_a_missing_shard_in_silence(tmp_path, keys):
+    path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
+    shard = shards_of(path)[1]
+    shard.unlink()
+    with pytest.raises((epifeed.Error, epifeed.DataWarning), match=re.escape(shard.name)):
+        list(epifeed.Loader(path, keys))
+
+
+def test_no_value_of_a_record_is_handed_out_before_all_of_it_is_verified(tmp_path):
+    path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
+    flip_in_second(shards_of(path)[1], b"IDAT")
+    for name in ["action", "task", "success", "episode_metadata/file_path"]:
+        with pytest.raises(ValueError, match=r"episode 3.*checksum"):
+            read_field(path, name)
+
+
+def test_a_picture_that_was_written_damaged_is_named_with_its_step(tmp_path):
+    broken = episode(0, 3)
+    broken["steps"]["observation/image"] = [*broken["steps"]["observation/image"][:2], b"\x89PNG\r\n\x1a\n"]
+    path = write_rlds(
+        tmp_path, {"train": [STORED[0], broken]}, features={"steps/observation/image": Picture((12, 16, 3))}
+    )
+    data = epifeed.Dataset(path)
+    assert_array_equal(data[4]["observation/image"], broken["steps"]["observation/image"][1])
+    with pytest.raises(ValueError, match=r'00001-of-00002.*episode 1.*"steps/observation/image", step 2'):
+        data[5]
+
+
+def test_text_that_is_not_utf_8_is_named_with_its_file(tmp_path):
+    path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
+    replace_second(shards_of(path)[1], with_columns(language_instruction=[b"caf\xe9"] * 5))
+    with pytest.raises(ValueError, match=r"language_instruction.*no valid text") as raised:
+        read_field(path, "language_instruction")
+    assert all(part in str(raised.value) for part in [str(shards_of(path)[1]), "episode 3"])
+
+
+@pytest.mark.parametrize("steps", [15, 17])
+def test_only_a_record_over_16_mib_has_its_checksum_left_to_check(tmp_path, steps):
+    stored = episode(0, steps)
+    stored["steps"]["cloud"] = np.arange(steps << 18, dtype=np.int32).reshape(steps, -1)
+    path = write_rlds(tmp_path, {"train": [stored]}, features={"steps/cloud": Tensor((1 << 18,), "int32", "bytes")})
+    assert_holds(read_all(path), [stored])
+    command("check", path)
+
+    (shard,) = shards_of(path)
+    flip(shard, -1)
+    if steps < 16:
+        with pytest.raises(ValueError, match="checksum"):
+            read_field(path, "action")
+    else:
+        assert_holds(read_all(path, batch_size=2, shuffle=True, cache_bytes=0), [stored])
+    (fault,) = json.loads(command("check", path, "--json", status=1).stdout)["faults"]
+    assert (fault["episode"], fault["file"], "checksum" in fault["cause"]) == (0, str(shard), True)
