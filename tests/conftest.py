@@ -1,7 +1,8 @@
-"""A private cache folder and a guard against hangs for every test, and two small datasets that many read."""
+"""For every test a private cache folder, no way to the Hub and a guard against hangs; and two small datasets."""
 
 import faulthandler
 import os
+import socket
 
 import numpy as np
 import pytest
@@ -17,6 +18,20 @@ def private_cache(tmp_path_factory):
     """Keeps the user's cached statistics and compiled code out of the tests, and theirs out of the user's."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EPIFEED_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_hub(tmp_path_factory):
+    """Keeps the user's Hugging Face token and downloads out of the tests, and the tests off the Hub."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as unanswered:
+        # A port that is bound but not listened on refuses connections, and no server can take it.
+        unanswered.bind(("127.0.0.1", 0))
+        for name in list(os.environ):
+            if name.startswith(("HF_", "HUGGINGFACE_", "HUGGING_FACE_")) or name == "TRANSFORMERS_OFFLINE":
+                patch.delenv(name)
+        patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("huggingface")))
         yield
 
 
