@@ -66,19 +66,62 @@ def test_the_mean_is_divided_normalised_and_placed_but_gets_no_noise(path):
     assert_allclose(got, expected, atol=1e-6)
 
 
-def test_stored_statistics_are_not_taken_for_those_of_divided_values(tmp_path):
+@pytest.mark.parametrize("key", ["subtract", "divide"])
+def test_stored_statistics_are_not_taken_for_those_of_values_in_other_units(tmp_path, key):
     write_lerobot(tmp_path)
-    with pytest.raises(ValueError, match="divide"):
-        read_field(tmp_path, STATE, divide=100, normalize="min-max", stats="stored")
+    keys = {key: 100, "normalize": "min-max"}
+    with pytest.raises(ValueError, match=key):
+        read_field(tmp_path, STATE, **keys, stats="stored")
     (tmp_path / "theirs.json").write_text(json.dumps({STATE: {"min": -1, "max": 1}}))
     command("stats", tmp_path, "--out", tmp_path / "ours.json")
     for file in ["theirs.json", "ours.json"]:
         with pytest.raises(ValueError, match="no statistics here"):
-            read_field(tmp_path, STATE, divide=100, normalize="min-max", stats=tmp_path / file)
+            read_field(tmp_path, STATE, **keys, stats=tmp_path / file)
 
 
-def test_live_values_are_divided_as_in_training(path):
-    recipe = {"fields": {"state": {"divide": [1, 2, -4, 8], "normalize": "min-max"}}}
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"subtract": 1.5}, STATES - 1.5),
+        ({"subtract": 1, "divide": -1}, 1 - STATES),
+        ({"subtract": [1, -2], "divide": [1, 2, -4, 8]}, (STATES - [1, -2, 1, -2]) / [1, 2, -4, 8]),
+        ({"from": "count", "subtract": [0.5, 40_000]}, np.float32(pattern((1200, 2), np.int16) - [0.5, 40_000])),
+    ],
+    ids=["alone", "one minus", "repeated", "whole numbers"],
+)
+def test_subtracting_comes_before_dividing(path, keys, expected):
+    assert_array_equal(read_in_both_engines(path, {"state": keys})["state"], expected, strict=True)
+
+
+def test_statistics_and_summaries_are_of_the_values_after_subtracting(path):
+    zeros = {"plain": None, "up": -5, "down": [1, 2, 3, 4]}
+    fields = {name: {"from": "state", "subtract": zero, "normalize": "min-max"} for name, zero in zeros.items()}
+    resolved = epifeed.Dataset(path, {"fields": fields}).recipe["fields"]
+    for name, zero in zeros.items():
+        assert_allclose(resolved[name]["stats"]["min"], (STATES - (zero or 0)).min(0), rtol=1e-12)
+    got = read_in_both_engines(path, {"state": {"summary": "mean", "subtract": 5}})["state"]
+    assert_allclose(got, of_each_step(lambda episode: (episode - 5).mean(0)), rtol=1e-12)
+
+
+UNITS = {
+    "divided": {"divide": [1, 2, -4, 8], "normalize": "min-max"},
+    "subtracted": {"subtract": [3, -1]},
+    "both": {"subtract": [3, -1], "divide": [1, 2, -4, 8], "normalize": "mean-std"},
+}
+
+
+@pytest.mark.parametrize("case", UNITS)
+def test_a_processor_converts_units_as_in_training_and_restores_the_stored_ones(path, case):
+    recipe = {"fields": {"state": UNITS[case], "action": {"from": "state", "offsets": [0, 1], **UNITS[case]}}}
+    data = epifeed.Dataset(path, recipe)
+    processor = data.processor()
+    assert_array_equal(processor.observe({"state": STATES[7]})["state"], data[7]["state"])
+    assert_allclose(processor.restore("action", data[7]["action"]), STATES[7:9], atol=1e-3)
+
+
+@pytest.mark.parametrize("case", UNITS)
+def test_live_values_change_units_as_in_training(path, case):
+    recipe = {"fields": {"state": UNITS[case]}}
     data = epifeed.Dataset(path, recipe)
     trained = read_all(path, recipe)["state"]
     assert_allclose(data.normalize("state", STATES), trained, atol=1e-6)
@@ -304,6 +347,8 @@ def test_a_missing_or_cut_embedding_is_named(embed):
         ({"drop": {"chance": 1, "to": [1, 2, 3]}}, r"drop\.to"),
         ({"divide": [1, 0, 1, 1]}, "divide"),
         ({"divide": [1, 2, 3]}, "divide"),
+        ({"subtract": [1, 2, 3]}, "subtract"),
+        ({"from": "image", "subtract": 1}, "subtract: this applies only"),
         ({"noise": {"snr": -9000}}, "snr"),
         ({"slots": [0, 1, 2, 3]}, "slots.*width"),
         ({"width": 5, "slots": [0, 1, 2, 2]}, "slots"),

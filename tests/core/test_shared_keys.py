@@ -61,10 +61,11 @@ def test_a_top_level_key_stays_on_for_the_other_datasets(folder, key, value, epi
     [
         ({"normalize": "mean-std", "stats": {"mean": 1, "std": 2}}, ["normalize", "stats"], (ACTIONS - 1) / 2),
         ({"divide": [4] * 7}, ["divide"], ACTIONS / 4),
+        ({"subtract": 3}, ["subtract"], ACTIONS - 3),
         ({"dimensions": [6, 5, 4, 3, 2, 1, 0]}, ["dimensions"], ACTIONS[:, ::-1]),
         ({"relative": {"to": "actions"}}, ["relative"], 0 * ACTIONS),
     ],
-    ids=["normalize", "divide", "dimensions", "relative"],
+    ids=["normalize", "divide", "subtract", "dimensions", "relative"],
 )
 def test_a_fields_key_stays_on_for_the_other_datasets(folder, shared, key, changed, engine):
     first, second = values(folder, of_field(shared, dict.fromkeys(key, False)), engine)

@@ -12,7 +12,7 @@ from support.disk_cache import settle
 from support.processes import command
 from support.rlds import assert_holds, column, editing
 from support.samples import read_all, read_field, read_scattered
-from support.writers.rlds import Text, episodes, shards_of, write_rlds
+from support.writers.rlds import episodes, shards_of, write_rlds
 from support.writers.zarrs import pattern
 
 pytestmark = pytest.mark.filterwarnings("error::epifeed.DataWarning")
@@ -92,10 +92,11 @@ def test_a_parent_stands_for_its_highest_version_by_value(tmp_path):
     assert read_field(tmp_path / "arm/1.9.0", "action")[0, 0] == 0
 
 
-def test_a_folder_of_several_datasets_is_not_taken_for_one(tmp_path):
-    for name in ["arm", "hand"]:
-        write_rlds(tmp_path, {"train": VAL}, name)
-    with pytest.raises(epifeed.Error, match="several datasets"):
+def test_a_folder_is_taken_for_the_dataset_below_it_only_if_there_is_no_other(tmp_path):
+    write_rlds(tmp_path, {"train": VAL}, "arm")
+    assert_holds(read_all(tmp_path), VAL)
+    write_rlds(tmp_path, {"train": VAL}, "hand")
+    with pytest.raises(epifeed.Error, match=r"several datasets.*such as .*/arm$"):
         epifeed.Dataset(tmp_path)
 
 
@@ -152,12 +153,6 @@ def test_a_stored_task_is_renamed_only_beside_an_instruction(tmp_path):
     assert "task" not in read_all(saying(tmp_path / "none", ["lift"], name="note"))
 
 
-def test_an_instruction_that_is_not_utf_8_is_a_task_all_the_same(tmp_path):
-    stored = [{"steps": {"language_instruction": [b"caf\xe9", b"lift"]}}]
-    path = write_rlds(tmp_path, {"train": stored}, features={"steps/language_instruction": Text()})
-    assert read_field(path, "task").tolist() == ["caf\ufffd", "lift"]
-
-
 @pytest.mark.parametrize(
     ("conditions", "want"),
     [
@@ -187,7 +182,7 @@ def test_contains_looks_at_the_chosen_steps(tmp_path, field, steps, want):
         ({"field": "task", "contains": "a", "equals": 1}, "give only `contains` and `steps`"),
         ({"field": "task", "contains": "a", "dimension": 0}, "give only `contains` and `steps`"),
         ({"field": "episode_metadata/file_path", "min": 1}, "test text with `contains`"),
-        ({"field": "episode_metadata/file_path", "equals": "day0/run0.npy"}, "`contains`"),
+        ({"field": "episode_metadata/file_path", "equals": "day0/run0.npy"}, "test text with `contains`"),
         ({"field": "episode_metadata/filepath", "contains": "a"}, "episode_metadata/file_path"),
         ({"field": "task", "contains": "no such words"}, "filter"),
     ],

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import epifeed
 from support.disk_cache import flip
 from support.processes import command
-from support.rlds import assert_holds
+from support.rlds import assert_holds, column
 from support.samples import read_all, read_field
 from support.writers.rlds import (
     HEADER_BYTES,
@@ -78,11 +78,10 @@ DAMAGES = {
     "bit of a tag": (lambda shard: flip(shard, start_of_second(shard) + HEADER_BYTES), [3], "well-formed|checksum"),
     "bit of a checksum": (lambda shard: flip(shard, -1), [4], "checksum"),
     "foreign record": (lambda shard: replace_second(shard, b"no protobuf"), [3], "well-formed"),
-    "other keys": (lambda shard: replace_second(shard, serialized({"steps/x": ("floats", [1.0])})), [3], "."),
-    "no bytes": (lambda shard: replace_second(shard, b""), [3], "."),
+    "other keys": (lambda shard: replace_second(shard, serialized({"steps/x": ("floats", [1.0])})), [3], "has no"),
+    "no bytes": (lambda shard: replace_second(shard, b""), [3], "has no"),
     "short column": (lambda shard: replace_second(shard, with_columns(action=pattern((4, 4)))), [3], "16 values"),
     "absent column": (lambda shard: replace_second(shard, with_columns(action=None)), [3], "steps/action"),
-    "absent instructions": (lambda shard: replace_second(shard, with_columns(language_instruction=None)), [3], "steps"),
 }
 
 
@@ -151,12 +150,27 @@ def test_a_picture_that_was_written_damaged_is_named_with_its_step(tmp_path):
         data[5]
 
 
-def test_text_that_is_not_utf_8_is_named_with_its_file(tmp_path):
+@pytest.mark.parametrize("field", ["language_instruction", "task"])
+@pytest.mark.parametrize("step", [0, 2])
+def test_text_that_is_not_utf_8_is_named_with_its_file_and_spoils_no_other_field(tmp_path, field, step):
     path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
-    replace_second(shards_of(path)[1], with_columns(language_instruction=[b"caf\xe9"] * 5))
-    with pytest.raises(ValueError, match=r"language_instruction.*no valid text") as raised:
-        read_field(path, "language_instruction")
-    assert all(part in str(raised.value) for part in [str(shards_of(path)[1]), "episode 3"])
+    shard = shards_of(path)[1]
+    replace_second(shard, with_columns(language_instruction=["lift"] * step + [b"caf\xe9"] * (5 - step)))
+    cause = f'"steps/language_instruction", step {step}: it is not text in UTF-8'
+    with pytest.raises(ValueError, match=f"{re.escape(str(shard))}.*episode 3.*{cause}"):
+        read_field(path, field)
+    assert_array_equal(read_field(path, "action"), column(STORED, "action"))
+
+
+@pytest.mark.parametrize("counter", ["language_instruction", "is_first"])
+def test_a_record_without_the_column_that_counts_steps_is_not_taken_for_an_empty_one(tmp_path, counter):
+    whole = {"steps": {name: STORED[0]["steps"][name] for name in ["action", counter]}}
+    lacking = record({"steps": {"action": whole["steps"]["action"]}}, features_of(whole))
+    path = write_rlds(tmp_path, {"train": [whole, lacking, whole]}, shards=1)
+    with pytest.raises(ValueError, match=f'00000-of-00001.*episode 1.*the record has no "steps/{counter}"'):
+        epifeed.Dataset(path, {"fields": {"action": {}}})
+    assert_holds(read_all(path, {"exclude": [1]}), [whole, whole])
+    assert json.loads(command("check", path, "--json", status=1).stdout)["sound_episodes"] == [0, 2]
 
 
 @pytest.mark.parametrize("steps", [15, 17])

@@ -185,7 +185,7 @@ def test_an_account_that_may_not_read_is_refused_without_its_token(google, crede
     [
         ('{"type": "dummy-secret"}', "not those of a user or a service account"),
         ("dummy-secret", "not those of a user or a service account"),
-        (None, "o such file|not exist|cannot be read"),
+        (None, "are missing, as there is no such file"),
     ],
     ids=["other type", "no JSON", "missing"],
 )
