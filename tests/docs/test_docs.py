@@ -47,6 +47,7 @@ RUN_BY = {
     "distributed": "api/test_distributed",
     "embedding": "golden/test_hosts",
     "hdf5": "formats/test_hdf5_masks",
+    "hub": "docs/test_hub_docs",
     "install": "docs/test_docs",
     "lerobot": "docs/test_lerobot_docs",
     "mixtures": "core/test_mixture",
