@@ -150,16 +150,17 @@ impl Anchors {
         let mut groups: Vec<&[u32]> = candidates.chunk_by(|a, b| number(a) == number(b)).collect();
         recipe.cut_down(&mut groups, catalog)?;
 
+        let episodes = groups.concat();
         let sizes: Vec<u64> = match recipe.clips {
             Some(_) => groups.iter().map(|variants| variants.len() as u64).collect(),
-            None => groups.concat().into_iter().map(count).collect(),
+            None => episodes.iter().copied().map(count).collect(),
         };
-        let firsts = sizes.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
         let distinct = if recipe.clips.is_some() { sizes.len() as u64 } else { sizes.iter().sum() };
+        let firsts = sizes.into_iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
         let repeats = recipe.repeat.filter(|_| !recipe.is_evaluation()).unwrap_or(1);
         let len = distinct.saturating_mul(repeats.into());
         require!(recipe.repeat != Some(0) && len <= MAX_STEPS, "repeat: give at least 1, for at most 2^48 samples");
-        let anchors = Self { episodes: groups.concat(), firsts, starts, dropped_first, distinct, len };
+        let anchors = Self { episodes, firsts, starts, dropped_first, distinct, len };
         if catalog.steps() == 0 {
             return Err(Error::Data("the dataset has no steps; record or download an episode first".into()));
         }

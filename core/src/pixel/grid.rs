@@ -43,6 +43,7 @@ impl<'a> Grid<'a> {
     pub fn into_packed(self) -> Vec<u8> {
         match self.bytes {
             Cow::Owned(bytes) if bytes.len() == self.rows * self.row_bytes => bytes,
+            Cow::Borrowed(bytes) if self.stride == self.row_bytes => bytes[..self.rows * self.row_bytes].into(),
             _ => self.iter().collect::<Vec<_>>().concat(),
         }
     }

@@ -17,12 +17,20 @@ use crate::{Error, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
-    pub contents: Range<u64>,
+    /// Of its contents.
+    start: u64,
+    length: u32,
     pub steps: u32,
     /// That of its first step, as a position in a list of texts.
     pub task: u32,
     /// Every step has that task, and it is sound text. Otherwise each step's is read.
     pub has_one_task: bool,
+}
+
+impl Record {
+    pub fn contents(&self) -> Range<u64> {
+        self.start..self.start + u64::from(self.length)
+    }
 }
 
 pub(super) struct Index {
@@ -70,6 +78,7 @@ impl Index {
             let cause = format!("the shard goes on after the {episodes} records that {INFO} lists");
             return Ok(Self::failed(window.damaged(cause), episodes));
         }
+        records.shrink_to_fit();
         let mut texts = Vec::from_iter(texts);
         texts.sort_unstable_by_key(|(_, position)| *position);
         Ok(Self { records, texts: texts.into_iter().map(|(text, _)| text).collect() })
@@ -95,7 +104,8 @@ fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mu
         let cause = format!("the record has no {:?}, which features.json declares", counter.key);
         return Err(Error::data(window.file.location(), cause, "check that the shard belongs to this dataset"));
     };
-    let mut record = Record { contents, steps: 0, task: 0, has_one_task: true };
+    let length = (contents.end - contents.start) as u32;
+    let mut record = Record { start: contents.start, length, steps: 0, task: 0, has_one_task: true };
     match Some(list).filter(|list| list.is_of(counter.list_kind())) {
         Some(list) if schema.task.is_some() => {
             let mut last = None;
@@ -118,7 +128,7 @@ fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mu
     }
     // An empty episode is never used, so this is the one chance to tell it from a damaged one.
     if record.steps == 0 {
-        let table = build_table(window, record.contents.clone(), 0, &schema.columns)?;
+        let table = build_table(window, contents, 0, &schema.columns)?;
         for (column, offsets) in schema.columns.iter().zip(table).filter(|(column, _)| !column.field.per_episode) {
             offsets.require_fit(column, 0, window.file.location())?;
         }

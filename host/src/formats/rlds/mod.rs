@@ -12,6 +12,7 @@ mod pictures;
 mod record;
 mod shard;
 mod source;
+mod tasks;
 mod values;
 mod window;
 mod wire;

@@ -111,12 +111,8 @@ impl Shard {
             return Ok(table);
         }
         let file = self.file()?;
-        let table = build_table(
-            &mut Window::new(&file, PAGE_BYTES, context),
-            record.contents.clone(),
-            steps,
-            &columns[chosen],
-        )?;
+        let table =
+            build_table(&mut Window::new(&file, PAGE_BYTES, context), record.contents(), steps, &columns[chosen])?;
         if let Some((tables, bytes)) = self.tables.as_ref().zip(postcard::to_allocvec(&table).ok()) {
             tables.write_slot(slot, &bytes);
         }

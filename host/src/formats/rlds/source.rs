@@ -1,6 +1,5 @@
 //! The episodes of a split, and reading their rows.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use super::index::Record;
 use super::info::{ALL_SPLITS, Info};
 use super::offsets::{Offsets, is_read_whole};
 use super::shard::Shard;
+use super::tasks::{FoundTasks, label};
 use super::values::StoredColumn;
 use super::window::Window;
 use super::{pictures, record};
@@ -48,24 +48,24 @@ pub(super) struct Rlds {
 impl Rlds {
     pub fn open(info: Arc<Info>, schema: Arc<Schema>, split: &str, context: &Context) -> Result<Self> {
         let reading = sha256(serde_json::json!(schema.columns).to_string().as_bytes());
-        let opened =
-            schema.file.for_reads(context).map("Indexing shards", &info.shards(split)?, |listed, context| {
-                Shard::open(listed, &schema, &reading, context)
-            })?;
-        let tasks =
-            Vec::from_iter(BTreeSet::from_iter(opened.iter().flat_map(|(_, texts)| texts)).into_iter().cloned());
+        let found = FoundTasks::default();
+        let open = |listed: &_, context: &Context| {
+            let (mut shard, texts) = Shard::open(listed, &schema, &reading, context)?;
+            shard.renumber_tasks(&found.add(texts));
+            Ok(shard)
+        };
+        let mut shards = schema.file.for_reads(context).map("Indexing shards", &info.shards(split)?, open)?;
+        let (tasks, labels) = found.into_sorted();
 
         let mut catalog = Catalog { unavailable: schema.unavailable.clone(), ..Catalog::default() };
-        let mut shards = Vec::new();
         let mut first_episodes = Vec::new();
-        for (mut shard, texts) in opened {
-            shard.renumber_tasks(&Vec::from_iter(texts.iter().filter_map(|text| label(&tasks, text))));
+        for shard in &mut shards {
+            shard.renumber_tasks(&labels);
             let first = catalog.episodes.len();
             catalog
                 .episodes
                 .extend((first as i64..).zip(shard.steps()).map(|(number, steps)| Episode { number, steps }));
             first_episodes.push(first);
-            shards.push(shard);
         }
         catalog.fields.extend(schema.columns.iter().map(|column| column.field.clone()));
         catalog.fields.extend(schema.task.map(|_| Field::new(Field::TASK, Dtype::Text, &[], FieldKind::Labels(tasks))));
@@ -105,7 +105,7 @@ impl Rlds {
         let record = shard.record(episode - first)?;
         let columns = &self.schema.columns;
         let own = self.column_of(field);
-        let chosen = if is_read_whole(&record.contents) { 0..columns.len() } else { own..own + 1 };
+        let chosen = if is_read_whole(&record.contents()) { 0..columns.len() } else { own..own + 1 };
         let earlier_steps = self.episodes.rows(episode).start - self.episodes.rows(first).start;
         let load = || shard.table(episode - first, earlier_steps, columns, chosen.clone(), context);
         let weigh = |table: &Vec<Offsets>| TABLE_OVERHEAD_BYTES + table.iter().map(Offsets::memory).sum::<usize>();
@@ -113,7 +113,7 @@ impl Rlds {
         let table = tables.get(&(episode, chosen.start), context, load, weigh)?;
         let position = own - chosen.start;
         table[position].require_fit(&columns[own], record.steps.into(), &shard.location)?;
-        Ok(StoredColumn { column: &columns[own], shard, origin: record.contents.start, table, position })
+        Ok(StoredColumn { column: &columns[own], shard, origin: record.contents().start, table, position })
     }
 
     fn read_steps(&self, field: usize, episode: usize, steps: Range<u64>, context: &Context) -> Result<Vec<u8>> {
@@ -175,11 +175,6 @@ impl Rlds {
     fn encoding(&self, field: usize) -> Encoding {
         self.schema.columns[self.column_of(field)].encoding
     }
-}
-
-/// `tasks` are sorted.
-fn label(tasks: &[String], text: &str) -> Option<u32> {
-    tasks.binary_search_by(|task| task.as_str().cmp(text)).ok().map(|label| label as u32)
 }
 
 impl Source for Rlds {
@@ -270,6 +265,6 @@ impl Source for Rlds {
     /// Verifies the record afresh, whatever its size.
     fn audit(&self, episode: usize, context: &Context) -> Result<()> {
         let (shard, record) = self.record(episode)?;
-        record::verify(&mut Window::new(&*shard.file()?, 0, context), record.contents.clone())
+        record::verify(&mut Window::new(&*shard.file()?, 0, context), record.contents())
     }
 }

@@ -4,13 +4,15 @@
 //! quirks that do no harm, and tells only its first warning. So every warning is an error here, and a file that draws
 //! one is tried again without those quirks.
 
+mod decompressor;
 mod scan;
 mod segments;
 mod tidy;
 
 use epifeed_core::Dtype;
-use turbojpeg::{Colorspace, PixelFormat};
+use turbojpeg::{Colorspace, Decompressor, PixelFormat};
 
+use self::decompressor::with_decompressor;
 pub(super) use self::segments::{APP1, SCAN, segments};
 use super::{Image, MAX_BYTES};
 
@@ -19,7 +21,10 @@ pub(super) fn decode(file: &[u8]) -> Result<Image<'static>, String> {
 }
 
 fn decode_strictly(file: &[u8]) -> Result<Image<'static>, String> {
-    let mut decompressor = turbojpeg::Decompressor::new().map_err(|error| error.to_string())?;
+    with_decompressor(file, |decompressor| decompress(decompressor, file))
+}
+
+fn decompress(decompressor: &mut Decompressor, file: &[u8]) -> Result<Image<'static>, String> {
     let header = decompressor.read_header(file).map_err(|error| error.to_string())?;
     let is_cmyk = matches!(header.colorspace, Colorspace::CMYK | Colorspace::YCCK);
     let format = if is_cmyk { PixelFormat::CMYK } else { PixelFormat::RGB };

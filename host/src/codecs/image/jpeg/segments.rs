@@ -8,6 +8,7 @@ pub(super) const LAST_RESTART: u8 = 0xd7;
 const START: u8 = 0xd8;
 pub(super) const END: u8 = 0xd9;
 pub(crate) const SCAN: u8 = 0xda;
+pub(super) const QUANTIZATION_TABLES: u8 = 0xdb;
 pub(super) const RESTART_INTERVAL: u8 = 0xdd;
 pub(super) const APP0: u8 = 0xe0;
 pub(crate) const APP1: u8 = 0xe1;
