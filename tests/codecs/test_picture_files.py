@@ -145,6 +145,18 @@ DAMAGE = {
 }
 
 
+def test_a_jpeg_borrows_no_table_from_the_one_before(tmp_path):
+    files = [JPEGS[name] for name in ["optimised", "motion", "plain", "plain", "grey", "progressive", "motion"]]
+    start = JPEGS["plain"].index(b"\xff\xdb")
+    unquantised = JPEGS["plain"][:start] + JPEGS["plain"][JPEGS["plain"].index(b"\xff\xc0") :]
+    arrays = {"action": pattern((9, 2)), "top": np.array([*files, JPEGS["plain"], unquantised])}
+    data = epifeed.Dataset(write_h5(tmp_path / "a.h5", arrays), cache_bytes=0)
+    for step, file in enumerate([*files, JPEGS["plain"]]):
+        assert_array_equal(data[step]["top"], by_pillow(file))
+    with pytest.raises(ValueError, match="Quantization table"):
+        data[8]
+
+
 @pytest.mark.parametrize("quirk", QUIRKS)
 @pytest.mark.parametrize("name", JPEGS)
 def test_a_jpeg_with_a_harmless_quirk_is_read(tmp_path, name, quirk):

@@ -92,6 +92,30 @@ def test_a_parent_stands_for_its_highest_version_by_value(tmp_path):
     assert read_field(tmp_path / "arm/1.9.0", "action")[0, 0] == 0
 
 
+@pytest.mark.parametrize("missing", ["features.json", "dataset_info.json"])
+def test_an_unfinished_download_is_named_and_no_older_version_stands_in(tmp_path, missing):
+    write_rlds(tmp_path, {"train": VAL}, version="1.0.0")
+    newest = write_rlds(tmp_path, {"train": VAL}, version="2.0.0")
+    (newest / missing).unlink()
+    for path in [newest, newest.parent, tmp_path]:
+        with pytest.raises(epifeed.Error, match=f"2.0.0.*{missing}"):
+            epifeed.Dataset(path)
+
+
+def test_an_unknown_key_of_a_feature_is_ignored(tmp_path):
+    path = write_rlds(tmp_path, {"train": VAL})
+    features = path / "features.json"
+    features.write_text(features.read_text().replace('"tensor":', '"docs": {"unit": "m"}, "tensor":'))
+    assert '"docs"' in features.read_text()
+    assert_holds(read_all(path), VAL)
+
+
+def test_the_cache_command_finds_the_entries_of_a_split(tmp_path, arm):
+    settle()
+    list(epifeed.Loader(f"{arm}#val", disk_cache=tmp_path))
+    assert f"{arm}#val" in command("cache", "info", arm, "--disk-cache", tmp_path).stdout
+
+
 def test_a_folder_is_taken_for_the_dataset_below_it_only_if_there_is_no_other(tmp_path):
     write_rlds(tmp_path, {"train": VAL}, "arm")
     assert_holds(read_all(tmp_path), VAL)

@@ -130,6 +130,33 @@ def test_no_recipe_passes_over_a_missing_shard_in_silence(tmp_path, keys):
         list(epifeed.Loader(path, keys))
 
 
+@pytest.mark.parametrize("byte", ["tag", "length"])
+def test_a_damaged_count_of_steps_is_not_lost_to_a_filter_on_lengths(tmp_path, byte):
+    stored = [{"steps": {"action": pattern((5, 2)), "language_instruction": ["lift the cup!!"] * 5}}] * 3
+    path = write_rlds(tmp_path, {"train": stored}, shards=1)
+    (shard,) = shards_of(path)
+    content = bytearray(shard.read_bytes())
+    # The string becomes a member that is passed over, or takes in the next one.
+    content[content.index(b"lift", start_of_second(shard)) - {"tag": 2, "length": 1}[byte]] ^= 0x10
+    shard.write_bytes(content)
+    with pytest.raises(ValueError, match=r"episode 1.*checksum"):
+        epifeed.Dataset(path, {"filter": {"min_length": 5}})
+
+
+def test_records_in_a_shard_that_is_listed_as_empty_are_not_passed_over(tmp_path):
+    path = write_rlds(tmp_path, {"train": STORED}, shards=[0, 6])
+    append(shards_of(path)[0], framed(with_columns()))
+    with pytest.raises(ValueError, match=r"00000-of-00002.*lists none"):
+        epifeed.Dataset(path)
+
+
+def test_inspect_warns_of_episodes_that_cannot_be_opened(tmp_path):
+    path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
+    shard = shards_of(path)[1]
+    cut(shard, start_of_second(shard))
+    assert re.search(f"2 of the episodes cannot be opened.*{shard.name}", command("inspect", path).stderr)
+
+
 def test_no_value_of_a_record_is_handed_out_before_all_of_it_is_verified(tmp_path):
     path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
     flip_in_second(shards_of(path)[1], b"IDAT")

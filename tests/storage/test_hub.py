@@ -5,6 +5,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -15,8 +16,9 @@ from support.hub import NAME, URL, is_tree
 from support.processes import command, run_python
 from support.samples import fingerprint, fingerprints, read_all
 from support.writers.lerobot import FRONT
+from support.writers.rlds import Tensor, shards_of, write_rlds
 from support.writers.shelf import ARRAYS, LENGTHS, LISTED, UNLISTED, write_shelf
-from support.writers.zarrs import write_buffer
+from support.writers.zarrs import pattern, write_buffer
 
 pytest_plugins = ["support.hub"]
 pytestmark = [pytest.mark.usefixtures("hub"), pytest.mark.filterwarnings("error::epifeed.DataWarning")]
@@ -42,6 +44,15 @@ def test_every_format_gives_the_samples_of_the_disk(hub, formats, name):
 def test_a_split_may_follow_the_name_or_the_revision(hub, formats):
     hub.push(formats / "rlds")
     assert samples(f"{URL}#val") == samples(f"{URL}@main#val") == samples(f"{formats}/rlds#val")
+
+
+def test_one_address_serves_every_range_of_a_file(hub, tmp_path):
+    pictures = [{"steps": {"image": pattern((6, 96, 96, 3), np.uint8, salt=salt)}} for salt in range(4)]
+    path = write_rlds(tmp_path, {"train": pictures}, shards=1, features={"steps/image": Tensor("uint8", [96, 96, 3])})
+    hub.push(path)
+    assert samples(URL) == samples(path)
+    assert len({request.headers.get("Range") for request in hub.files.requests}) > 3
+    assert hub.resolved().count(shards_of(path)[0].name) == 1
 
 
 def test_a_dataset_in_a_folder_does_not_list_the_rest(hub, formats):

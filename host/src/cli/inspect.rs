@@ -6,6 +6,8 @@ use epifeed_core::{FieldKind, Group};
 use super::{Input, Terminal, print_reports};
 use crate::Result;
 use crate::api::Info;
+use crate::runtime::Context;
+use crate::source::Source;
 
 /// Show a dataset's format, episodes and fields
 #[derive(clap::Args)]
@@ -28,6 +30,7 @@ impl Inspect {
         for (position, dataset) in self.input.datasets(&recipe)?.iter().enumerate() {
             dataset.with(&context, |context| {
                 let source = dataset.open(&dataset.choices(), context)?;
+                warn_of_unopened(&*source, context);
                 let info = Info::new(&*source, context)?;
                 if self.json {
                     reports.push(info.to_json());
@@ -38,6 +41,17 @@ impl Inspect {
             })?;
         }
         if self.json { print_reports(&recipe, reports, terminal) } else { Ok(()) }
+    }
+}
+
+/// Each counts as one step, which would pass for a short episode.
+fn warn_of_unopened(source: &(dyn Source + 'static), context: &Context) {
+    let lone_steps = source.catalog().episodes.iter().enumerate().filter(|(_, episode)| episode.steps == 1);
+    let mut failures = lone_steps.filter_map(|(position, _)| source.require_opened(position).err());
+    if let Some(first) = failures.next() {
+        let count = 1 + failures.count();
+        context
+            .warn_every_time(&format!("{count} of the episodes cannot be opened, and count as one step each: {first}"));
     }
 }
 

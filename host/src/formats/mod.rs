@@ -206,7 +206,11 @@ fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<Video
     }
 
     // Downloads often unpack into a folder with the dataset one level down.
-    let has_episodes = location.list(context)?.iter().any(|entry| entry.has_extension(&extensions));
+    let entries = location.list(context)?;
+    let has_episodes = entries.iter().any(|entry| entry.has_extension(&extensions));
+    if !has_episodes && let Some(newest) = rlds::newest_version(&entries, context)? {
+        return rlds::open(newest, choices, context);
+    }
     let mut inner = Vec::new();
     let mut are_databases = true;
     for entry in location.entries_to_probe(context)? {
@@ -218,10 +222,7 @@ fn recognise_and_open(location: &Location, choices: &Choices, reader: &Arc<Video
     match &inner[..] {
         [only] if !has_episodes => recognise_and_open(only, choices, reader, context),
         [_, ..] if are_databases => lmdb::open_variants(&inner, None, context),
-        [first, ..] if !has_episodes => match rlds::newest_version(&inner, context)? {
-            Some(newest) => rlds::open(newest, choices, context),
-            None => Err(several_datasets(location, first)),
-        },
+        [first, ..] if !has_episodes => Err(several_datasets(location, first)),
         _ => {
             let found = Found { root: location, files: &location.find(&extensions, context)?, choices };
             open_files(&found, reader, context).unwrap_or_else(|| open_rlds_below(location, choices, context))
@@ -239,7 +240,10 @@ fn open_rlds_below(location: &Location, choices: &Choices, context: &Context) ->
             return Err(several_datasets(location, &first.parent()));
         }
     }
-    rlds::open(&found.ok_or_else(|| unknown(location))?, choices, context)
+    match found {
+        Some(newest) => rlds::open(&newest, choices, context),
+        None => Err(rlds::missing_metadata(location, &location.list(context)?).unwrap_or_else(|| unknown(location))),
+    }
 }
 
 fn several_datasets(location: &Location, first: &Location) -> Error {

@@ -86,7 +86,9 @@ fn split_url(url: &Path) -> Result<(String, PathBuf)> {
     // The URL is left out of the message, as this is where secrets go.
     if host.contains('@') || (is_web && rest.contains(['?', '#', '@']) && !is_revision(rest)) {
         let refusal = Error::usage("a dataset's URL may hold no login, query or fragment");
-        return Err(refusal.with_remedy("put the login in ~/.netrc or the AWS_* variables, and write @ as %40"));
+        return Err(refusal.with_remedy(
+            "put the login in ~/.netrc or the AWS_* variables, write @ as %40, and give a split only by its name",
+        ));
     }
     if host.is_empty() || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte)) {
         return Err(Error::usage("the URL names no bucket or host").with_remedy("write it as s3://bucket/folder"));

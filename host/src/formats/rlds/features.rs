@@ -85,6 +85,12 @@ impl Column {
 }
 
 impl Schema {
+    /// A second column that tells the number of steps. Floats are counted without being read.
+    pub fn witness(&self) -> Option<&Column> {
+        let mut others = self.columns.iter().filter(|column| column.key != self.columns[self.counter].key);
+        others.find(|column| !column.field.per_episode && column.list_kind() == ListKind::Floats)
+    }
+
     pub fn read(file: Location, context: &Context) -> Result<Self> {
         let top: Value = file.read_json(context)?;
         if top.get("type").is_some() && top.get("content").is_some() {
@@ -166,15 +172,18 @@ fn collect_leaves(node: &Value, key: &str, is_of_steps: bool, leaves: &mut Vec<L
 }
 
 fn declared(node: &Value) -> Declared {
-    let kind = node.as_object().into_iter().flatten().find(|(_, value)| value.is_object());
-    match kind.map(|(kind, details)| (kind.as_str(), details)) {
-        Some(("tensor", details)) => tensor(details),
-        Some(("image", details)) => image(details),
-        Some(("text", _)) => Ok((Dtype::Text, Vec::new(), Encoding::Text)),
-        Some(("classLabel", _)) => Ok((Dtype::Int64, Vec::new(), Encoding::Varints)),
+    let objects = || node.as_object().into_iter().flatten().filter(|(_, details)| details.is_object());
+    let known = objects().find_map(|(kind, details)| match kind.as_str() {
+        "tensor" => Some(tensor(details)),
+        "image" => Some(image(details)),
+        "text" => Some(Ok((Dtype::Text, Vec::new(), Encoding::Text))),
+        "classLabel" => Some(Ok((Dtype::Int64, Vec::new(), Encoding::Varints))),
+        _ => None,
+    });
+    known.unwrap_or_else(|| match objects().next() {
         Some((other, _)) => Err(format!("it is a feature of the kind {other:?}, which is not read")),
         None => Err("its kind of feature is not stated".into()),
-    }
+    })
 }
 
 /// Nothing stands for one that is unknown.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::INFO;
-use super::example::{find_lists, read_values};
+use super::example::{List, find_lists, read_values};
 use super::features::Schema;
 use super::offsets::build_table;
 use super::record::{self, CHECKSUM_BYTES};
@@ -96,10 +96,14 @@ impl Index {
     }
 }
 
-/// Reads only the column that counts the steps. What it finds is verified when the record is first used.
+/// Reads only the column that counts the steps, and the length of one more. What it finds is verified when the record
+/// is first used.
 fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mut Texts) -> Result<Record> {
     let counter = &schema.columns[schema.counter];
-    let Some(list) = find_lists(window, contents.clone(), &[&counter.key])?.swap_remove(0) else {
+    let witness = schema.witness();
+    let keys = Vec::from_iter([counter].into_iter().chain(witness).map(|column| &*column.key));
+    let mut lists = find_lists(window, contents.clone(), &keys)?.into_iter();
+    let Some(list) = lists.next().flatten() else {
         record::verify(window, contents)?;
         let cause = format!("the record has no {:?}, which features.json declares", counter.key);
         return Err(Error::data(window.file.location(), cause, "check that the shard belongs to this dataset"));
@@ -125,6 +129,13 @@ fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mu
         }
         Some(list) => record.steps = (list.walk(window, |_| ())?.values / counter.values_a_row()) as u32,
         None => {}
+    }
+    // A filter on lengths may keep a record from ever being used, so a count that damage has changed must show now.
+    if let Some((witness, list)) = witness.zip(lists.next()) {
+        let values = list.unwrap_or(List::EMPTY).walk(window, |_| ())?.values;
+        if values != u64::from(record.steps) * witness.values_a_row() {
+            record::verify(window, contents.clone())?;
+        }
     }
     // An empty episode is never used, so this is the one chance to tell it from a damaged one.
     if record.steps == 0 {

@@ -87,14 +87,20 @@ impl Info {
     }
 
     /// Those that hold episodes.
-    pub fn shards(&self, split: &str) -> Result<Vec<ListedShard>> {
+    pub fn shards(&self, split: &str, context: &Context) -> Result<Vec<ListedShard>> {
         let chosen = Vec::from_iter(self.splits.iter().filter(|(name, _)| name == split || split == ALL_SPLITS));
         if chosen.is_empty() {
             let cause = format!("there is no split {split:?} among {:?}", self.split_names());
             let remedy = "name one after the path, as in PATH#NAME; for a share of it, give the recipe a `split`";
             return Err(Error::usage(cause).in_file(&self.root).with_remedy(remedy));
         }
-        Ok(chosen.into_iter().flat_map(|(_, shards)| shards).filter(|shard| shard.episodes > 0).cloned().collect())
+        let shards = chosen.into_iter().flat_map(|(_, shards)| shards);
+        for empty in shards.clone().filter(|shard| shard.episodes == 0) {
+            if empty.location.size(context)?.is_some_and(|bytes| bytes > 0) {
+                return Err(Error::damaged(&empty.location, format!("the shard has records, and {INFO} lists none")));
+            }
+        }
+        Ok(shards.filter(|shard| shard.episodes > 0).cloned().collect())
     }
 }
 

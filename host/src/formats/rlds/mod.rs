@@ -23,9 +23,9 @@ use self::features::Schema;
 use self::info::Info;
 use self::source::Rlds;
 use super::{Choices, Opened};
-use crate::Result;
 use crate::runtime::Context;
 use crate::storage::Location;
+use crate::{Error, Result};
 
 const INFO: &str = "dataset_info.json";
 const FEATURES: &str = "features.json";
@@ -35,16 +35,29 @@ pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool>
     Ok(location.join(FEATURES).is_file(context)? && location.join(INFO).is_file(context)?)
 }
 
-/// Of the datasets in one folder, the one of RLDS with the highest name of the form `N.N.N`.
-pub(super) fn newest_version<'a>(datasets: &'a [Location], context: &Context) -> Result<Option<&'a Location>> {
+/// The folder with the highest name of the form `N.N.N`, if any such one holds RLDS. An older version never stands in
+/// for one that is incomplete.
+pub(super) fn newest_version<'a>(folders: &'a [Location], context: &Context) -> Result<Option<&'a Location>> {
     let version = |folder: &Location| {
         let numbers = folder.file_name().to_str()?.split('.').map(|number| number.parse::<u64>().ok());
         numbers.collect::<Option<Vec<_>>>().filter(|numbers| numbers.len() == 3)
     };
-    match datasets.iter().filter(|folder| version(folder).is_some()).max_by_key(|folder| version(folder)) {
-        Some(newest) if recognises(newest, context)? => Ok(Some(newest)),
-        _ => Ok(None),
+    let versions = folders.iter().filter(|folder| version(folder).is_some());
+    for folder in versions.clone() {
+        if recognises(folder, context)? {
+            return Ok(versions.max_by_key(|folder| version(folder)));
+        }
     }
+    Ok(None)
+}
+
+/// For a folder that is no dataset: what it lacks, if it holds shards.
+pub(super) fn missing_metadata(folder: &Location, entries: &[Location]) -> Option<Error> {
+    let names = || entries.iter().map(|entry| entry.file_name().to_string_lossy());
+    names().find(|name| name.contains(".tfrecord"))?;
+    let missing = [FEATURES, INFO].into_iter().find(|wanted| names().all(|name| name != *wanted))?;
+    let cause = format!("this folder has shards of RLDS, but no {missing}");
+    Some(Error::data(folder, cause, "download that file from where the shards came from"))
 }
 
 pub(super) fn open(root: &Location, choices: &Choices, context: &Context) -> Opened {

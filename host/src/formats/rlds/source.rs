@@ -54,7 +54,7 @@ impl Rlds {
             shard.renumber_tasks(&found.add(texts));
             Ok(shard)
         };
-        let mut shards = schema.file.for_reads(context).map("Indexing shards", &info.shards(split)?, open)?;
+        let mut shards = schema.file.for_reads(context).map("Indexing shards", &info.shards(split, context)?, open)?;
         let (tasks, labels) = found.into_sorted();
 
         let mut catalog = Catalog { unavailable: schema.unavailable.clone(), ..Catalog::default() };

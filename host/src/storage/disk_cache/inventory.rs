@@ -92,7 +92,10 @@ impl Inventory {
         let found = local::if_present(&root, shelves_in(&root).at(&root))?.unwrap_or_default();
         let labelled = found.into_iter().map(|shelf| (Label::read(&shelf.folder).unwrap_or_default(), shelf));
         let top = within.map(Location::without_links);
-        let is_wanted = |label: &Label| top.as_ref().is_none_or(|top| Path::new(&label.dataset).starts_with(top));
+        let is_within = |dataset: &str| top.as_ref().is_none_or(|top| Path::new(dataset).starts_with(top));
+        let is_wanted = |Label { dataset, .. }: &Label| {
+            is_within(dataset) || dataset.rsplit_once('#').is_some_and(|(without_split, _)| is_within(without_split))
+        };
         Ok(Self { shelves: labelled.filter(|(label, _)| is_wanted(label)).collect(), root })
     }
 
