@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import epifeed
 from support.disk_cache import flip
 from support.processes import command
-from support.rlds import assert_holds, column
+from support.rlds import assert_holds
 from support.samples import read_all, read_field
 from support.writers.rlds import (
     HEADER_BYTES,
@@ -177,16 +177,16 @@ def test_a_picture_that_was_written_damaged_is_named_with_its_step(tmp_path):
         data[5]
 
 
-@pytest.mark.parametrize("field", ["language_instruction", "task"])
+@pytest.mark.parametrize("field", ["language_instruction", "task", "action"])
 @pytest.mark.parametrize("step", [0, 2])
-def test_text_that_is_not_utf_8_is_named_with_its_file_and_spoils_no_other_field(tmp_path, field, step):
+def test_an_instruction_that_is_not_utf_8_is_named_with_its_file_and_step(tmp_path, field, step):
     path = write_rlds(tmp_path, {"train": STORED}, shards=SHARDS)
     shard = shards_of(path)[1]
     replace_second(shard, with_columns(language_instruction=["lift"] * step + [b"caf\xe9"] * (5 - step)))
     cause = f'"steps/language_instruction", step {step}: it is not text in UTF-8'
     with pytest.raises(ValueError, match=f"{re.escape(str(shard))}.*episode 3.*{cause}"):
         read_field(path, field)
-    assert_array_equal(read_field(path, "action"), column(STORED, "action"))
+    assert_holds(read_all(path, {"exclude": [3]}), STORED[:3] + STORED[4:])
 
 
 @pytest.mark.parametrize("counter", ["language_instruction", "is_first"])

@@ -30,6 +30,11 @@ def samples(path, recipe=None):
     return fingerprints(epifeed.Loader(path, recipe))
 
 
+def resized(camera):
+    """Opening then decodes no frame to learn its size."""
+    return {"fields": {camera: {"resize": [8, 8]}}}
+
+
 @pytest.fixture(scope="module")
 def formats(tmp_path_factory):
     return write_shelf(tmp_path_factory.mktemp("formats"))
@@ -48,7 +53,7 @@ def test_a_split_may_follow_the_name_or_the_revision(hub, formats):
 
 def test_one_address_serves_every_range_of_a_file(hub, tmp_path):
     pictures = [{"steps": {"image": pattern((6, 96, 96, 3), np.uint8, salt=salt)}} for salt in range(4)]
-    path = write_rlds(tmp_path, {"train": pictures}, shards=1, features={"steps/image": Tensor("uint8", [96, 96, 3])})
+    path = write_rlds(tmp_path, {"train": pictures}, shards=1, features={"steps/image": Tensor((96, 96, 3), "uint8")})
     hub.push(path)
     assert samples(URL) == samples(path)
     assert len({request.headers.get("Range") for request in hub.files.requests}) > 3
@@ -142,12 +147,14 @@ def test_a_state_from_disk_resumes_on_the_hub(hub, pick):
     assert fingerprints(far) == fingerprints(batches)
 
 
-@pytest.mark.parametrize("name", ["lerobot-v3.0", "videos", "unconsolidated.zarr"])
-def test_with_a_disk_cache_a_later_run_decodes_nothing_and_lists_nothing(hub, formats, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "camera"), [("lerobot-v3.0", FRONT), ("videos", "video"), ("unconsolidated.zarr", "image")]
+)
+def test_with_a_disk_cache_a_later_run_decodes_nothing_and_lists_nothing(hub, formats, tmp_path, name, camera):
     hub.push(formats / name)
-    first, _ = run(URL, disk_cache=tmp_path / "pictures")
+    first, _ = run(URL, resized(camera), disk_cache=tmp_path / "pictures")
     hub.forget_requests()
-    second, report = run(URL, disk_cache=tmp_path / "pictures")
+    second, report = run(URL, resized(camera), disk_cache=tmp_path / "pictures")
     assert second == first
     assert_all_from_disk(report)
     assert [path for path in hub.resolved() if path.endswith(".mp4") or path.startswith("data/image/0")] == []
@@ -156,13 +163,13 @@ def test_with_a_disk_cache_a_later_run_decodes_nothing_and_lists_nothing(hub, fo
 
 def test_a_new_commit_costs_the_disk_cache_only_the_files_that_it_changes(hub, clips, tmp_path):
     hub.push(clips)
-    run(URL, disk_cache=tmp_path / "pictures")
+    run(URL, resized("video"), disk_cache=tmp_path / "pictures")
     changed = shutil.copytree(clips, tmp_path / "changed")
-    shutil.copy(changed / "002.mp4", changed / "000.mp4")
+    shutil.copy(changed / "002.mp4", changed / "003.mp4")
     hub.push(changed)
     hub.forget_requests()
-    assert run(URL, disk_cache=tmp_path / "pictures")[0] == run(changed)[0]
-    assert set(hub.resolved()) == {"000.mp4"}
+    assert run(URL, resized("video"), disk_cache=tmp_path / "pictures")[0] == run(changed, resized("video"))[0]
+    assert set(hub.resolved()) == {"003.mp4"}
 
 
 def test_a_damaged_listing_in_the_cache_folder_is_fetched_again(hub, clips, tmp_path):

@@ -142,7 +142,7 @@ def test_offline_only_the_episodes_that_were_downloaded_can_be_read(hub, pick, c
     hub.push(pick)
     hub.download(cache, only=all_but_episode_2, notes_tree=notes_tree)
     offline()
-    with pytest.raises(FileNotFoundError, match="episode_000002"):
+    with pytest.raises(OSError, match="episode_000002"):
         read_all(URL)
     recipe = {"episodes": [0, 3], "fields": {"action": {}, FRONT: {}}}
     assert samples(URL, recipe) == samples(pick, recipe)
@@ -156,7 +156,7 @@ def test_offline_a_listing_shows_a_gap_that_the_format_cannot(hub, cache, offlin
     if witness == "an earlier run":
         epifeed.Dataset(URL)
     offline()
-    with pytest.raises(FileNotFoundError, match=f"{lacking}.*was not downloaded"):
+    with pytest.raises(OSError, match=f"{lacking}.*was not downloaded"):
         read_all(URL)
 
 

@@ -108,11 +108,14 @@ impl Reply {
         self.stated_wait().or_else(|| self.time_to_new_quota().filter(|_| self.status == StatusCode::TOO_MANY_REQUESTS))
     }
 
-    /// As in `RateLimit: "resolvers";r=0;t=120`, which the Hugging Face Hub sends with every reply.
+    /// As in `RateLimit: "resolvers";r=0;t=120`, which the Hugging Face Hub sends with every reply. It may list quotas
+    /// that have requests left too.
     fn time_to_new_quota(&self) -> Option<Duration> {
-        let limits = self.header(RATE_LIMIT)?;
-        let seconds = limits.split([';', ',']).filter_map(|part| part.trim().strip_prefix("t=")?.parse().ok());
-        seconds.min().map(Duration::from_secs)
+        let number =
+            |quota: &str, key: &str| quota.split(';').find_map(|part| part.trim().strip_prefix(key)?.parse().ok());
+        let quotas = self.header(RATE_LIMIT)?;
+        let used_up = quotas.split(',').filter(|quota| number(quota, "r=").is_none_or(|left: u64| left == 0));
+        used_up.filter_map(|quota| number(quota, "t=")).max().map(Duration::from_secs)
     }
 
     /// A date counts from the server's own clock.

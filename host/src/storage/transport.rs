@@ -26,7 +26,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// The most that one request waits, in all, at the server's bidding.
 const PATIENCE: Duration = Duration::from_secs(300);
 /// The Hub's quotas last five minutes, and other processes may use up the next few.
-const PATIENCE_WITH_HUB: Duration = Duration::from_secs(1800);
+const PATIENCE_WITH_QUOTAS: Duration = Duration::from_secs(1800);
 /// A longer wait would look like a hang.
 const LONGEST_QUIET_WAIT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,7 +40,8 @@ type Connect = dyn Fn() -> std::result::Result<HttpClient, String> + Send + Sync
 pub(super) struct Transport {
     connect: Box<Connect>,
     attempts: u32,
-    patience: Duration,
+    /// Waiting for a new one is a matter of course, and so uses up no attempt.
+    has_quotas: bool,
     client: PerProcess<OnceCell<HttpClient>>,
     network: PerProcess<OnceCell<Arc<NetworkThreads>>>,
 }
@@ -48,11 +49,11 @@ pub(super) struct Transport {
 impl Transport {
     pub fn new(options: ClientOptions, attempts: u32) -> Self {
         let connect = move || ReqwestConnector::default().connect(&options).map_err(|error| error.to_string());
-        Self::connecting(Box::new(connect), attempts, PATIENCE)
+        Self::connecting(Box::new(connect), attempts)
     }
 
-    fn connecting(connect: Box<Connect>, attempts: u32, patience: Duration) -> Self {
-        Self { connect, attempts, patience, client: PerProcess::default(), network: PerProcess::default() }
+    fn connecting(connect: Box<Connect>, attempts: u32) -> Self {
+        Self { connect, attempts, has_quotas: false, client: PerProcess::default(), network: PerProcess::default() }
     }
 
     /// It follows no redirect, which object_store's own client cannot be told.
@@ -70,7 +71,7 @@ impl Transport {
             builder.build().map(HttpClient::new).map_err(|error| error.to_string())
         };
         let attempts = settings::attempts(settings::variable("AWS_MAX_ATTEMPTS"))?;
-        Ok(Self::connecting(Box::new(connect), attempts, PATIENCE_WITH_HUB))
+        Ok(Self { has_quotas: true, ..Self::connecting(Box::new(connect), attempts) })
     }
 
     /// For any server but S3's. Fails at once if the settings cannot be used.
@@ -89,12 +90,12 @@ impl Transport {
     /// Returns the last reply, whatever its status. Each attempt is made anew, as a signature holds the time.
     pub fn send(&self, request: impl Fn() -> Result<HttpRequest>, limit: u64, context: &Context) -> Result<Reply> {
         let client = self.client()?;
-        let mut patience = self.patience;
-        let mut made = 0;
+        let mut patience = if self.has_quotas { PATIENCE_WITH_QUOTAS } else { PATIENCE };
+        let mut failures = 0;
         loop {
             let outcome = self.block_on(exchange(client, request()?, limit), context)?;
-            made += 1;
-            let is_last = made >= self.attempts;
+            failures += u32::from(!(self.has_quotas && outcome.as_ref().is_ok_and(is_quota_used_up)));
+            let is_last = failures >= self.attempts;
             let asked = match outcome {
                 Ok(reply) => {
                     let asked = reply.retry_after().unwrap_or_default();
@@ -112,7 +113,7 @@ impl Transport {
                 context.warn(Severity::Note, "rate limit", slow);
             }
             patience -= asked;
-            sleep(asked + backoff(made), context)?;
+            sleep(asked + backoff(failures), context)?;
         }
     }
 
@@ -149,15 +150,19 @@ async fn exchange(client: &HttpClient, request: HttpRequest, limit: u64) -> std:
     Ok(Reply { body: Some(bytes.into()), ..reply })
 }
 
+fn is_quota_used_up(reply: &Reply) -> bool {
+    reply.status == StatusCode::TOO_MANY_REQUESTS && reply.retry_after().is_some_and(|wait| !wait.is_zero())
+}
+
 fn is_transient(status: StatusCode) -> bool {
     matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
         || (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
 }
 
-/// Doubles with each attempt. It varies by half, so that requests that failed together do not come back together.
-fn backoff(attempts_made: u32) -> Duration {
-    let percent = 100 + (RandomState::new().hash_one(attempts_made) % 50) as u32;
-    (FIRST_BACKOFF * (1u32 << (attempts_made - 1).min(7)) * percent / 100).min(LONGEST_BACKOFF)
+/// Doubles with each failure. It varies by half, so that requests that failed together do not come back together.
+fn backoff(failures: u32) -> Duration {
+    let percent = 100 + (RandomState::new().hash_one(failures) % 50) as u32;
+    (FIRST_BACKOFF * (1u32 << failures.saturating_sub(1).min(7)) * percent / 100).min(LONGEST_BACKOFF)
 }
 
 fn sleep(time: Duration, context: &Context) -> Result<()> {

@@ -44,7 +44,7 @@ impl StoredColumn<'_> {
     pub fn text<'s>(&self, row: u64, string: &'s [u8]) -> Result<&'s str> {
         str::from_utf8(string).map_err(|_| {
             let cause = format!("{:?}, step {row}: it is not text in UTF-8", self.column.key);
-            Error::data(&self.shard.location, cause, "leave the field or the episode out of the recipe")
+            Error::data(&self.shard.location, cause, "leave the episode out of the recipe")
         })
     }
 

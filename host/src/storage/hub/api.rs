@@ -82,7 +82,10 @@ impl Client {
             }
             let entries: Vec<Listed> = serde_json::from_str(&reply.text()).map_err(|_| odd_reply("is no listing"))?;
             for Listed { kind, path, size, oid, lfs } in entries {
-                let hash = lfs.map(|large| large.oid).or(oid).unwrap_or_else(|| commit.into());
+                // A gated dataset shows asterisks for its hashes to those who have no access.
+                let is_hash = |hash: &String| hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+                let hash =
+                    lfs.map(|large| large.oid).into_iter().chain(oid).find(is_hash).unwrap_or_else(|| commit.into());
                 let node = if kind == "directory" { Node::Folder } else { Node::File { length: size, hash } };
                 if !listing.insert(path, node) {
                     return Err(odd_reply("lists files from outside the folder"));

@@ -184,11 +184,11 @@ impl Repository {
     /// Where another program has downloaded a file that was listed. Offline, there must be such a place.
     pub fn copy_of(&self, file: &Object, context: &Context) -> Result<Option<PathBuf>> {
         match self.copies.file(self.commit(context)?, &file.path.to_string_lossy(), file.length) {
-            None if self.is_offline => Err(failure(
-                io::ErrorKind::NotFound,
-                "HF_HUB_OFFLINE is set, and this file was not downloaded",
-                GO_ONLINE,
-            )),
+            // It is not absent, which a zarr would fill in, nor an outage, which would stop the other episodes too.
+            None if self.is_offline => {
+                let cause = "HF_HUB_OFFLINE is set, and this file was not downloaded";
+                Err(Error::new(ErrorKind::Io(io::ErrorKind::Other), cause).with_remedy(GO_ONLINE))
+            }
             copy => Ok(copy),
         }
     }
