@@ -100,7 +100,11 @@ impl Connection {
 
     /// Where a file lies on this machine too, so that reading it takes no request.
     pub fn copy_of(&self, file: &Object, context: &Context) -> Result<Option<PathBuf>> {
-        Ok(self.ask_repository(&file.path, |repository, _| repository.copy_of(file, context))?.flatten())
+        let copy = self.ask_repository(&file.path, |repository, _| repository.copy_of(file, context))?.flatten();
+        if let (None, Some(repository)) = (&copy, self.repository()) {
+            repository.require_online().map_err(|error| error.in_file(self.url(&file.path)))?;
+        }
+        Ok(copy)
     }
 
     pub fn has_any_below(&self, folder: &Path, context: &Context) -> Result<bool> {

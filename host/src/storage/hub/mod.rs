@@ -181,24 +181,27 @@ impl Repository {
         Ok(self.listing(folder, true, context)?.below(folder).filter_map(|(path, node)| object(path, node)).collect())
     }
 
-    /// Where another program has downloaded a file that was listed. Offline, there must be such a place.
+    /// Where another program has downloaded a file that was listed.
     pub fn copy_of(&self, file: &Object, context: &Context) -> Result<Option<PathBuf>> {
-        match self.copies.file(self.commit(context)?, &file.path.to_string_lossy(), file.length) {
-            // It is not absent, which a zarr would fill in, nor an outage, which would stop the other episodes too.
-            None if self.is_offline => {
-                let cause = "HF_HUB_OFFLINE is set, and this file was not downloaded";
-                Err(Error::new(ErrorKind::Io(io::ErrorKind::Other), cause).with_remedy(GO_ONLINE))
-            }
-            copy => Ok(copy),
+        Ok(self.copies.file(self.commit(context)?, &file.path.to_string_lossy(), file.length))
+    }
+
+    /// For a listed file that has no copy. The error is no absence, which a zarr would fill in, and no outage, which
+    /// would stop the episodes that were downloaded too.
+    pub fn require_online(&self) -> Result<()> {
+        if self.is_offline {
+            let cause = "HF_HUB_OFFLINE is set, and this file was not downloaded";
+            return Err(Error::new(ErrorKind::Io(io::ErrorKind::Other), cause).with_remedy(GO_ONLINE));
         }
+        Ok(())
     }
 
     /// For a file that has no copy. Only the listing says that one is absent.
     pub fn send(&self, path: &str, request: &Request, context: &Context) -> Result<Reply> {
-        let Some(listed) = self.object(path, context)? else {
+        if self.object(path, context)?.is_none() {
             return Ok(Reply { status: StatusCode::NOT_FOUND, headers: HeaderMap::new(), body: None });
-        };
-        self.copy_of(&listed, context)?;
+        }
+        self.require_online()?;
         let (id, commit) = (self.name.id()?, self.commit(context)?);
         let file = self.client.url(&format!("/datasets/{id}/resolve/{commit}/{}", escape_key(path)));
         let (url, mut reply) = self.addresses.send(&self.client, &file, request, context)?;
