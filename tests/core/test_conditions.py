@@ -121,7 +121,7 @@ def test_a_processor_converts_units_as_in_training_and_restores_the_stored_ones(
 
 @pytest.mark.parametrize("case", UNITS)
 def test_live_values_change_units_as_in_training(path, case):
-    recipe = {"fields": {"state": UNITS[case]}}
+    recipe = {"fields": {"state": {"normalize": "min-max", **UNITS[case]}}}
     data = epifeed.Dataset(path, recipe)
     trained = read_all(path, recipe)["state"]
     assert_allclose(data.normalize("state", STATES), trained, atol=1e-6)
