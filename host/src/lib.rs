@@ -65,6 +65,7 @@ pub mod internal {
     pub use crate::cli::{Terminal, run as run_command};
     pub use crate::codecs::torch::Embedding;
     pub use crate::compat::{ChunkBuffer, Group, Recording, Stacker, Taken};
+    pub use crate::formats::lerobot::{describe as describe_lerobot, describe_stats as describe_lerobot_stats};
     pub use crate::formats::replay_buffer::{Sink, Staged, Writer};
     pub use crate::formats::zarr::{Encoder, Store, compressor};
     pub use crate::runtime::Context;

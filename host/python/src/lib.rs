@@ -5,6 +5,7 @@ mod calls;
 mod collate;
 mod diffusion_policy;
 mod feeds;
+mod lerobot;
 mod processor;
 mod ray;
 mod rdt;
@@ -31,6 +32,8 @@ mod _native {
     use super::feeds::{
         Dataset, Loader, Pass, anchored, evaluation_recipe, read_recipe, read_text, require_disk_cache,
     };
+    #[pymodule_export]
+    use super::lerobot::{lerobot_metadata, lerobot_stats};
     #[pymodule_export]
     use super::processor::Processor;
     #[pymodule_export]

@@ -2,7 +2,7 @@
 
 mod cameras;
 pub(crate) mod hdf5;
-mod lerobot;
+pub(crate) mod lerobot;
 pub(crate) mod lmdb;
 pub(crate) mod memory;
 mod raw_recording;

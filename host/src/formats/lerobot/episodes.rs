@@ -1,10 +1,13 @@
 //! What the metadata says of each episode.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::info::{Info, Slot, Version};
-use super::json::{Whole, read_json_lines};
+use super::json::{Whole, read_json_lines, whole_number};
 use super::parquet::Table;
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
@@ -13,6 +16,8 @@ use crate::{Error, Result};
 
 /// Of chunks, and of files in each, on a web server.
 const MAX_PROBED: u32 = 1000;
+const V2_FILE: &str = "meta/episodes.jsonl";
+const V3_FOLDER: &str = "meta/episodes";
 
 pub(super) struct Declared {
     pub number: i64,
@@ -42,7 +47,7 @@ pub(super) struct Stretch {
 /// Sorted by number.
 pub(super) fn read(info: &Info, context: &Context) -> Result<Vec<Declared>> {
     let mut episodes: Vec<Declared> = if info.version == Version::V30 {
-        let listings = listings(&info.root.join("meta/episodes"), context)?;
+        let listings = listings(&info.root.join(V3_FOLDER), context)?;
         context
             .map("", &listings, |listing, context| from_parquet(info, listing, context))?
             .into_iter()
@@ -58,6 +63,20 @@ pub(super) fn read(info: &Info, context: &Context) -> Result<Vec<Declared>> {
         );
     }
     Ok(episodes)
+}
+
+/// All that the listing says of each episode but for its statistics, by its number.
+pub(super) fn listed_rows(info: &Info, context: &Context) -> Result<BTreeMap<i64, Value>> {
+    let rows: Vec<Value> = if info.version == Version::V30 {
+        let read = |listing: &Location, context: &Context| {
+            Table::open(listing, context)?.objects(|column| !column.starts_with("stats/"), context)
+        };
+        let listings = listings(&info.root.join(V3_FOLDER), context)?;
+        context.map("", &listings, read)?.into_iter().flatten().collect()
+    } else {
+        read_json_lines(&info.root.join(V2_FILE), context)?
+    };
+    Ok(rows.into_iter().filter_map(|row| Some((whole_number::<i64>(&row["episode_index"])?, row))).collect())
 }
 
 fn listings(folder: &Location, context: &Context) -> Result<Vec<Location>> {
@@ -81,7 +100,7 @@ fn listings(folder: &Location, context: &Context) -> Result<Vec<Location>> {
     Ok(found)
 }
 
-fn only_task(tasks: &serde_json::Value) -> Option<String> {
+fn only_task(tasks: &Value) -> Option<String> {
     let task = if let Some([only]) = tasks.as_array().map(Vec::as_slice) { only } else { tasks };
     task.as_str().map(Into::into)
 }
@@ -92,9 +111,9 @@ fn from_json_lines(info: &Info, context: &Context) -> Result<Vec<Declared>> {
         episode_index: Whole<i64>,
         length: Option<Whole<u64>>,
         #[serde(default)]
-        tasks: serde_json::Value,
+        tasks: Value,
     }
-    let listing = Arc::new(info.root.join("meta/episodes.jsonl"));
+    let listing = Arc::new(info.root.join(V2_FILE));
     let episodes = read_json_lines::<Line>(&listing, context)?.into_iter().map(|line| {
         let slot = Slot { episode: line.episode_index.0, file: None };
         Declared {

@@ -36,7 +36,8 @@ pub(super) struct Info {
     pub fps: f64,
     pub features: Map<String, Value>,
     chunks_size: i64,
-    json: Value,
+    /// The whole file.
+    pub json: Value,
 }
 
 /// What the fields of a path template stand for.

@@ -10,6 +10,7 @@ mod features;
 mod info;
 mod json;
 mod levels;
+mod metadata;
 mod modality;
 mod parquet;
 mod partial;
@@ -30,6 +31,7 @@ use epifeed_core::{Catalog, Dtype, Episode, Field, FieldKind};
 use self::episodes::Declared;
 use self::features::Storage;
 use self::info::Info;
+pub use self::metadata::{describe, describe_stats};
 pub(super) use self::partial::refuse_partial_download;
 use self::stored_stats::StoredStats;
 use self::tables::Tables;
@@ -68,25 +70,29 @@ pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool>
 }
 
 pub(super) fn open(root: &Location, reader: &Arc<VideoReader>, context: &Context) -> Result<Arc<dyn Source>> {
-    let info = Info::read(root, context)?;
-    let context = &root.for_reads(context);
-    let declared = episodes::read(&info, context)?;
-    let tables = Tables::survey(&info, &declared, context)?;
-    let lengths = declared.iter().zip(tables.lengths());
-    let mut catalog = Catalog {
-        episodes: lengths.map(|(episode, steps)| Episode { number: episode.number, steps }).collect(),
-        fps: Some(info.fps),
-        groups: modality::groups(root, context)?,
-        ..Catalog::default()
-    };
-    info.compare_totals(&catalog, context);
-    let storage = features::describe(&info, &declared, &tables, &mut catalog, context)?;
-    let episodes = Episodes::new(&catalog.episodes);
-    let cameras = Cameras::new(reader);
-    Ok(Arc::new(LeRobot { info, declared, tables, catalog, storage, episodes, cameras, stats: StoredStats::default() }))
+    Ok(Arc::new(LeRobot::open(root, reader, context)?))
 }
 
 impl LeRobot {
+    fn open(root: &Location, reader: &Arc<VideoReader>, context: &Context) -> Result<Self> {
+        let info = Info::read(root, context)?;
+        let context = &root.for_reads(context);
+        let declared = episodes::read(&info, context)?;
+        let tables = Tables::survey(&info, &declared, context)?;
+        let lengths = declared.iter().zip(tables.lengths());
+        let mut catalog = Catalog {
+            episodes: lengths.map(|(episode, steps)| Episode { number: episode.number, steps }).collect(),
+            fps: Some(info.fps),
+            groups: modality::groups(root, context)?,
+            ..Catalog::default()
+        };
+        info.compare_totals(&catalog, context);
+        let storage = features::describe(&info, &declared, &tables, &mut catalog, context)?;
+        let episodes = Episodes::new(&catalog.episodes);
+        let cameras = Cameras::new(reader);
+        Ok(Self { info, declared, tables, catalog, storage, episodes, cameras, stats: StoredStats::default() })
+    }
+
     /// An episode's values of a column of single whole numbers, if the tables have it.
     fn whole_numbers(&self, column: &str, episode: usize, context: &Context) -> Result<Option<Vec<i64>>> {
         self.tables.read_whole_numbers(column, self.episodes.rows(episode), context)

@@ -18,12 +18,13 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::{ColumnDescPtr, Type};
+use serde_json::Value;
 
 use super::claims::{Pages, ParquetFile, schema_is_too_deep};
 use super::content::{Content, number_type};
 use super::json::whole_float;
 use super::levels::Levels;
-use super::records::to_json;
+use super::records::{read_objects, to_json};
 use crate::codecs::grid::element_count;
 use crate::runtime::Context;
 use crate::storage::{Extent, Handle, Location, Reader, Tag};
@@ -392,6 +393,17 @@ impl Table {
         };
         self.file.open()?.parse(context, |reader| {
             read(ParquetFile(reader)).map_err(|error: ParquetError| self.damaged(cells.column, error))
+        })
+    }
+
+    /// Every row, as a JSON object of the columns that are wanted.
+    pub fn objects(&self, is_wanted: impl Fn(&str) -> bool, context: &Context) -> Result<Vec<Value>> {
+        let schema = self.metadata.file_metadata().schema_descr().root_schema();
+        let columns = schema.get_fields().iter().filter(|column| is_wanted(column.name()));
+        let projection = Type::group_type_builder(schema.name()).with_fields(columns.cloned().collect());
+        self.file.open()?.parse(context, |reader| {
+            let rows = projection.build().and_then(|projection| read_objects(ParquetFile(reader), &projection));
+            rows.map_err(|error| Error::damaged(self.location(), format!("its rows cannot be read: {error}")))
         })
     }
 }

@@ -2,11 +2,23 @@
 
 use parquet::basic::ConvertedType;
 use parquet::errors::{ParquetError, Result};
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::{Type, TypePtr};
 use serde_json::Value;
 
+use super::claims::ParquetFile;
 use crate::storage::parse_json;
+
+/// Every row of a file, with the columns of `projection`.
+pub(super) fn read_objects(file: ParquetFile, projection: &Type) -> Result<Vec<Value>> {
+    let reader = SerializedFileReader::new(file)?;
+    let mut objects = Vec::new();
+    for row in reader.get_row_iter(Some(projection.clone()))? {
+        objects.push(to_json(&Field::Group(row?), projection)?);
+    }
+    Ok(objects)
+}
 
 /// As the library's own conversion, but values of Parquet's JSON type are parsed, and text needs no annotation.
 pub(super) fn to_json(value: &Field, schema: &Type) -> Result<Value> {

@@ -15,6 +15,7 @@ use crate::source::Episodes;
 use crate::storage::Location;
 use crate::{Error, Result};
 
+const FILES: [&str; 2] = ["meta/tasks.parquet", "meta/tasks.jsonl"];
 const TASK_INDEX: &str = "task_index";
 
 pub(super) enum Tasks {
@@ -32,7 +33,7 @@ impl Tasks {
         tables: &Tables,
         context: &Context,
     ) -> Result<Option<(Self, Vec<String>)>> {
-        let file = first_file(&info.root, &["meta/tasks.parquet", "meta/tasks.jsonl"], context)?;
+        let file = first_file(&info.root, &FILES, context)?;
         let Some(file) = file.filter(|_| tables.dtype(TASK_INDEX).is_some()) else {
             let texts: Option<Vec<String>> = declared.iter().map(|episode| episode.task.clone()).collect();
             if texts.is_none() {
@@ -46,22 +47,7 @@ impl Tasks {
             return Ok(texts.map(|texts| (Self::ByEpisode, texts)));
         };
 
-        #[derive(serde::Deserialize)]
-        struct Line {
-            task_index: Whole<i64>,
-            task: String,
-        }
-        let mut entries: Vec<(i64, String)> = if file.has_extension(&["jsonl"]) {
-            read_json_lines::<Line>(&file, context)?.into_iter().map(|line| (line.task_index.0, line.task)).collect()
-        } else {
-            from_parquet(&Table::open(&file, context)?, context)?
-        };
-        entries.sort();
-        entries.dedup();
-        let certain = entries
-            .chunk_by(|a, b| a.0 == b.0)
-            .filter_map(|texts| if let [only] = texts { Some(only.clone()) } else { None });
-        let (indices, texts): (Vec<i64>, Vec<String>) = certain.unzip();
+        let (indices, texts): (Vec<i64>, Vec<String>) = texts_in(&file, context)?.into_iter().unzip();
         Ok(Some((Self::ByRow(file, indices.into_iter().zip(0..).collect()), texts)))
     }
 
@@ -83,6 +69,34 @@ impl Tasks {
         };
         Ok(rows.zip(indices).map(label).collect::<Result<Vec<_>>>()?.into_flattened())
     }
+}
+
+/// Each `task_index` that the dataset gives one text, with that text.
+pub(super) fn listed(info: &Info, context: &Context) -> Result<Vec<(i64, String)>> {
+    match first_file(&info.root, &FILES, context)? {
+        Some(file) => texts_in(&file, context),
+        None => Ok(Vec::new()),
+    }
+}
+
+/// In ascending order, and without an index that has two texts.
+fn texts_in(file: &Location, context: &Context) -> Result<Vec<(i64, String)>> {
+    #[derive(serde::Deserialize)]
+    struct Line {
+        task_index: Whole<i64>,
+        task: String,
+    }
+    let mut entries: Vec<(i64, String)> = if file.has_extension(&["jsonl"]) {
+        read_json_lines::<Line>(file, context)?.into_iter().map(|line| (line.task_index.0, line.task)).collect()
+    } else {
+        from_parquet(&Table::open(file, context)?, context)?
+    };
+    entries.sort();
+    entries.dedup();
+    let certain = entries
+        .chunk_by(|a, b| a.0 == b.0)
+        .filter_map(|texts| if let [only] = texts { Some(only.clone()) } else { None });
+    Ok(certain.collect())
 }
 
 /// The text is a pandas index, which has had several names.
