@@ -1,0 +1,1 @@
+"""What the drop-ins for LeRobot's classes share. It needs only NumPy."""
