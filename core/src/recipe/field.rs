@@ -51,6 +51,7 @@ pub struct FieldRecipe {
     pub normalize: Option<Normalize>,
     pub stats: Option<StatsSource>,
     pub stats_per: Option<StatsPer>,
+    pub stats_windows: Option<StatsWindows>,
     /// What a dimension without spread is normalised to.
     pub if_constant: Option<f64>,
     /// An end that is absent does not clip. TOML's `inf` arrives so.
@@ -85,6 +86,17 @@ pub enum StatsPer {
     Channel,
     /// One value for each element at each step of the window.
     Step,
+}
+
+/// What computed statistics make of windows that reach outside their episode. Absent: the padding is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StatsWindows {
+    /// The repeated steps count, as in openpi.
+    Padded,
+    /// Such a window is left out, as in GR00T.
+    Whole,
 }
 
 /// Takes every step of a field relative to the anchor step of another.
@@ -160,7 +172,8 @@ impl FieldRecipe {
     /// The steps whose result statistics describe: those before `normalize` that draw nothing. The window counts only
     /// where the values or their grouping depend on it.
     pub fn before_normalizing(&self, name: &str) -> Self {
-        let window = (self.relative.is_some() || self.has_stats_per_step()).then_some(self);
+        let window_counts = self.relative.is_some() || self.has_stats_per_step() || self.stats_windows.is_some();
+        let window = window_counts.then_some(self);
         Self {
             from: Some(Names(self.sources(name))),
             dimensions: self.dimensions.clone(),
@@ -181,6 +194,7 @@ impl FieldRecipe {
             poses: self.poses.clone(),
             relative: self.relative.clone(),
             stats_per: self.stats_per,
+            stats_windows: self.stats_windows,
             ..Self::default()
         }
     }

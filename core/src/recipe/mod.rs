@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::augment::Augment;
 pub use self::clips::{ClipStart, Clips, MaskTokens, RandomLength, Short, Subsample, Variants};
 pub use self::conditions::{Choose, Dropout, Embed, Noise, SkipStill, Statistic, Substitute, Summary, Tokenize};
-pub use self::field::{FieldRecipe, Normalize, Relative, StatsPer};
+pub use self::field::{FieldRecipe, Normalize, Relative, StatsPer, StatsWindows};
 pub use self::filter::{Condition, Filter, Steps, marked_runs};
 pub use self::forms::{Dimension, Dimensions, Pad, Sequence, StatsSource};
 pub use self::mixture::{BlockShuffle, Member};

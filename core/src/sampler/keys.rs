@@ -5,7 +5,7 @@ use crate::catalog::FieldKind;
 use crate::dtype::Dtype;
 use crate::error::{Result, require};
 use crate::pixel::options::Fit;
-use crate::recipe::{Between, FieldRecipe, Pad, StatsPer};
+use crate::recipe::{Between, FieldRecipe, Pad, StatsPer, StatsWindows};
 
 pub(super) fn refuse_unused_keys(recipe: &FieldRecipe, stored: &JoinedFields) -> Result<()> {
     let first = stored.first();
@@ -81,6 +81,14 @@ pub(super) fn refuse_unused_keys(recipe: &FieldRecipe, stored: &JoinedFields) ->
         ("if_constant", recipe.if_constant.is_some(), normalizes, "fields with `normalize`"),
         ("stats_per = \"step\"", per_step, numeric, &vectors),
         ("stats_per = \"step\"", per_step, has_window, windows),
+        ("stats_windows", recipe.stats_windows.is_some(), numeric, &vectors),
+        ("stats_windows", recipe.stats_windows.is_some(), has_window, windows),
+        (
+            "stats_windows = \"padded\"",
+            recipe.stats_windows == Some(StatsWindows::Padded),
+            recipe.pad == Pad::Edge,
+            "fields with pad = \"edge\"",
+        ),
         ("drop.to = \"mean\"", recipe.drops_to_mean(), !per_step, "fields with one mean for all steps"),
         ("noise", recipe.noise.is_some(), is_stepwise, stepwise),
         ("drop.to = \"mean\"", recipe.drops_to_mean(), is_stepwise, stepwise),

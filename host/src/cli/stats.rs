@@ -44,6 +44,9 @@ pub(super) struct Stats {
     /// The recipe's field that --rdt describes
     #[arg(long, value_name = "FIELD", default_value = "states", requires = "rdt")]
     field: String,
+    /// Make the JSON openpi's norm_stats.json, of the recipe's fields `state` and `actions`
+    #[arg(long, requires = "recipe", conflicts_with_all = ["cameras", "rdt"])]
+    openpi: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -57,10 +60,17 @@ pub(super) struct Stats {
 impl Stats {
     pub fn run(&self, terminal: &Arc<Terminal>, ray: Option<&Arc<dyn Cluster>>) -> Result<()> {
         let context = self.input.context(terminal)?;
-        let recipe = self.input.recipe(self.recipe.as_ref(), terminal)?;
+        let mut recipe = self.input.recipe(self.recipe.as_ref(), terminal)?;
         if recipe.datasets.is_some() && (self.episodes.is_some() || self.rdt.is_some()) {
             let refusal = Error::usage("--episodes and --rdt are for one dataset, and the recipe is a mixture");
             return Err(refusal.with_remedy("run it on that dataset, or set stats_over = \"episodes\" in the recipe"));
+        }
+        if self.openpi {
+            if recipe.datasets.is_some() {
+                let refusal = Error::usage("--openpi is for one dataset, and the recipe is a mixture");
+                return Err(refusal.with_remedy("run it on one dataset, and name its file in the mixture's `stats`"));
+            }
+            stats::openpi::keep_described_fields(&mut recipe)?;
         }
         if let Some(path) = &self.out {
             storage::require_writable(path)?;
@@ -86,6 +96,7 @@ impl Stats {
             Some(members) => {
                 stats::mixture_file(members.iter().map(|member| &*member.path).zip(tables.iter().map(to_json)))
             }
+            None if self.openpi => stats::openpi::file(&tables[0])?,
             None => to_json(&tables[0]),
         };
         let json = format!("{json:#}");

@@ -3,9 +3,11 @@
 //! Values are cut into parts by episode and step alone, and parts are merged in order. So neither
 //! the thread count nor the format's chunking changes a bit of the result.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use epifeed_core::recipe::StatsWindows;
 use epifeed_core::stats::{Brackets, Histogram, Levels, Outcome, Stats, Survey};
 use epifeed_core::{Dtype, Sampler};
 use serde::{Deserialize, Serialize};
@@ -112,7 +114,7 @@ impl Pass {
             let mut values = Vec::new();
             if !matches!(self, Self::Levels) {
                 subject.output.dtype.decode(bytes, &mut values);
-                leave_out_padding(&mut values, padded, subject.steps.has_stats_per_step());
+                leave_out(&mut values, &uncounted_steps(subject, padded), subject.steps.has_stats_per_step());
             }
             match (&mut tally, self) {
                 (Tally::Levels(levels), _) => levels.add(bytes),
@@ -132,17 +134,30 @@ impl Pass {
     }
 }
 
-/// `padded` has a flag for each step, or none. Steps that must keep their places become NaN, which statistics skip.
-fn leave_out_padding(values: &mut Vec<f64>, padded: &[u8], keeps_places: bool) {
-    if !padded.contains(&1) {
+/// `padded` and the result have a flag for each step, or none.
+fn uncounted_steps<'a>(subject: &Subject, padded: &'a [u8]) -> Cow<'a, [u8]> {
+    match subject.steps.stats_windows {
+        Some(StatsWindows::Padded) => Cow::Borrowed(&padded[..0]),
+        Some(StatsWindows::Whole) => {
+            let windows = padded.chunks_exact(subject.output.shape[0] as usize);
+            let flags = windows.flat_map(|window| std::iter::repeat_n(u8::from(window.contains(&1)), window.len()));
+            Cow::Owned(flags.collect())
+        }
+        _ => Cow::Borrowed(padded),
+    }
+}
+
+/// Steps that must keep their places become NaN, which statistics skip.
+fn leave_out(values: &mut Vec<f64>, uncounted: &[u8], keeps_places: bool) {
+    if !uncounted.contains(&1) {
         return;
     }
-    let width = values.len() / padded.len();
+    let width = values.len() / uncounted.len();
     if keeps_places {
-        let steps = values.chunks_exact_mut(width).zip(padded);
-        steps.filter(|(_, padded)| **padded == 1).for_each(|(step, _)| step.fill(f64::NAN));
+        let steps = values.chunks_exact_mut(width).zip(uncounted);
+        steps.filter(|(_, flag)| **flag == 1).for_each(|(step, _)| step.fill(f64::NAN));
     } else {
-        let steps = values.chunks_exact(width).zip(padded).filter(|(_, padded)| **padded == 0);
+        let steps = values.chunks_exact(width).zip(uncounted).filter(|(_, flag)| **flag == 0);
         *values = steps.flat_map(|(step, _)| step).copied().collect();
     }
 }

@@ -9,11 +9,14 @@ mod warnings;
 
 use std::path::PathBuf;
 
-use epifeed_core::recipe::{Channels, FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource};
+use epifeed_core::recipe::{
+    Channels, FieldRecipe, Normalize, Numbers, Pad, Sequence, StatsPer, StatsSource, StatsWindows,
+};
 use epifeed_core::stats::Stats;
 use epifeed_core::{Catalog, Dtype, Output, Recipe, Sampler};
 
 pub(crate) use self::pooled::pool;
+pub(crate) use self::published::openpi;
 pub(crate) use self::saved::{Entry, mixture_file};
 pub(crate) use self::task::StatsTask;
 use crate::codecs::grid::element_count;
@@ -105,7 +108,7 @@ impl<'a> Subject<'a> {
         // With a window, the rows that a field lacks are marked as padding, and so left out.
         let is_short =
             |name: &String| catalog.find_source(name).is_ok_and(|field| !catalog.fields[field].lengths.is_empty());
-        if steps.sources(name).iter().any(is_short) {
+        if steps.sources(name).iter().any(is_short) && steps.stats_windows != Some(StatsWindows::Padded) {
             steps.pad = Pad::Value(0.0);
             if !steps.has_window() && steps.at.is_none() {
                 steps.offsets = Some(Sequence::List(vec![0]));
@@ -260,6 +263,7 @@ impl<'a> Subject<'a> {
             ("channels", self.steps.channels == Some(Channels::Bgr)),
             ("brighten", self.steps.brighten.is_some()),
             ("stats_per", self.steps.has_stats_per_step()),
+            ("stats_windows", self.steps.stats_windows.is_some()),
         ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }

@@ -30,7 +30,7 @@ fn meaning(steps: &FieldRecipe) -> Value {
 pub(crate) struct Entry {
     pub stats: Stats,
     of: Value,
-    shape: Vec<u64>,
+    pub(super) shape: Vec<u64>,
 }
 
 impl Subject<'_> {

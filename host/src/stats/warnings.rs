@@ -1,6 +1,6 @@
 //! What statistics show to be amiss in a field.
 
-use epifeed_core::recipe::{Normalize, StatsPer};
+use epifeed_core::recipe::{Normalize, StatsPer, StatsWindows};
 use epifeed_core::stats::Stats;
 
 use super::{BOOKKEEPING, Subject};
@@ -61,6 +61,10 @@ impl Subject<'_> {
         let empty = self.counts_by_step(stats).position(|counts| counts.iter().all(|&count| count == 0.0));
         let name = &self.name;
         match empty {
+            Some(_) if self.steps.stats_windows == Some(StatsWindows::Whole) => {
+                let cause = format!("fields.{name}: stats_windows: no episode is long enough for a whole window");
+                Err(Error::usage(cause).with_remedy("shorten the window, and pad it with `length`"))
+            }
             Some(step) if self.steps.has_stats_per_step() => {
                 let cause = format!("fields.{name}: stats_per: no episode has values at position {step} of the window");
                 Err(Error::usage(cause).with_remedy("shorten the window, and pad it with `length`"))

@@ -3,7 +3,7 @@
 //! They do not say which values they describe, so they are taken at their names.
 
 mod groot;
-mod openpi;
+pub(crate) mod openpi;
 
 use epifeed_core::stats::Stats;
 use serde_json::{Map, Value};

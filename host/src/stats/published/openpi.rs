@@ -1,16 +1,47 @@
 //! openpi's `norm_stats.json`.
 
+use std::collections::BTreeMap;
+
+use epifeed_core::Recipe;
 use epifeed_core::recipe::Numbers;
 use epifeed_core::stats::Stats;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::lacking;
-use crate::Result;
 use crate::source::parse_stats;
-use crate::stats::Subject;
+use crate::stats::{Entry, Subject};
+use crate::{Error, Result};
 
 /// openpi's names for LeRobot's columns.
 const OPENPI_NAMES: [(&str, &str); 2] = [("observation.state", "state"), ("action", "actions")];
+
+/// What openpi's own script describes. Serving refuses a file with any other entry.
+const ENTRIES: [&str; 2] = ["state", "actions"];
+
+/// Leaves a recipe with the fields that the file describes, so that nothing else is read.
+pub(crate) fn keep_described_fields(recipe: &mut Recipe) -> Result<()> {
+    let fields = recipe.fields.get_or_insert_default();
+    fields.retain(|name, _| ENTRIES.contains(&name.as_str()));
+    match ENTRIES.into_iter().find(|name| !fields.contains_key(*name)) {
+        Some(name) => Err(Error::usage(format!("openpi's statistics need a field {name:?}, which the recipe lacks"))
+            .with_remedy("give the field that name, and its stored one in `from`")),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn file(entries: &BTreeMap<String, Entry>) -> Result<Value> {
+    let mut described = Map::new();
+    for name in ENTRIES {
+        let Some(Entry { stats, .. }) = entries.get(name).filter(|entry| entry.shape.len() == 1) else {
+            let cause = format!("fields.{name}: openpi's statistics are of one stored vector for all steps");
+            return Err(Error::usage(cause).with_remedy("take it from a vector, without stats_per = \"step\""));
+        };
+        let [mean, std, q01, q99] = [&stats.mean, &stats.std, &stats.q01, &stats.q99]
+            .map(|numbers| numbers.as_ref().map(|Numbers(values)| values));
+        described.insert(name.into(), json!({"mean": mean, "std": std, "q01": q01, "q99": q99}));
+    }
+    Ok(json!({"norm_stats": described}))
+}
 
 pub(super) fn find(subject: &Subject, entries: &Map<String, Value>, chosen: Option<&str>) -> Result<Stats> {
     let own = [vec![subject.name.clone()], subject.steps.sources(&subject.name)].concat();
