@@ -11,7 +11,19 @@ python -m venv --clear --without-pip --system-site-packages "$venv"
 install 'lerobot[dataset]==0.7.1' 'accelerate==1.16.*' 'torchcodec==0.13.*'
 # LeRobot imports transformers if it finds it, and this environment's does not run with LeRobot's huggingface_hub.
 packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-echo 'import sys; sys.modules["transformers"] = None' >"$packages/without_transformers.pth"
+cat >"$packages/sitecustomize.py" <<'END'
+import sys
+from importlib.machinery import PathFinder
+
+
+class WithoutTransformers(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name == "transformers" else super().find_spec(name, path, target)
+
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutTransformers
+END
 
 if [ $# -gt 1 ]; then
   install --ignore-installed --no-deps "${@:2}"
