@@ -50,6 +50,7 @@ RUN_BY = {
     "hub": "docs/test_hub_docs",
     "install": "docs/test_docs",
     "lerobot": "docs/test_lerobot_docs",
+    "lerobot-train": "trainers/test_lerobot_train_docs",
     "mixtures": "core/test_mixture",
     "object-storage": "storage/test_object_storage",
     "openvla": "docs/test_openvla_docs",
