@@ -1,0 +1,111 @@
+"""What openpi takes from LeRobot's old module `lerobot_dataset`. It needs only NumPy. See `docs/openpi.md`."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from .._arguments import PathLike
+from .._dataset import Dataset
+from .._errors import MissingFileError
+from ._lerobot.items import ItemForm, known_episodes
+from ._lerobot.location import Location, locate
+from ._lerobot.metadata import CAMERA_DTYPES, Metadata
+
+__all__ = ["LeRobotDataset", "LeRobotDatasetMetadata", "blank_pictures"]
+
+# The tag that openpi's version of LeRobot asks the Hub for.
+_USUAL_REVISION = "v2.1"
+
+_pictures_are_blank = ContextVar("pictures_are_blank", default=False)
+
+
+@contextlib.contextmanager
+def blank_pictures() -> Iterator[None]:
+    """Datasets made inside decode nothing, and give one black pixel for each picture. It is for taking statistics."""
+    token = _pictures_are_blank.set(True)
+    try:
+        yield
+    finally:
+        _pictures_are_blank.reset(token)
+
+
+class LeRobotDatasetMetadata:
+    """The metadata of a v2.0, v2.1 or v3.0 dataset. `tasks` maps each `task_index` to its text."""
+
+    def __init__(self, repo_id: str, root: PathLike | None = None, revision: str | None = None) -> None:
+        self._stored = Metadata(_locate(repo_id, root, revision).path)
+        self.repo_id = repo_id
+        self.root = self._stored.path
+        self.fps = self._stored.fps
+        self.tasks = self._stored.tasks
+        self.features = self._stored.features
+        self.camera_keys = [key for key, feature in self.features.items() if feature.get("dtype") in CAMERA_DTYPES]
+
+
+class LeRobotDataset:
+    """LeRobot's items as NumPy arrays, with colour pictures as uint8 of the shape (3, H, W).
+
+    Args:
+        video_backend: Has no effect.
+        threads, cache_bytes, disk_cache, disk_cache_bytes: As for `epifeed.Dataset`.
+    """
+
+    def __init__(
+        self,
+        repo_id: str,
+        root: PathLike | None = None,
+        episodes: list[int] | None = None,
+        *,
+        delta_timestamps: Mapping[str, Iterable[float]] | None = None,
+        tolerance_s: float = 1e-4,
+        revision: str | None = None,
+        video_backend: str | None = None,
+        threads: int | None = None,
+        cache_bytes: int | None = None,
+        disk_cache: PathLike | None = None,
+        disk_cache_bytes: int | None = None,
+    ) -> None:
+        self.meta = LeRobotDatasetMetadata(repo_id, root, revision)
+        stored = self.meta._stored
+        known = None if episodes is None else known_episodes(stored, episodes)
+        self._form = ItemForm(stored, known, delta_timestamps, tolerance_s, return_uint8=True)
+
+        fields = self._form.recipe["fields"]
+        self._blank_shapes: dict[str, tuple[int, ...]] = {}
+        for key in self.meta.camera_keys:
+            if _pictures_are_blank.get():
+                offsets = fields.pop(key).get("offsets")
+                self._blank_shapes[key] = (3, 1, 1) if offsets is None else (len(offsets), 3, 1, 1)
+            elif stored.fields.get(key, {}).get("dtype") == "uint8":
+                # LeRobot gives `image` features as floats, which openpi only turns back into bytes.
+                fields[key].pop("dtype", None)
+
+        self._samples = Dataset(
+            stored.path,
+            self._form.recipe,
+            threads=threads,
+            cache_bytes=cache_bytes,
+            disk_cache=disk_cache,
+            disk_cache_bytes=disk_cache_bytes,
+        )
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        blanks = {key: np.zeros(shape, np.uint8) for key, shape in self._blank_shapes.items()}
+        return self._form.item(self._samples[index] | blanks)
+
+    def __repr__(self) -> str:
+        return f"LeRobotDataset({self.meta.repo_id!r}, {len(self)} frames)"
+
+
+def _locate(repo_id: str, root: PathLike | None, revision: str | None) -> Location:
+    """Prefers the version that openpi would download, since a later one may hold other episodes."""
+    if revision is None:
+        with contextlib.suppress(MissingFileError):
+            return locate(repo_id, root, _USUAL_REVISION, trusts_old_downloads=True)
+    return locate(repo_id, root, revision, trusts_old_downloads=True)
