@@ -14,9 +14,11 @@ import pytest
 
 from support.paths import ROOT, TESTS
 from support.processes import command
+from support.writers.lerobot import FRONT, write_lerobot
 from support.writers.videos import H264, write_numbered
 
 BARE = ROOT / "target/venvs/bare"
+OPENPI = ROOT / "target/venvs/openpi"
 TRAINING = ROOT / "target/venvs/training"
 
 # What every manylinux system has.
@@ -150,6 +152,16 @@ def test_its_ffmpeg_decodes_to_the_same_bytes_as_the_one_that_the_other_tests_us
 def test_it_holds_the_component(clips, run):
     digest = run(BARE / "bin/epifeed", "sample", clips, "--engine", "wasm").splitlines()[-1]
     assert digest == command("sample", clips).stdout.splitlines()[-1]
+
+
+def test_the_openpi_drop_in_runs_on_numpy_1_alone(tmp_path, run):
+    script = (
+        "import sys, numpy, epifeed.compat.openpi as module;"
+        "item = module.LeRobotDataset(sys.argv[1], delta_timestamps={'action': [0, 0.1]})[8];"
+        "print(numpy.__version__[:4], item['action_is_pad'].tolist(), item[sys.argv[2]].shape)"
+    )
+    printed = run(OPENPI / "bin/python", "-c", script, write_lerobot(tmp_path / "robot"), FRONT)
+    assert printed == "1.26 [False, True] (3, 64, 64)\n"
 
 
 def test_it_holds_the_page(clips, alone):
