@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ..._errors import UsageError, warn
 from .metadata import Metadata, depth_unit
 
@@ -55,9 +57,11 @@ class ItemForm:
         for name, times in (delta_timestamps or {}).items():
             if name not in fields:
                 raise UsageError(f"delta_timestamps names {name!r}, but the dataset has only {', '.join(fields)}")
+            if name in _GIVEN:
+                raise UsageError(f"delta_timestamps cannot give {name!r} a window; use 'index' or 'timestamp'")
             fields[name]["offsets"] = _offsets(name, times, metadata.fps, tolerance_s)
 
-        fields = {name: field for name, field in fields.items() if name not in _GIVEN or "offsets" in field}
+        fields = {name: field for name, field in fields.items() if name not in _GIVEN}
         self.recipe: dict[str, Any] = {"fields": fields}
         if episodes is not None:
             self.recipe["episodes"] = episodes
@@ -116,4 +120,9 @@ def _offsets(name: str, times: Iterable[float], fps: float, tolerance_s: float) 
 
 
 def _parsed(text: str) -> Any:
-    return json.loads(text) if text else None
+    """A row's messages. LeRobot compares their times with the row's own, so they must round to float32 as that does."""
+    messages = json.loads(text) if text else None
+    for message in messages or ():
+        if isinstance(message, dict) and message.get("timestamp") is not None:
+            message["timestamp"] = float(np.float32(message["timestamp"]))
+    return messages
