@@ -9,6 +9,7 @@ import pytest
 
 from epifeed.compat.lerobot import LeRobotDataset
 from epifeed.compat.lerobot._flags import split_flags
+from support.disk_cache import held_bytes
 from support.lerobot_runs import TINY_ACT, launch, logged
 from support.manual import blocks
 from support.paths import ROOT
@@ -48,7 +49,7 @@ def test_two_ranks_fill_the_disk_cache():
     assert (launcher, ranks) == ("torchrun", "--nproc-per-node=2")
     output = launch(*arguments, *TINY_ACT, *BRIEFLY, "--save_checkpoint=false", ranks=2)
     assert "8 x 2 dp workers" in output
-    assert sum(file.stat().st_size for file in Path("pictures").rglob("*")) > 16 * 64 * 64
+    assert held_bytes(Path("pictures")) > 16 * 64 * 64
 
 
 def test_the_loop_runs():
