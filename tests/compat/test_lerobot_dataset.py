@@ -2,6 +2,8 @@
 
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -119,6 +121,16 @@ def test_it_needs_neither_lerobot_nor_pandas(pick):
         print(LeRobotDataset("lab/pick", sys.argv[1])[9]["task"])
     """
     assert run_python(script, pick).strip() == TASKS[1]
+
+
+@pytest.mark.parametrize(
+    ("missing", "remedy"), [("torch", "in LeRobot's environment"), ("lerobot", "pip install 'lerobot[training]==")]
+)
+def test_the_train_command_says_what_to_install(missing, remedy):
+    script = f"import sys; sys.modules[{missing!r}] = None; from epifeed.compat.lerobot.train import main; main()"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert remedy in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
