@@ -68,6 +68,7 @@ def test_a_gap_in_the_episode_numbers_is_an_episode_of_no_steps(tmp_path):
     dataset = LeRobotDataset(NAME, tmp_path, episodes=[5, 3, 1])
     table = dataset.meta.episodes
     assert table["length"] == [0, 4, 3, 0, 0, 2]
+    assert table[1:3]["length"] == [4, 3]
     assert table["dataset_from_index"] == [0, 0, 4, 7, 7, 7]
     assert table["dataset_to_index"] == [0, 4, 7, 7, 7, 9]
     assert (dataset.num_episodes, dataset.num_frames, dataset.meta.total_episodes) == (2, 6, 6)
@@ -200,6 +201,14 @@ def test_offline_the_snapshot_that_lerobot_downloaded_is_read(hub, pick, tmp_pat
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert len(LeRobotDataset(NAME)[:]) == WHOLE
     assert hub.requests == []
+
+
+def test_a_url_as_the_root_names_its_own_revision(hub, pick, shorter_pick):
+    hub.push(pick)
+    hub.push(shorter_pick, revision="short")
+    assert len(LeRobotDataset(NAME, root=f"{URL}@short")) == SHORTER
+    with pytest.raises(epifeed.UsageError, match="write it there"):
+        LeRobotDataset(NAME, root=URL, revision="short")
 
 
 def test_an_empty_root_reads_the_hub_and_stays_empty(hub, pick, tmp_path):

@@ -105,6 +105,7 @@ def test_norm_stats_has_openpis_entries_alone_and_needs_no_video(data):
     [
         ({"fields": {"state": PI0["state"], "action": CHUNK}}, 'need a field "actions"'),
         ({"fields": {**PI0, "actions": {**CHUNK, "stats_per": "step"}}}, "fields.actions: openpi's statistics"),
+        ({"fields": PI0, "stats": "stored"}, "the recipe takes others"),
         ({"fields": PI0, "datasets": [{"path": "."}]}, "--openpi is for one dataset"),
     ],
 )

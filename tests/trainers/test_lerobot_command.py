@@ -78,9 +78,10 @@ def unbroken(runs, recorded):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_loss_falls(unbroken, ranks):
-    losses = logged(unbroken[ranks].output, "loss")
+    """The total would fall on any data, since most of it is the latent's divergence."""
+    losses = logged(unbroken[ranks].output, "l1_loss")
     assert len(losses) == LAST
-    assert max(losses[-3:]) < losses[0] / 2
+    assert sum(losses[-3:]) < 0.8 * sum(losses[:3])
 
 
 def test_two_ranks_take_turns_at_the_order_of_one(unbroken):

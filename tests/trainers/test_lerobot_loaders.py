@@ -20,10 +20,11 @@ from lerobot.scripts import lerobot_train as trainer
 import epifeed
 from epifeed.compat.lerobot import train
 from epifeed.compat.lerobot._seam import attach
+from support.hub import URL
 from support.lerobot_runs import QUIET, REPO, STEPS, TINY_ACT, assert_same_values
 from support.writers.lerobot import FRONT, WRIST, save, write_lerobot
 
-pytest_plugins = ["support.lerobot_runs"]
+pytest_plugins = ["support.hub", "support.lerobot_runs"]
 
 DIFFUSION = ["--policy.type=diffusion", "--policy.horizon=8", "--policy.n_action_steps=4", *QUIET]
 AUGMENTED = [*TINY_ACT, "--dataset.image_transforms.enable=true"]
@@ -212,7 +213,7 @@ def test_a_lerobot_with_another_seam_is_refused(refusal, monkeypatch, module, na
 
 def test_a_lerobot_that_makes_its_datasets_elsewhere_is_refused(refusal, monkeypatch):
     monkeypatch.setattr(trainer, "make_train_eval_datasets", lambda cfg: ([], None))
-    assert "opens its datasets otherwise" in refusal()[1]
+    assert "does not open its datasets as" in refusal()[1]
 
 
 def test_another_version_with_the_same_seam_gets_a_warning(monkeypatch):
@@ -242,3 +243,26 @@ def test_a_dataset_without_statistics_is_refused(refusal, recorded, tmp_path):
     status, line = refusal(f"--dataset.root={root}")
     assert status == 1
     assert "restore meta/stats.json" in line
+
+
+def test_a_policy_that_needs_quantiles_is_refused_for_data_without_them(tmp_path):
+    root = write_lerobot(tmp_path, "v2.1").root
+    with pytest.raises(epifeed.UsageError, match=r"'action' with q01 and q99, .* MEAN_STD"):
+        loaders(root, *TINY_ACT, "--policy.normalization_mapping={ACTION: QUANTILES}")
+
+
+def test_a_feature_whose_statistics_cannot_be_pooled_gets_a_warning(tmp_path):
+    root = write_lerobot(tmp_path, "v2.1").root
+    file = root / "meta/episodes_stats.jsonl"
+    episodes = [json.loads(line) for line in file.read_text().splitlines()]
+    del episodes[1]["stats"]["action"]["count"]
+    file.write_text("".join(json.dumps(episode) + "\n" for episode in episodes))
+    with pytest.warns(epifeed.DataWarning, match="'action' .* so it is not normalised"):
+        loaders(root, *TINY_ACT)
+
+
+def test_a_model_that_opens_the_folder_itself_is_refused_a_url(hub, recorded):
+    hub.push(recorded)
+    groot = ["--policy.type=groot", "--policy.use_relative_actions=true", *QUIET]
+    with pytest.raises(epifeed.UsageError, match="GR00T with relative actions reads the dataset's folder"):
+        loaders(URL, *groot)

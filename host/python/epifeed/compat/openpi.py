@@ -9,15 +9,14 @@ import numpy as np
 
 from .._arguments import PathLike
 from .._dataset import Dataset
-from .._errors import MissingFileError
 from ._lerobot.items import ItemForm, known_episodes
-from ._lerobot.location import Location, locate
+from ._lerobot.location import locate
 from ._lerobot.metadata import CAMERA_DTYPES, Metadata
 
 __all__ = ["LeRobotDataset", "LeRobotDatasetMetadata", "blank_pictures"]
 
-# The tag that openpi's version of LeRobot asks the Hub for.
-_USUAL_REVISION = "v2.1"
+# openpi's version of LeRobot asks the Hub for the first, and a later one may hold other episodes.
+_USUAL_TAGS = ("v2.1", "v2.0", "v3.0")
 
 _pictures_are_blank = ContextVar("pictures_are_blank", default=False)
 
@@ -36,7 +35,8 @@ class LeRobotDatasetMetadata:
     """The metadata of a v2.0, v2.1 or v3.0 dataset. `tasks` maps each `task_index` to its text."""
 
     def __init__(self, repo_id: str, root: PathLike | None = None, revision: str | None = None) -> None:
-        self._stored = Metadata(_locate(repo_id, root, revision).path)
+        location = locate(repo_id, root, revision, trusts_old_downloads=True, usual_tags=_USUAL_TAGS)
+        self._stored = Metadata(location.path)
         self.repo_id = repo_id
         self.root = self._stored.path
         self.fps = self._stored.fps
@@ -101,11 +101,3 @@ class LeRobotDataset:
 
     def __repr__(self) -> str:
         return f"LeRobotDataset({self.meta.repo_id!r}, {len(self)} frames)"
-
-
-def _locate(repo_id: str, root: PathLike | None, revision: str | None) -> Location:
-    """Prefers the version that openpi would download, since a later one may hold other episodes."""
-    if revision is None:
-        with contextlib.suppress(MissingFileError):
-            return locate(repo_id, root, _USUAL_REVISION, trusts_old_downloads=True)
-    return locate(repo_id, root, revision, trusts_old_downloads=True)

@@ -3,7 +3,7 @@
 use epifeed_core::FieldKind;
 use serde_json::{Map, Value, json};
 
-use super::info::Info;
+use super::info::{Info, setting};
 use super::{LeRobot, episodes, stored_stats, tasks};
 use crate::Result;
 use crate::codecs::video::VideoReader;
@@ -16,7 +16,10 @@ pub fn describe(root: &Location, context: &Context) -> Result<Value> {
     let context = &root.for_reads(context);
     let fields = catalog.fields.iter().zip(&storage).map(|(field, stored)| {
         let is_picture = field.kind == FieldKind::Picture;
-        (field.name.clone(), json!({"dtype": field.dtype, "is_picture": is_picture, "is_depth": stored.is_depth()}))
+        let unit = info.features.get(&field.name).map(|feature| setting(feature, "depth_unit"));
+        let found =
+            json!({"dtype": field.dtype, "is_picture": is_picture, "is_depth": stored.is_depth(), "depth_unit": unit});
+        (field.name.clone(), found)
     });
     let fields: Map<String, Value> = fields.collect();
     let mut listed = episodes::listed_rows(&info, context)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use epifeed_core::Recipe;
-use epifeed_core::recipe::Numbers;
+use epifeed_core::recipe::{Numbers, StatsSource};
 use epifeed_core::stats::Stats;
 use serde_json::{Map, Value, json};
 
@@ -20,13 +20,21 @@ const ENTRIES: [&str; 2] = ["state", "actions"];
 
 /// Leaves a recipe with the fields that the file describes, so that nothing else is read.
 pub(crate) fn keep_described_fields(recipe: &mut Recipe) -> Result<()> {
-    let fields = recipe.fields.get_or_insert_default();
-    fields.retain(|name, _| ENTRIES.contains(&name.as_str()));
-    match ENTRIES.into_iter().find(|name| !fields.contains_key(*name)) {
-        Some(name) => Err(Error::usage(format!("openpi's statistics need a field {name:?}, which the recipe lacks"))
-            .with_remedy("give the field that name, and its stored one in `from`")),
-        None => Ok(()),
+    recipe.fields.get_or_insert_default().retain(|name, _| ENTRIES.contains(&name.as_str()));
+    for name in ENTRIES {
+        let Some(field) = recipe.fields.as_ref().and_then(|fields| fields.get(name)) else {
+            let cause = format!("openpi's statistics need a field {name:?}, which the recipe lacks");
+            return Err(Error::usage(cause).with_remedy("give the field that name, and its stored one in `from`"));
+        };
+        // The robot would normalise with other numbers than training did.
+        if *recipe.stats_source(field) != StatsSource::Computed {
+            let cause = format!("fields.{name}: --openpi computes statistics, and the recipe takes others");
+            return Err(
+                Error::usage(cause).with_remedy("write the file from the recipe without `stats`, and name it there")
+            );
+        }
     }
+    Ok(())
 }
 
 pub(crate) fn file(entries: &BTreeMap<String, Entry>) -> Result<Value> {

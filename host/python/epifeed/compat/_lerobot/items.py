@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import UsageError, warn
-from .metadata import Metadata, depth_unit
+from .metadata import Metadata
 
 MILLIMETRES_IN = {"mm": 1.0, "m": 1000.0}
 # Every sample has these without asking.
@@ -92,12 +92,11 @@ def _field(metadata: Metadata, name: str, return_uint8: bool, depth_output_unit:
     if not stored["is_picture"]:
         return _widened(stored["dtype"])
 
-    feature = metadata.features[name]
-    is_video = feature["dtype"] == "video"
+    is_video = metadata.features[name]["dtype"] == "video"
     if not stored["is_depth"]:
         return {"layout": "chw"} if is_video and return_uint8 else {"layout": "chw", "dtype": "float32"}
     # Pictures that state no unit keep their stored values.
-    if depth_output_unit == "mm" or not (is_video or depth_unit(feature)):
+    if depth_output_unit == "mm" or not (is_video or stored["depth_unit"]):
         return {"layout": "chw"}
     return {"layout": "chw", "mean": 0, "std": MILLIMETRES_IN[depth_output_unit]}
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -32,17 +33,22 @@ def locate(
     subfolder: str | None = None,
     token: str | bool | None = None,
     trusts_old_downloads: bool = False,
+    usual_tags: Sequence[str] = VERSIONS,
 ) -> Location:
     """The folder that LeRobot would read, or else what it would download.
 
     LeRobot once downloaded into the plain folder, whatever the revision, and now passes over what it left there.
-    Its older versions read that, as `trusts_old_downloads` does.
+    Its older versions read that, as `trusts_old_downloads` does. Without a `revision`, `usual_tags` are tried in turn.
     """
     if not isinstance(repo_id, str):
         raise UsageError(f"repo_id must be one name, not {repo_id!r}; to mix datasets, use a recipe with `datasets`")
     below = _below(subfolder)
     folder = absolute(root or os.path.join(_home(), repo_id)).rstrip("/")
     if _is_url(folder):
+        if revision:
+            raise UsageError(
+                "`revision` does not apply to a `root` that is a URL; write it there, as OWNER/NAME@REVISION"
+            )
         return Location(anchored(folder + below))
 
     is_there = os.path.isfile(f"{folder}{below}/meta/info.json")
@@ -52,7 +58,7 @@ def locate(
 
     _require_usual_token(token)
     try:
-        location = _on_the_hub(repo_id, revision, below)
+        location = _on_the_hub(repo_id, revision, usual_tags, below)
     except (OSError, UsageError) as error:
         if is_there:
             raise
@@ -86,13 +92,14 @@ def _require_usual_token(token: str | bool | None) -> None:
         raise UsageError("`token` cannot choose the Hub's token; leave it out, and set HF_TOKEN or run `hf auth login`")
 
 
-def _on_the_hub(repo_id: str, revision: str | None, below: str) -> Location:
+def _on_the_hub(repo_id: str, revision: str | None, usual_tags: Sequence[str], below: str) -> Location:
     def at(name: str | None) -> Location:
+        """None is the default branch."""
         written = "" if name is None else f"@{quote(name, safe='')}"
         return Location(anchored(f"hf://datasets/{repo_id}{written}{below}"), name or "main")
 
     failures = []
-    for candidate in _candidates(revision):
+    for candidate in _candidates(revision) if revision else [*usual_tags, None]:
         try:
             return at(candidate)
         except MissingFileError as error:
@@ -100,10 +107,8 @@ def _on_the_hub(repo_id: str, revision: str | None, below: str) -> Location:
     raise failures[0 if revision else -1]
 
 
-def _candidates(revision: str | None) -> list[str | None]:
-    """A version stands for itself or an earlier one of its major number. None is the default branch."""
-    if not revision:
-        return [*VERSIONS, None]
+def _candidates(revision: str) -> list[str | None]:
+    """A version stands for itself or an earlier one of its major number."""
     version = re.fullmatch(r"v?(\d+)\.(\d+)", revision)
     if version is None:
         return [revision]

@@ -25,7 +25,7 @@ class Metadata:
     Attributes:
         info: All of `meta/info.json`.
         features: The declared features, without those that cannot be read.
-        fields: For all that can be read, its stored `dtype`, `is_picture` and `is_depth`.
+        fields: For all that can be read, its stored `dtype`, `is_picture`, `is_depth` and any `depth_unit`.
         tasks: The text of each `task_index`.
         episodes: By stored number, in ascending order. The numbers may have gaps.
     """
@@ -48,12 +48,6 @@ class Metadata:
         """The stored statistics, by feature and then by name. Those of v2.1 are pooled over its episodes."""
         entries = json.loads(_native.lerobot_stats(self.path))
         return {name: _as_arrays(entry) for name, entry in entries.items()} or None
-
-
-def depth_unit(feature: dict[str, Any]) -> str | None:
-    """That of a depth camera's stored pictures and statistics, if it states one."""
-    unit: str | None = (feature.get("info") or {}).get("depth_unit")
-    return unit
 
 
 def _usable_features(declared: dict[str, Any], unavailable: dict[str, str]) -> dict[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ _COLUMNS = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_t
 
 
 class EpisodeTable:
-    """Gives a row for a number and a column for a name, as a `datasets.Dataset` does.
+    """Gives a row for a number, a column for a name and columns for a slice, as a `datasets.Dataset` does.
 
     LeRobot takes row e to be episode e, so a gap in the stored numbers has a row of no steps.
     """
@@ -27,6 +27,7 @@ class EpisodeTable:
             )
         listed = (name for episode in self._episodes.values() for name in episode.listed)
         self.column_names = list(dict.fromkeys([*_COLUMNS, *listed]))
+        self._columns: dict[str, list[Any]] = {}
         self._starts = []
         start = 0
         for number in range(self._rows):
@@ -39,11 +40,16 @@ class EpisodeTable:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self._row, range(self._rows))
 
-    def __getitem__(self, key: str | SupportsIndex) -> Any:
+    def __getitem__(self, key: str | slice | SupportsIndex) -> Any:
         if isinstance(key, str):
             if key not in self.column_names:
                 raise MissingKeyError(f"the episodes have no column {key!r}, only {', '.join(self.column_names)}")
-            return [row[key] for row in self]
+            # LeRobot's own code asks for a column anew for each episode.
+            if key not in self._columns:
+                self._columns[key] = [row[key] for row in self]
+            return self._columns[key]
+        if isinstance(key, slice):
+            return {name: self[name][key] for name in self.column_names}
         number = operator.index(key)
         if not -self._rows <= number < self._rows:
             raise RangeError(f"there is no episode {number} among {self._rows}")

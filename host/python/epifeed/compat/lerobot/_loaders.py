@@ -82,7 +82,10 @@ def make_dataloaders(
         f"epifeed reads {dataset.root} on {loader.threads} threads, with {loader.cache_bytes / 1e9:.1f} GB for pictures"
     )
     if isinstance(dataset.root, str) and loader.report()["disk_cache"] is None:
-        logging.warning("Pictures that memory cannot hold are fetched in every epoch; give --epifeed.disk_cache=FOLDER")
+        logging.warning(
+            "Pictures that are neither downloaded nor in memory are fetched in every epoch; "
+            "give --epifeed.disk_cache=FOLDER"
+        )
     if loader.calls_image_transforms:
         logging.warning(
             "These image transforms run in the training loop; --dataset.image_transforms.backend=gpu is faster"

@@ -10,7 +10,7 @@ from ..._arguments import PathLike
 from ..._errors import UsageError
 from .._lerobot.items import MILLIMETRES_IN
 from .._lerobot.location import VERSIONS, Location, locate
-from .._lerobot.metadata import CAMERA_DTYPES, Metadata, depth_unit
+from .._lerobot.metadata import CAMERA_DTYPES, Metadata
 from ._episode_table import EpisodeTable
 
 _LANGUAGE_COLUMNS = ("language_persistent", "language_events")
@@ -25,9 +25,9 @@ class Info(dict[str, Any]):
         return self[name]
 
 
-def find(*arguments: Any) -> tuple[Location, Metadata]:
+def find(repo_id: str, **where: Any) -> tuple[Location, Metadata]:
     """Takes the arguments of `locate`."""
-    location = locate(*arguments)
+    location = locate(repo_id, **where)
     return location, Metadata(location.path)
 
 
@@ -54,7 +54,9 @@ class LeRobotDatasetMetadata:
     ) -> None:
         if repo_type != "dataset":
             raise UsageError(f"repo_type is {repo_type!r}, but only datasets are read; give a copy of it as `root`")
-        location, self._stored = self._find(repo_id, root, revision, force_cache_sync, subfolder, token)
+        location, self._stored = self._find(
+            repo_id, root=root, revision=revision, force_cache_sync=force_cache_sync, subfolder=subfolder, token=token
+        )
         self.repo_id = repo_id
         self.repo_type = repo_type
         self.subfolder = subfolder
@@ -152,7 +154,7 @@ class LeRobotDatasetMetadata:
     def rescale_depth_stats(self, output_unit: str) -> None:
         """Converts the statistics of depth cameras from their stored unit."""
         for key in self.depth_keys:
-            unit = depth_unit(self.features[key])
+            unit = self._stored.fields[key]["depth_unit"]
             if unit in MILLIMETRES_IN and unit != output_unit and self.stats and key in self.stats:
                 factor = MILLIMETRES_IN[unit] / MILLIMETRES_IN[output_unit]
                 stats = self.stats[key].items()

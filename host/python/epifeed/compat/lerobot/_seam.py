@@ -9,6 +9,7 @@ from typing import Any
 from ..._errors import UsageError, warn
 from ._dataset import LeRobotDataset
 from ._loaders import make_dataloaders
+from ._requirements import require_folder_if_opened, require_statistics
 from ._run_data import RunDataset, load_metadata
 
 VERSION = "0.7.1"
@@ -40,7 +41,7 @@ def attach(settings: dict[str, Any]) -> ModuleType:
     differences = _differences(modules)
     if differences:
         raise UsageError(
-            f"LeRobot {version} loads its data otherwise than {VERSION} does: {'; '.join(differences)}. "
+            f"LeRobot {version} does not load its data as {VERSION} does: {'; '.join(differences)}. "
             f"Run {_INSTALL}, or train with lerobot-train"
         )
     if version != VERSION:
@@ -85,7 +86,7 @@ def _make_datasets(original: Any, cfg: Any) -> Any:
         raise UsageError("leave out --dataset.streaming, as epifeed reads a dataset on the Hub in place without it")
     datasets = original(cfg)
     if not all(dataset is None or isinstance(dataset, RunDataset) for dataset in datasets):
-        raise UsageError(f"this LeRobot opens its datasets otherwise than {VERSION} does; run {_INSTALL}")
-    if getattr(cfg.sample_weighting, "type", None) == "rabc" and isinstance(datasets[0].root, str):
-        raise UsageError("--sample_weighting reads its scores from a folder; download them, and give --dataset.root")
+        raise UsageError(f"this LeRobot does not open its datasets as {VERSION} does; run {_INSTALL}")
+    require_folder_if_opened(cfg, datasets[0])
+    require_statistics(cfg, datasets[0])
     return datasets
