@@ -49,6 +49,8 @@ pub(super) struct Schema {
     pub task: Option<usize>,
     /// The column whose rows are counted as an episode's steps.
     pub counter: usize,
+    /// A second column that tells the number of steps. It has floats, which are counted without being read.
+    pub witness: Option<usize>,
 }
 
 /// A row's type, shape and encoding, or why it cannot be read.
@@ -85,12 +87,6 @@ impl Column {
 }
 
 impl Schema {
-    /// A second column that tells the number of steps. Floats are counted without being read.
-    pub fn witness(&self) -> Option<&Column> {
-        let mut others = self.columns.iter().filter(|column| column.key != self.columns[self.counter].key);
-        others.find(|column| !column.field.per_episode && column.list_kind() == ListKind::Floats)
-    }
-
     pub fn read(file: Location, context: &Context) -> Result<Self> {
         let top: Value = file.read_json(context)?;
         if top.get("type").is_some() && top.get("content").is_some() {
@@ -142,7 +138,9 @@ impl Schema {
         let counter = counter.ok_or_else(|| {
             Error::data(&file, "it declares no feature of steps that can be read", "store steps with fixed shapes")
         })?;
-        Ok(Self { file, columns, unavailable, task, counter })
+        let is_witness = |column: &Column| !column.field.per_episode && column.list_kind() == ListKind::Floats;
+        let witness = (0..columns.len()).find(|&position| position != counter && is_witness(&columns[position]));
+        Ok(Self { file, columns, unavailable, task, counter, witness })
     }
 }
 

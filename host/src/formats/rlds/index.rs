@@ -100,7 +100,7 @@ impl Index {
 /// is first used.
 fn survey(window: &mut Window, schema: &Schema, contents: Range<u64>, texts: &mut Texts) -> Result<Record> {
     let counter = &schema.columns[schema.counter];
-    let witness = schema.witness();
+    let witness = schema.witness.map(|position| &schema.columns[position]);
     let keys = Vec::from_iter([counter].into_iter().chain(witness).map(|column| &*column.key));
     let mut lists = find_lists(window, contents.clone(), &keys)?.into_iter();
     let Some(list) = lists.next().flatten() else {
