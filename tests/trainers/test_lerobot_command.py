@@ -77,11 +77,13 @@ def unbroken(runs, recorded):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_the_loss_falls(unbroken, ranks):
-    """The total would fall on any data, since most of it is the latent's divergence."""
-    losses = logged(unbroken[ranks].output, "l1_loss")
-    assert len(losses) == LAST
-    assert sum(losses[-3:]) < 0.8 * sum(losses[:3])
+def test_the_loss_falls_below_that_of_any_constant_action(recorded, tmp_path, ranks):
+    """The actions are sines, so a constant has a loss of about 0.9. A latent's divergence would fall on any data."""
+    data = [f"--dataset.repo_id={REPO}", f"--dataset.root={recorded}"]
+    policy = [*TINY_ACT, "--policy.use_vae=false", "--policy.dropout=0", "--policy.optimizer_lr=3e-3"]
+    schedule = [f"--batch_size={BATCH}", "--steps=80", "--log_freq=10", "--save_checkpoint=false"]
+    losses = logged(train(tmp_path / "run", ranks, *data, *policy, *schedule).output, "loss")
+    assert losses[-1] < 0.6 < losses[0], losses
 
 
 def test_two_ranks_take_turns_at_the_order_of_one(unbroken):

@@ -247,7 +247,7 @@ def test_a_dataset_without_statistics_is_refused(refusal, recorded, tmp_path):
 
 def test_a_policy_that_needs_quantiles_is_refused_for_data_without_them(tmp_path):
     root = write_lerobot(tmp_path, "v2.1").root
-    with pytest.raises(epifeed.UsageError, match=r"'action' with q01 and q99, .* MEAN_STD"):
+    with pytest.raises(epifeed.Error, match=r"'action' with q01 and q99, .* MEAN_STD"):
         loaders(root, *TINY_ACT, "--policy.normalization_mapping={ACTION: QUANTILES}")
 
 
@@ -261,8 +261,9 @@ def test_a_feature_whose_statistics_cannot_be_pooled_gets_a_warning(tmp_path):
         loaders(root, *TINY_ACT)
 
 
-def test_a_model_that_opens_the_folder_itself_is_refused_a_url(hub, recorded):
+def test_a_model_that_opens_the_folder_itself_is_refused_a_url(hub, recorded, monkeypatch):
+    monkeypatch.delenv("HF_HUB_OFFLINE")
     hub.push(recorded)
     groot = ["--policy.type=groot", "--policy.use_relative_actions=true", *QUIET]
-    with pytest.raises(epifeed.UsageError, match="GR00T with relative actions reads the dataset's folder"):
+    with pytest.raises(epifeed.Error, match="GR00T with relative actions reads the dataset's folder"):
         loaders(URL, *groot)
