@@ -207,7 +207,7 @@ def test_a_url_as_the_root_names_its_own_revision(hub, pick, shorter_pick):
     hub.push(pick)
     hub.push(shorter_pick, revision="short")
     assert len(LeRobotDataset(NAME, root=f"{URL}@short")) == SHORTER
-    with pytest.raises(epifeed.UsageError, match="write it there"):
+    with pytest.raises(epifeed.Error, match="write it there"):
         LeRobotDataset(NAME, root=URL, revision="short")
 
 
