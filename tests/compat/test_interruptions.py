@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import time
 
 import numpy as np
 import pytest
@@ -109,8 +108,6 @@ def test_a_spawned_workers_sampler_notices_a_row_that_is_not_compared(tmp_path, 
     path = write_buffer(tmp_path / "b.zarr", [500, 500], {"action": np.ones((1000, 2))}, chunks=(100, 2))
     monkeypatch.setattr(_feed, "is_spawning", lambda: True)
     pickled = pickle.dumps(SequenceSampler(ReplayBuffer.create_from_path(path), 2))
-    # File times move in ticks.
-    time.sleep(0.03)
     root = zarr.open(str(path))
     root["data/action"].append(np.ones((100, 2)))
     root["meta/episode_ends"].append([1100])

@@ -60,10 +60,7 @@ def by_overwriting_with_old_times(new, live):
 
 
 def opened(path, camera):
-    data = epifeed.Dataset(path, {"fields": {camera: {"resize": [64, 64]}}}, cache_bytes=0)
-    # File times move in ticks.
-    time.sleep(0.03)
-    return data
+    return epifeed.Dataset(path, {"fields": {camera: {"resize": [64, 64]}}}, cache_bytes=0)
 
 
 def last_shown(data, camera):
@@ -99,6 +96,18 @@ def test_new_permissions_and_hard_links_are_no_change(tmp_path, kind):
     for file in files_of(tmp_path / "live"):
         file.chmod(0o444)
     assert last_shown(data, camera) == 100 + STEPS - 1
+
+
+def test_chunks_that_are_replaced_straight_after_opening_are_refused(tmp_path):
+    """File times move in ticks of a few milliseconds, and a small zarr opens in less than one."""
+    path = write_buffer(tmp_path / "a.zarr", [4], {"action": np.ones((4, 2))}, chunks=(2, 2))
+    chunk, other = path / "data/action/1.0", tmp_path / "other"
+    for _ in range(30):
+        shutil.copy(chunk, other)
+        data = epifeed.Dataset(path, cache_bytes=0)
+        other.replace(chunk)
+        with pytest.raises(OSError, match="has changed"):
+            data[3]
 
 
 def test_a_zarr_may_grow_but_its_chunks_may_not_change(tmp_path):
@@ -194,7 +203,6 @@ def test_a_chunk_that_is_removed_is_not_read_as_the_fill_value(tmp_path, separat
     root.array("data/action", np.ones((4, 2)), chunks=(2, 2), dimension_separator=separator)
     root.array("meta/episode_ends", [4])
     data = epifeed.Dataset(tmp_path / "a.zarr")
-    time.sleep(0.03)
     (tmp_path / f"a.zarr/data/action/1{separator}0").unlink()
     with pytest.raises(OSError, match=r"absent.*has changed"):
         data[3]

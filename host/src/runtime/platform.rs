@@ -8,10 +8,12 @@ pub(crate) use self::portable::*;
 #[cfg(target_os = "linux")]
 mod linux {
     use std::path::Path;
+    use std::time::{Duration, SystemTime};
     use std::{fs, io, thread};
 
     use rustix::fs::{Advice, CWD, RenameFlags};
     use rustix::thread::{CpuSet, sched_setaffinity};
+    use rustix::time::{ClockId, clock_gettime};
 
     /// The program that opens an address in a browser.
     pub const OPENER: &str = "xdg-open";
@@ -56,6 +58,11 @@ mod linux {
         counted.unwrap_or_else(super::portable::cores_without_binding)
     }
 
+    /// The earliest time that a file could get if it were changed now. It lags the true time by a few milliseconds.
+    pub fn file_clock() -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default()
+    }
+
     /// Flushes the file system that holds `file`.
     pub fn sync_file_system(file: &fs::File) -> io::Result<()> {
         Ok(rustix::fs::syncfs(file)?)
@@ -84,6 +91,7 @@ mod linux {
 #[cfg_attr(target_os = "linux", allow(dead_code))]
 mod portable {
     use std::path::Path;
+    use std::time::SystemTime;
     use std::{fs, io};
 
     pub const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
@@ -97,6 +105,10 @@ mod portable {
 
     pub fn cores_without_binding() -> usize {
         std::thread::available_parallelism().map_or(1, usize::from)
+    }
+
+    pub fn file_clock() -> SystemTime {
+        SystemTime::now()
     }
 
     pub fn sync_file_system(_: &fs::File) -> io::Result<()> {

@@ -5,13 +5,14 @@
 
 use std::collections::HashMap;
 use std::fs::{self, Metadata};
-use std::mem;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, RwLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+use std::{mem, thread};
 
 use super::stale::{Mendable, OPEN_AGAIN, stale};
+use crate::runtime::platform::file_clock;
 use crate::runtime::sync::lock;
 use crate::{Error, Result};
 
@@ -83,6 +84,14 @@ fn since_1970(time: SystemTime) -> Time {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_nanos() as Time)
 }
 
+/// Returns once any change to a file gets a later time than `time`. A file server's clock that is ahead is not waited for.
+fn wait_for_file_clock_to_pass(time: Time) {
+    let began = Instant::now();
+    while since_1970(file_clock()) <= time && began.elapsed() < TICK {
+        thread::sleep(Duration::from_micros(250));
+    }
+}
+
 /// A symbolic link may be pointed at a file whose own times are old.
 fn is_linked_since(time: Time, path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|link| link.is_symlink() && Version::of(&link).is_modified_since(time))
@@ -151,9 +160,10 @@ impl Snapshot {
         self.first_opened.get_or_init(|| time);
     }
 
-    /// Opening is over.
+    /// Opening is over. If it took less than a tick, a change straight after it would seem to come from before.
     pub fn finish(&self) {
-        self.opened.get_or_init(|| mem::take(&mut lock(&self.opening)));
+        let seen = self.opened.get_or_init(|| mem::take(&mut lock(&self.opening)));
+        wait_for_file_clock_to_pass(seen.time);
     }
 
     /// For a file that is there, whether or not it is read.
@@ -266,5 +276,19 @@ mod tests {
     fn files_that_were_written_in_one_tick_have_different_stamps() {
         let [first, second] = [1, 2].map(|inode| Version { length: 9, inode, ..Version::default() }.stamp().unwrap());
         assert_ne!(first, second);
+    }
+
+    #[test]
+    fn an_unread_file_that_is_replaced_straight_after_opening_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let [chunk, other] = ["chunk", "other"].map(|name| folder.path().join(name));
+        for _ in 0..20 {
+            fs::write(&chunk, "old").unwrap();
+            fs::write(&other, "new").unwrap();
+            let snapshot = Snapshot::begin(folder.path());
+            snapshot.finish();
+            fs::rename(&other, &chunk).unwrap();
+            assert!(snapshot.admit(&chunk, Version::at(&chunk).unwrap()).is_err());
+        }
     }
 }
