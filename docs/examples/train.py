@@ -14,6 +14,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+# PyTorch imports this by itself later, and it would then keep the process group's threads alive past the end.
+import torch.distributed.nn
+
 import epifeed
 
 SEEN_STEPS = 2
@@ -87,9 +90,7 @@ def save(checkpoint: dict[str, Any], path: Path) -> None:
     partial.replace(path)
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    device = join_ranks()
+def train(arguments: argparse.Namespace, device: Any) -> None:
     leads = not dist.is_initialized() or dist.get_rank() == 0
     recipe = {
         "fields": {
@@ -137,6 +138,11 @@ def main() -> None:
                 checkpoint()
         checkpoint()
         report()
+
+
+def main() -> None:
+    train(parse_arguments(), join_ranks())
+    # The DDP wrapper is gone by now. If it outlived the group, PyTorch could hang in freeing it.
     if dist.is_initialized():
         dist.destroy_process_group()
 

@@ -118,6 +118,26 @@ def test_the_examples_loss_falls_fivefold(unbroken):
     assert unbroken[33] < unbroken[0] / 5
 
 
+def test_the_example_leaves_no_gloo_thread_to_abort_the_exit(folder, example):
+    """Now and then one would free a tensor while Python ends."""
+    watched = f"""
+        import pathlib, runpy, time, torch.distributed as dist
+        def gloo_threads():
+            return sum("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm"))
+        def destroy(destroy=dist.destroy_process_group):
+            found["before"] = gloo_threads()
+            destroy()
+            # The kernel lists a thread for a moment after it has been joined.
+            time.sleep(1)
+            found["after"] = gloo_threads()
+        dist.destroy_process_group, sys.argv = destroy, {[*map(str, example), "watched.pt"]}
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+    ranks = on_two_ranks(folder, "watched", watched)
+    assert all(of(ranks, "before"))
+    assert of(ranks, "after") == [0, 0]
+
+
 def test_a_run_killed_in_mid_epoch_resumes_to_the_same_weights(folder, example, unbroken):
     import torch
 
