@@ -84,7 +84,7 @@ fn since_1970(time: SystemTime) -> Time {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_nanos() as Time)
 }
 
-/// Returns once any change to a file gets a later time than `time`. A file server's clock that is ahead is not waited for.
+/// Returns once any change to a file gets a later time than `time`, or after a [`TICK`] if a server's clock is ahead.
 fn wait_for_file_clock_to_pass(time: Time) {
     let began = Instant::now();
     while since_1970(file_clock()) <= time && began.elapsed() < TICK {
