@@ -1,8 +1,10 @@
 //! Common mistakes in a recipe, explained better than serde can.
 
+use std::iter;
+
 use serde_json::Value;
 
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 
 /// Serde would take a list for any of these tables, by the order of our struct's fields.
 const TABLES: [(&str, &str); 16] = [
@@ -41,18 +43,11 @@ pub(super) fn refuse_common_mistakes(recipe: &Value) -> Result<()> {
                 "{at}.{key}: give a list of tables, such as [{{ rotation = [3, 4, 5], stored = \"euler-xyz\" }}]"
             );
         }
-        let is_near_a_key = |key: &str| {
-            NESTING
-                .iter()
-                .chain(TABLES[7..].iter().map(|(key, _)| key))
-                .any(|known| strsim::damerau_levenshtein(key, known) <= 1)
-        };
-        for (key, value) in field.as_object().into_iter().flatten() {
-            // `state` is one letter from `stats`, and far likelier to be part of a name.
-            require!(
-                !value.is_object() || (is_near_a_key(key) && key != "state"),
-                "{at}: unknown key {key:?}; a name with a dot needs quotes, as in [fields.\"{name}.{key}\"]"
-            );
+        if let Some((key, value)) = part_of_name(field) {
+            let parts = iter::successors(Some((key, value)), |(_, table)| part_of_name(table));
+            let whole = parts.fold(name.clone(), |whole, (part, _)| format!("{whole}.{part}"));
+            let remedy = format!("a name with a dot needs quotes, as in [fields.\"{whole}\"]");
+            return Err(Error::Recipe(format!("{at}: unknown key {key:?}; {remedy}")));
         }
         let steps = field["augment"]["steps"].as_array().into_iter().flatten().enumerate();
         let steps = steps.map(|(position, step)| (format!("{at}.augment.steps[{position}]"), step));
@@ -74,6 +69,16 @@ pub(super) fn refuse_common_mistakes(recipe: &Value) -> Result<()> {
     Ok(())
 }
 
+/// A table within a field's that is under no key, as TOML makes of a name with dots and without quotes.
+fn part_of_name(field: &Value) -> Option<(&String, &Value)> {
+    let is_near_a_key = |key: &str| {
+        let mut known = NESTING.iter().chain(TABLES[7..].iter().map(|(key, _)| key));
+        // `state` is one letter from `stats`, and far likelier to be part of a name.
+        key != "state" && known.any(|known| strsim::damerau_levenshtein(key, known) <= 1)
+    };
+    field.as_object()?.iter().find(|(key, value)| value.is_object() && !is_near_a_key(key))
+}
+
 fn require_tables(at: &str, parent: &Value, tables: &[(&str, &str)]) -> Result<()> {
     for (key, example) in tables {
         require!(parent[key].is_null() || parent[key].is_object(), "{at}{key}: give a table such as {example}");
@@ -89,6 +94,7 @@ mod tests {
     fn each_slip_gets_its_own_remedy() {
         for (recipe, remedy) in [
             (r#"{"fields": {"observation": {"state": {}}}}"#, r#"[fields."observation.state"]"#),
+            (r#"{"fields": {"a": {"images": {"top": {"crop": {}}}}}}"#, r#"[fields."a.images.top"]"#),
             (r#"{"fields": {"a": {"ofsets": {"start": 0, "stop": 2}}}}"#, r#"did you mean "offsets""#),
             (r#"{"fields": {"a": {"offsets": {"start": 0, "stop": 8, "step": 2}}}}"#, "list the offsets"),
             (r#"{"fields": {"a": {"offsets": [-0.1, 0]}}}"#, "`seconds`"),

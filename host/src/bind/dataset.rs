@@ -44,24 +44,31 @@ pub(crate) struct Binding {
     pub embedders: Vec<Embedder>,
 }
 
-impl BoundDataset {
-    fn open(
-        location: &Location,
-        recipe: &Recipe,
-        membership: Option<Membership>,
+/// One of a recipe's datasets, before it is opened.
+#[derive(Clone, Copy)]
+pub(crate) struct Unbound<'a> {
+    pub location: &'a Location,
+    pub recipe: &'a Recipe,
+    pub membership: Option<Membership<'a>>,
+}
+
+impl Unbound<'_> {
+    /// `source` is what lies at its location.
+    pub fn bind(
+        self,
+        source: Arc<dyn Source>,
+        disk: Option<DatasetCache>,
         storage: &mut Storage,
-        decoders: &DecoderPool,
-        disk: Option<&Arc<DiskCache>>,
         context: &Context,
-    ) -> Result<Self> {
-        let disk = disk.map(|disk| disk.dataset(location, recipe.episode_layout.clone().unwrap_or_default()));
-        let source =
-            formats::open(location, &Choices::of(recipe), &VideoReader::new(decoders, disk.as_ref()), context)?;
-        let bound = Self::new(source, recipe, membership, disk, storage, context)
-            .map(|bound| Self { location: location.clone(), ..bound });
+    ) -> Result<BoundDataset> {
+        let Self { location, recipe, membership } = self;
+        let bound = BoundDataset::new(source, recipe, membership, disk, storage, context)
+            .map(|bound| BoundDataset { location: location.clone(), ..bound });
         bound.map_err(|error| if error.kind() == ErrorKind::Data { error.in_file(location) } else { error })
     }
+}
 
+impl BoundDataset {
     fn new(
         source: Arc<dyn Source>,
         recipe: &Recipe,
@@ -90,15 +97,27 @@ impl BoundDataset {
 impl Binding {
     /// For a mixture, `path` is the folder that its paths start from.
     pub fn open(path: &Path, recipe: &Recipe, disk: Option<&Arc<DiskCache>>, context: &Context) -> Result<Self> {
+        let decoders = DecoderPool::for_sampling(recipe.members().len());
+        Self::open_each(path, recipe, context, |unbound, storage, context| {
+            let Unbound { location, recipe, .. } = unbound;
+            let disk = disk.map(|disk| disk.dataset(location, recipe.episode_layout.clone().unwrap_or_default()));
+            let reader = VideoReader::new(&decoders, disk.as_ref());
+            unbound.bind(formats::open(location, &Choices::of(recipe), &reader, context)?, disk, storage, context)
+        })
+    }
+
+    /// As [`Self::open`], where `bind` is given each dataset in turn.
+    pub fn open_each(
+        path: &Path,
+        recipe: &Recipe,
+        context: &Context,
+        mut bind: impl FnMut(Unbound, &mut Storage, &Context) -> Result<BoundDataset>,
+    ) -> Result<Self> {
         let storage = &mut Storage::default();
         let root = storage.locate(path)?;
-        let decoders = DecoderPool::for_sampling(recipe.members().len());
         let Some(listed) = &recipe.datasets else {
-            return Self::lone(
-                BoundDataset::open(&root, recipe, None, storage, &decoders, disk, context)?,
-                storage,
-                context,
-            );
+            let dataset = bind(Unbound { location: &root, recipe, membership: None }, storage, context)?;
+            return Self::lone(dataset, storage, context);
         };
 
         let blame = |dataset: usize| move |error: Error| error.under(&format!("datasets[{dataset}]"));
@@ -115,7 +134,7 @@ impl Binding {
             let label = Arc::from(entry.label(position));
             let membership = Some(Membership { position, path: &entry.path });
             let context = &context.about(Some(&label));
-            let bound = BoundDataset::open(location, &entry.recipe, membership, storage, &decoders, disk, context);
+            let bound = bind(Unbound { location, recipe: &entry.recipe, membership }, storage, context);
             datasets.push(BoundDataset { label: Some(label), ..bound.map_err(blame(position))? });
         }
 

@@ -5,9 +5,10 @@ mod embed;
 mod recipe_file;
 mod resolve;
 mod tokenize;
+mod toml_syntax;
 
-pub(crate) use self::dataset::{Binding, BoundDataset};
+pub(crate) use self::dataset::{Binding, BoundDataset, Unbound};
 pub(crate) use self::embed::Embedder;
 pub use self::recipe_file::{load_recipe, read_recipe};
-pub(crate) use self::recipe_file::{named_files, parse_recipe};
+pub(crate) use self::recipe_file::{named_files, parse_recipe, read_recipe_text, warn_if_empty, with_episode_layout};
 pub(crate) use self::resolve::{left_out_fields, stats_episodes, warn_of_left_out_fields};

@@ -23,7 +23,7 @@ use serde_json::Value;
 
 pub use self::terminal::Terminal;
 use crate::api::Dataset;
-use crate::bind::load_recipe;
+use crate::bind::{load_recipe, with_episode_layout};
 use crate::codecs::video::VideoReader;
 use crate::formats::Choices;
 use crate::runtime::tasks::TaskRunner;
@@ -138,16 +138,9 @@ impl Input {
     /// The recipe in `file`, or the default, with this command's layout.
     fn recipe(&self, file: Option<&PathBuf>, terminal: &Arc<Terminal>) -> Result<Recipe> {
         let context = self.context(terminal)?;
-        let mut recipe =
+        let recipe =
             file.map_or_else(|| Ok(Recipe::default()), |file| load_recipe(file, &context)).map_err(Error::usage)?;
-        if self.episode_layout.is_some() {
-            if recipe.datasets.is_some() {
-                let refusal = Error::usage("--episode-layout is for one dataset, and the recipe is a mixture");
-                return Err(refusal.with_remedy("set `episode_layout` in the recipe's `datasets`"));
-            }
-            recipe.episode_layout.clone_from(&self.episode_layout);
-        }
-        Ok(recipe)
+        with_episode_layout(recipe, self.episode_layout.as_deref())
     }
 
     /// The datasets that a recipe is about: this one, or those of its mixture.

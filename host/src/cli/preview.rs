@@ -2,11 +2,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use epifeed_core::Recipe;
+
 use super::{Input, Terminal};
-use crate::api::Dataset;
 use crate::runtime::signals::with_clean_stop;
 use crate::runtime::{Options, platform};
-use crate::tools::preview::{Export, Live, Server};
+use crate::tools::preview::{Export, Invocation, Live, Server};
 use crate::{Error, Result};
 
 const USUAL_PORT: u16 = 8150;
@@ -51,35 +52,40 @@ impl Preview {
         }
     }
 
-    fn open(&self, options: &Options, terminal: &Arc<Terminal>) -> Result<Dataset> {
+    fn exported_recipe(&self, terminal: &Arc<Terminal>) -> Result<Recipe> {
         let mut recipe = self.input.recipe(self.recipe.as_ref(), terminal)?;
-        if recipe.datasets.is_some() {
-            let refusal = Error::usage("this command takes one dataset, and the recipe is a mixture");
-            return Err(refusal.with_remedy("run it on each of the `datasets`, with a recipe for that one"));
+        if self.episodes.is_some() && recipe.datasets.is_some() {
+            let refusal = Error::usage("--episodes is for one dataset, and the recipe is a mixture");
+            return Err(refusal.with_remedy("set `episodes` in the recipe's `datasets`"));
         }
         recipe.episodes = self.episodes.clone().or(recipe.episodes);
-        Dataset::open(&self.input.dataset, &recipe, options).map_err(|error| match error.episode() {
-            Some(_) if self.recipe.is_none() => error.with_remedy(
-                "to see the other episodes, give a --recipe with the `episodes` that `epifeed check` lists",
-            ),
-            _ => error,
-        })
+        Ok(recipe)
     }
 
     fn write_export(&self, destination: &Path, options: &Options, terminal: &Arc<Terminal>) -> Result<()> {
         let stage = Export::claim(destination)?;
-        let dataset = self.open(options, terminal)?;
-        let export = Export::new(&dataset)?;
+        let opened = Export::open(&self.input.dataset, &self.exported_recipe(terminal)?, &options.context()?);
+        let export = opened.map_err(|error| match error.episode() {
+            Some(_) if self.recipe.is_none() => {
+                error.with_remedy("give the sound --episodes, as `epifeed check` lists")
+            }
+            _ => error,
+        })?;
         let limit = (self.max_mb * 1e6) as u64;
         let estimate = export.estimate()?;
         terminal.message(&format!("the export will take about {:.1} MB", estimate as f64 / 1e6));
         Export::require_within(estimate, limit)?;
-        let written = export.write(&self.input.location()?, &stage, limit)?;
+        let written = export.write(&stage, limit)?;
         terminal.print(&format!("wrote {:.1} MB to {}", written as f64 / 1e6, destination.display()))
     }
 
     fn serve(&self, options: &Options, terminal: &Arc<Terminal>) -> Result<()> {
-        let live = Live::new(self.open(options, terminal)?, &self.input.dataset, self.recipe.as_deref())?;
+        let invocation = Invocation {
+            dataset: self.input.dataset.clone(),
+            recipe_file: self.recipe.clone(),
+            episode_layout: self.input.episode_layout.clone(),
+        };
+        let live = Live::new(invocation, options.context()?)?;
         let server = match self.port {
             Some(port) => Server::bind(&self.host, port)?,
             None => Server::bind(&self.host, USUAL_PORT).or_else(|_| Server::bind(&self.host, 0))?,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::cancel::Cancel;
 use super::meter::Meter;
-use super::observer::{Findings, Observer, Severity};
+use super::observer::{Findings, Observer, Severity, Transcript, Warning};
 use super::sync::{PerProcess, lock};
 use crate::{Error, ErrorKind, Result};
 
@@ -19,6 +19,7 @@ pub struct Context {
     /// The dataset of a mixture that its warnings are about.
     subject: Option<Arc<str>>,
     meter: Option<Arc<Meter>>,
+    transcript: Option<Arc<Transcript>>,
 }
 
 struct Reporter {
@@ -33,7 +34,8 @@ impl Context {
     pub(super) fn new(threads: usize, observer: Arc<dyn Observer>) -> Self {
         let reporter = Reporter { observer, topics: PerProcess::default(), findings: None };
         let reporter = Arc::new(reporter);
-        Self { threads, parallelism: threads, cancel: Cancel::default(), reporter, subject: None, meter: None }
+        let cancel = Cancel::default();
+        Self { threads, parallelism: threads, cancel, reporter, subject: None, meter: None, transcript: None }
     }
 
     /// The `threads` of the options. The numbers of decoders and requests follow it.
@@ -55,6 +57,11 @@ impl Context {
         let observer = self.reporter.observer.clone();
         let reporter = Reporter { observer, topics: PerProcess::default(), findings: Some(findings) };
         Self { reporter: Arc::new(reporter), ..self.clone() }
+    }
+
+    /// A context whose warnings also go to `transcript`, even those that the observer has heard before.
+    pub(crate) fn transcribed(&self, transcript: &Arc<Transcript>) -> Self {
+        Self { transcript: Some(transcript.clone()), ..self.clone() }
     }
 
     /// A context whose warnings name `subject`, and do not count as repeats of another subject's.
@@ -102,7 +109,11 @@ impl Context {
             return self.record(severity, oddity);
         }
         let subject = self.subject.as_ref().map_or(String::new(), |subject| format!("{subject}: "));
-        if lock(self.reporter.topics.get()).insert(format!("{subject}{topic}")) {
+        let topic = format!("{subject}{topic}");
+        if let Some(transcript) = &self.transcript {
+            transcript.add(Warning { topic: topic.clone(), subject: self.subject.clone(), oddity: oddity.clone() });
+        }
+        if lock(self.reporter.topics.get()).insert(topic) {
             self.reporter.observer.warning(&format!("{subject}{oddity}"));
         }
     }

@@ -23,7 +23,7 @@ mod thread_pool;
 pub use self::context::Context;
 pub(crate) use self::load_cell::LoadCell;
 pub use self::observer::Observer;
-pub(crate) use self::observer::{Findings, Severity};
+pub(crate) use self::observer::{Findings, Severity, Transcript, Warning};
 pub use self::options::{Engine, Options};
 pub(crate) use self::queue::{Priority, Spawner, TaskQueue};
 pub(crate) use self::recent::Recent;

@@ -1,7 +1,8 @@
 //! Who hears of warnings and progress.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use super::sync::lock;
 use crate::Error;
 
 /// Hears from a dataset or loader, on any of its threads.
@@ -36,3 +37,28 @@ pub(crate) enum Severity {
 }
 
 pub(crate) type Findings = Mutex<Vec<(Severity, Error)>>;
+
+/// The first oddity of each topic that a piece of work has warned of, in their order.
+#[derive(Default)]
+pub(crate) struct Transcript(Mutex<Vec<Warning>>);
+
+#[derive(Clone)]
+pub(crate) struct Warning {
+    pub(super) topic: String,
+    /// The dataset of a mixture that it is about.
+    pub subject: Option<Arc<str>>,
+    pub oddity: Error,
+}
+
+impl Transcript {
+    pub(super) fn add(&self, warning: Warning) {
+        let mut warnings = lock(&self.0);
+        if warnings.iter().all(|earlier| earlier.topic != warning.topic) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        lock(&self.0).clone()
+    }
+}

@@ -121,6 +121,11 @@ impl Location {
         require_within(self, bytes.len() as u64, limit).map(|()| bytes)
     }
 
+    /// Whether reading it again would give nothing, or wait.
+    pub(crate) fn is_pipe(&self) -> bool {
+        self.connection.is_none() && fs::metadata(&self.path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+    }
+
     /// A file's length in bytes, or nothing if there is none.
     pub(crate) fn size(&self, context: &Context) -> Result<Option<u64>> {
         Ok(match &self.connection {

@@ -63,7 +63,7 @@ pub(super) fn is_url(given: &Path) -> bool {
 }
 
 /// Whether what a user gave means nothing without a folder to start from.
-fn is_relative(given: &Path) -> bool {
+pub(crate) fn is_relative(given: &Path) -> bool {
     given.is_relative() && !given.starts_with("~") && !is_url(given)
 }
 

@@ -42,7 +42,7 @@ pub(crate) use self::kept::KeptFile;
 pub use self::local::write_atomically;
 pub(crate) use self::local::{destination, require_writable};
 pub use self::location::Location;
-pub(crate) use self::location::Storage;
+pub(crate) use self::location::{Storage, is_relative};
 pub(crate) use self::reader::Reader;
 pub(crate) use self::stage::{IfBusy, Stage};
 pub(crate) use self::text::{MAX_TEXT_BYTES, decode_text, parse_json, refuse_lfs_pointer};

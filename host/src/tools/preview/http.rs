@@ -19,6 +19,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; 
 pub(super) struct Request {
     /// Without its leading slash and its query.
     pub path: String,
+    /// That of the site which the client means, if it says.
+    pub stamp: Option<String>,
     /// Present for a POST.
     pub body: Option<Vec<u8>>,
 }
@@ -124,8 +126,10 @@ impl Server {
         while bytes.len() < start + length.unwrap_or(0) {
             read_more(&mut bytes)?;
         }
-        let path = path.split('?').next().unwrap_or_default().strip_prefix('/').unwrap_or("?").to_owned();
-        Ok(Ok(Request { path, body: length.map(|length| bytes[start..][..length].to_vec()) }))
+        let (path, query) = path.split_once('?').unwrap_or((&path, ""));
+        let path = path.strip_prefix('/').unwrap_or("?").to_owned();
+        let stamp = query.strip_prefix("stamp=").map(str::to_owned);
+        Ok(Ok(Request { path, stamp, body: length.map(|length| bytes[start..][..length].to_vec()) }))
     }
 
     /// The length of a POST's body.

@@ -1,43 +1,42 @@
-//! The preview as static files. Pictures are stored as the core prepared them, without loss, so digests still match.
+//! One dataset's files in an export. Pictures are stored as the core prepared them, without loss, so digests still match.
 
-use std::fs;
 use std::ops::Range;
-use std::path::Path;
 
 use epifeed_core::recipe::Layout;
 use epifeed_core::{FieldKind, Input};
 use serde_json::{Value, json};
 
-use super::{PAGE, column, findings, require_page, require_previewable, row_bytes, site};
-use crate::api::Dataset;
+use crate::Result;
 use crate::bind::BoundDataset;
 use crate::error::UnlessOutage;
+use crate::formats::Choices;
 use crate::runtime::Context;
 use crate::source::Item;
-use crate::storage::{IfBusy, Location, Stage};
-use crate::{Error, Result};
+use crate::tools::preview::columns::{column, row_bytes, tasks_of};
+use crate::tools::preview::{findings, site};
 
 /// Columns that the recipe does not read are exported for the plots if their rows are no larger than this.
 const MAX_PLOTTED_ROW_BYTES: u64 = 1024;
 /// Pictures of each input that are compressed in order to estimate the size.
 const PROBES: usize = 8;
 
-/// The episodes that a dataset's recipe uses.
-pub(crate) struct Export<'a> {
-    dataset: &'a Dataset,
+/// Takes a file's name and its bytes.
+pub(super) type Put<'a> = dyn FnMut(&str, &[u8]) -> Result<()> + 'a;
+
+/// Of the episodes that a dataset's recipe uses.
+pub(super) struct Files<'a> {
     bound: &'a BoundDataset,
+    context: &'a Context,
     /// The inputs that are pictures.
     pictures: Vec<(u32, &'a Input)>,
     columns: Vec<usize>,
 }
 
-impl<'a> Export<'a> {
-    pub fn new(dataset: &'a Dataset) -> Result<Self> {
-        let bound = &dataset.feed.datasets()[0];
-        let inputs = dataset.feed.datasets()[0].sampler.inputs();
-        require_page().and_then(|()| require_previewable(&bound.recipe))?;
+impl<'a> Files<'a> {
+    pub fn new(bound: &'a BoundDataset, context: &'a Context) -> Result<Self> {
+        let inputs = bound.sampler.inputs();
         let is_plotted = |field: usize| -> Result<bool> {
-            let files = || bound.source.require_files(field, bound.sampler.episodes(), &dataset.context);
+            let files = || bound.source.require_files(field, bound.sampler.episodes(), context);
             Ok(row_bytes(&bound.catalog.fields[field]) <= MAX_PLOTTED_ROW_BYTES && files().unless_outage()?.is_ok())
         };
         let mut columns = Vec::new();
@@ -48,8 +47,8 @@ impl<'a> Export<'a> {
             }
         }
         Ok(Self {
-            dataset,
             bound,
+            context,
             pictures: (0..).zip(inputs).filter(|(_, input)| input.is_picture()).collect(),
             columns,
         })
@@ -69,13 +68,12 @@ impl<'a> Export<'a> {
                 .map(|rows| rows.end - rows.start)
                 .sum::<u64>()
         };
-        let mut bytes = PAGE.iter().map(|(_, file)| file.len() as u64).sum::<u64>();
-        bytes += self.columns.iter().map(|&field| count(field) * row_bytes(&bound.catalog.fields[field])).sum::<u64>();
+        let mut bytes =
+            self.columns.iter().map(|&field| count(field) * row_bytes(&bound.catalog.fields[field])).sum::<u64>();
         for &(number, input) in &self.pictures {
             let probes: Vec<u64> =
                 rows(input.field).step_by((count(input.field) as usize).div_ceil(PROBES).max(1)).collect();
-            let packed =
-                self.dataset.context.map("", &probes, |&row, context| self.pack(number, row..row + 1, context))?;
+            let packed = self.context.map("", &probes, |&row, context| self.pack(number, row..row + 1, context))?;
             let probed: u64 = packed.iter().flatten().map(|picture| picture.len() as u64).sum();
             bytes += probed * count(input.field) / probes.len().max(1) as u64;
         }
@@ -108,30 +106,17 @@ impl<'a> Export<'a> {
         Ok(packed)
     }
 
-    /// Takes a destination for [`Self::write`]. Call it first, as opening the dataset can take long.
-    pub fn claim(destination: &Path) -> Result<Stage> {
-        let stage = Stage::claim(destination, IfBusy::Refuse, None)?;
-        require_vacant(stage.destination())?;
-        Ok(stage)
+    pub fn description(&self) -> Result<Value> {
+        let described = site::describe(&*self.bound.source, self.bound.sampler.episodes(), self.context)?;
+        let inputs = Vec::from_iter(self.pictures.iter().map(|(_, input)| input));
+        Ok(site::merge([described, json!({"inputs": inputs, "columns": self.columns})]))
     }
 
-    /// The folder appears only once it is whole. Returns the bytes written, which are at most `limit`.
-    pub fn write(&self, source: &Location, stage: &Stage, limit: u64) -> Result<u64> {
-        let bound = self.bound;
-        let context = &self.dataset.context;
-        let mut written = 0;
-        let mut put = |name: &str, bytes: &[u8]| {
-            written += bytes.len() as u64;
-            if written > limit {
-                return Err(too_large(limit));
-            }
-            context.check()?;
-            stage.put(name, bytes)
-        };
-
-        PAGE.iter().try_for_each(|(name, bytes)| put(name, bytes))?;
-        put("site.json", self.site(source)?.to_string().as_bytes())?;
-        put("check.json", &findings(source, &bound.recipe, Some(bound.sampler.episodes()), context)?)?;
+    pub fn write(&self, put: &mut Put) -> Result<()> {
+        let Self { bound, context, .. } = *self;
+        let held = bound.sampler.episodes();
+        put("check.json", &findings::of_check(&bound.location, &Choices::of(&bound.recipe), Some(held), context)?)?;
+        put("tasks.json", json!(tasks_of(&*bound.source, held, context)?).to_string().as_bytes())?;
         for (field, episode) in
             self.columns.iter().flat_map(|&field| self.episodes().map(move |episode| (field, episode)))
         {
@@ -151,44 +136,6 @@ impl<'a> Export<'a> {
         };
         context.stream("Exporting", &blocks, pack, |pictures| {
             pictures.iter().try_for_each(|(name, bytes)| put(name, bytes))
-        })?;
-        // Something may have appeared there while we wrote.
-        require_vacant(stage.destination())?;
-        stage.commit()?;
-        Ok(written)
+        })
     }
-
-    /// It names no path of the machine that made it.
-    fn site(&self, source: &Location) -> Result<Value> {
-        let bound = self.bound;
-        let mut site = site(bound, bound.sampler.episodes(), &self.dataset.context)?;
-        let name = std::path::PathBuf::from(source).file_name().map(|name| name.to_string_lossy().into_owned());
-        site["live"] = false.into();
-        site["dataset"] = name.into();
-        site["recipe_file"] = Value::Null;
-        site["catalog"]["unavailable"] = json!({});
-        let mut listed = bound.recipe.clone();
-        listed.fields = Some(listed.fields_of(&bound.catalog));
-        site["recipe_text"] = format!("{:#}", listed.settings()).into();
-        site["inputs"] = self.pictures.iter().map(|(_, input)| json!(input)).collect();
-        Ok(site)
-    }
-
-    pub fn require_within(bytes: u64, limit: u64) -> Result<()> {
-        if bytes > limit { Err(too_large(limit)) } else { Ok(()) }
-    }
-}
-
-fn require_vacant(destination: &Path) -> Result<()> {
-    let is_empty_folder = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_none());
-    if destination.symlink_metadata().is_ok() && !is_empty_folder {
-        let refusal = Error::usage("this exists, and is not an empty folder");
-        return Err(refusal.in_file(destination).with_remedy("choose another path"));
-    }
-    Ok(())
-}
-
-fn too_large(limit: u64) -> Error {
-    Error::usage(format!("the export would take over {} MB", limit as f64 / 1e6))
-        .with_remedy("choose fewer --episodes or a smaller `resize`, or raise --max-mb")
 }

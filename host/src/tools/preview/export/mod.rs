@@ -1,0 +1,139 @@
+//! The preview as static files.
+
+mod files;
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use epifeed_core::Recipe;
+use serde_json::{Value, json};
+
+use self::files::Files;
+use super::{PAGE, findings, require_page, require_previewable, site};
+use crate::bind::Binding;
+use crate::runtime::{Context, Transcript};
+use crate::storage::{IfBusy, Location, Stage, is_relative};
+use crate::{Error, Result};
+
+pub(crate) struct Export {
+    root: Location,
+    binding: Binding,
+    transcript: Arc<Transcript>,
+    context: Context,
+}
+
+impl Export {
+    /// Takes a destination for [`Self::write`]. Call it first, as opening the dataset can take long.
+    pub fn claim(destination: &Path) -> Result<Stage> {
+        let stage = Stage::claim(destination, IfBusy::Refuse, None)?;
+        require_vacant(stage.destination())?;
+        Ok(stage)
+    }
+
+    pub fn open(path: &Path, recipe: &Recipe, context: &Context) -> Result<Self> {
+        require_page().and_then(|()| require_previewable(recipe))?;
+        let transcript = Arc::default();
+        let context = context.transcribed(&transcript);
+        let mut binding = Binding::open(path, recipe, None, &context)?;
+        hide_paths(&mut binding);
+        Ok(Self { root: Location::parse(path)?, binding, transcript, context })
+    }
+
+    fn files(&self) -> Result<Vec<Files<'_>>> {
+        self.binding.datasets.iter().map(|bound| Files::new(bound, &self.context)).collect()
+    }
+
+    /// In bytes.
+    pub fn estimate(&self) -> Result<u64> {
+        let page = PAGE.iter().map(|(_, file)| file.len() as u64).sum::<u64>();
+        Ok(page + self.files()?.iter().map(Files::estimate).sum::<Result<u64>>()?)
+    }
+
+    /// The folder appears only once it is whole. Returns the bytes written, which are at most `limit`.
+    pub fn write(&self, stage: &Stage, limit: u64) -> Result<u64> {
+        let mut written = 0;
+        let mut put = |name: &str, bytes: &[u8]| {
+            written += bytes.len() as u64;
+            Self::require_within(written, limit)?;
+            self.context.check()?;
+            stage.put(name, bytes)
+        };
+
+        PAGE.iter().try_for_each(|(name, bytes)| put(name, bytes))?;
+        let datasets = self.files()?;
+        for (position, files) in datasets.iter().enumerate() {
+            let folder =
+                self.binding.recipe.datasets.as_ref().map_or(String::new(), |_| format!("datasets/{position}/"));
+            files.write(&mut |name, bytes| put(&format!("{folder}{name}"), bytes))?;
+        }
+        put("site.json", self.site(&datasets)?.to_string().as_bytes())?;
+        // Something may have appeared there while we wrote.
+        require_vacant(stage.destination())?;
+        stage.commit()?;
+        Ok(written)
+    }
+
+    fn site(&self, datasets: &[Files]) -> Result<Value> {
+        let members = self.binding.recipe.datasets.as_deref().unwrap_or_default();
+        let named = |(position, files): (usize, &Files)| {
+            Ok(site::merge([
+                files.description()?,
+                json!({"dataset": members.get(position).map(|member| &member.path)}),
+            ]))
+        };
+        // A subject has the path that the user's recipe gave.
+        let warnings = self.transcript.warnings().into_iter().map(|mut warning| {
+            let position = self.binding.datasets.iter().position(|dataset| dataset.label == warning.subject);
+            warning.subject = position.and_then(|at| Some(members.get(at)?.label(at).into()));
+            findings::warning(&warning, &self.root)
+        });
+        let own = json!({
+            "live": false, "dataset": self.root.file_name().to_string_lossy(), "recipe_file": null,
+            "recipe_text": format!("{:#}", self.settings()), "warnings": Value::from_iter(warnings),
+        });
+        let descriptions = datasets.iter().enumerate().map(named).collect::<Result<_>>()?;
+        Ok(site::assemble(site::resolved(&self.binding), descriptions, own))
+    }
+
+    /// The recipe without its defaults, and with every field that it reads.
+    fn settings(&self) -> Value {
+        let mut own = self.binding.datasets.iter().map(|bound| {
+            let mut listed = bound.recipe.clone();
+            listed.fields = Some(listed.fields_of(&bound.catalog));
+            listed.settings()
+        });
+        let Some(members) = &self.binding.recipe.datasets else { return own.next().unwrap_or_default() };
+        let entries = members.iter().zip(own).map(|(member, settings)| {
+            site::merge([json!({"path": member.path, "weight": member.weight, "absent": member.absent}), settings])
+        });
+        site::merge([self.binding.recipe.settings(), json!({"datasets": Value::from_iter(entries)})])
+    }
+
+    pub fn require_within(bytes: u64, limit: u64) -> Result<()> {
+        if bytes > limit {
+            let refusal = Error::usage(format!("the export would take over {} MB", limit as f64 / 1e6));
+            return Err(refusal.with_remedy("choose fewer --episodes or a smaller `resize`, or raise --max-mb"));
+        }
+        Ok(())
+    }
+}
+
+/// An export names no path of the machine that made it.
+fn hide_paths(binding: &mut Binding) {
+    binding.datasets.iter_mut().for_each(|dataset| dataset.catalog.unavailable.clear());
+    for (member, dataset) in binding.recipe.datasets.iter_mut().flatten().zip(&binding.datasets) {
+        if !is_relative(Path::new(&member.path)) {
+            member.path = dataset.location.file_name().to_string_lossy().into();
+        }
+    }
+}
+
+fn require_vacant(destination: &Path) -> Result<()> {
+    let is_empty_folder = fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_none());
+    if destination.symlink_metadata().is_ok() && !is_empty_folder {
+        let refusal = Error::usage("this exists, and is not an empty folder");
+        return Err(refusal.in_file(destination).with_remedy("choose another path"));
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! What a live site is made of: its recipe as the disk had it, and that recipe's datasets.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use epifeed_core::Recipe;
+use serde_json::{Value, json};
+
+use super::damage::Detour;
+use super::shown::Shown;
+use super::{findings, require_previewable, site};
+use crate::bind::{self, Binding, Unbound};
+use crate::codecs::video::DecoderPool;
+use crate::formats::Choices;
+use crate::runtime::{Context, Severity, Transcript};
+use crate::storage::{Location, MAX_WHOLE_BYTES, sha256};
+use crate::{Error, Result};
+
+/// The command's arguments, as the user typed them.
+pub(crate) struct Invocation {
+    pub dataset: PathBuf,
+    pub recipe_file: Option<PathBuf>,
+    pub episode_layout: Option<String>,
+}
+
+impl Invocation {
+    /// Without a file, a recipe's paths start from the working directory.
+    fn file(&self) -> Result<Location> {
+        Location::parse(self.recipe_file.as_deref().unwrap_or(Path::new("recipe.toml")))
+    }
+
+    fn parse(&self, text: &str) -> Result<Recipe> {
+        let recipe = bind::parse_recipe(text, &self.file()?.parent())?;
+        require_previewable(&recipe)?;
+        bind::with_episode_layout(recipe, self.episode_layout.as_deref())
+    }
+}
+
+/// A recipe's text, and a digest of each file that it names.
+#[derive(Clone, PartialEq)]
+pub(super) struct OnDisk {
+    text: Result<String>,
+    files: Vec<(String, Option<String>)>,
+}
+
+impl OnDisk {
+    /// A pipe gives its text only once, so that of `earlier` stands.
+    pub fn read(invocation: &Invocation, earlier: Option<&Self>, context: &Context) -> Self {
+        let text = invocation.file().and_then(|file| match earlier {
+            _ if invocation.recipe_file.is_none() => Ok(String::new()),
+            Some(earlier) if file.is_pipe() => earlier.text.clone(),
+            _ => bind::read_recipe_text(&file, context),
+        });
+        let mut recipe = text.clone().and_then(|text| invocation.parse(&text)).unwrap_or_default();
+        let digest = |path: &str| {
+            let file = Location::parse(path).ok().filter(|file| !file.is_pipe())?;
+            Some(sha256(&file.read(MAX_WHOLE_BYTES, context).ok()?))
+        };
+        Self {
+            text,
+            files: bind::named_files(&mut recipe).into_iter().map(|path| (path.clone(), digest(path))).collect(),
+        }
+    }
+}
+
+pub(super) struct Served {
+    pub on_disk: OnDisk,
+    /// Tells this site from every other, so that a page never takes one's rows for another's.
+    pub stamp: String,
+    pub site: Value,
+    /// One for each of the recipe's `datasets`, or a lone one.
+    pub datasets: Vec<Arc<Shown>>,
+    /// The `path` of each of `datasets`.
+    paths: Vec<String>,
+}
+
+impl Served {
+    /// Those of `earlier` that the recipe would open alike are not opened again.
+    pub fn open(invocation: &Invocation, on_disk: OnDisk, earlier: &[Arc<Shown>], context: &Context) -> Result<Self> {
+        let file = invocation.file()?;
+        let text = on_disk.text.clone().map_err(Error::usage)?;
+        let recipe = invocation.parse(&text).map_err(|error| error.in_file(&file))?;
+        let transcript = Arc::default();
+        if invocation.recipe_file.is_some() {
+            bind::warn_if_empty(&text, &file, &context.transcribed(&transcript));
+        }
+
+        let decoders = DecoderPool::for_sampling(recipe.members().len());
+        let mut datasets = Vec::new();
+        let (binding, resolved) = resolve(&invocation.dataset, &recipe, &transcript, context, |unbound, context| {
+            let kept =
+                earlier.iter().find(|shown| shown.holds(unbound) && shown.choices == Choices::of(unbound.recipe));
+            let shown = kept.cloned().map_or_else(|| Shown::open(unbound, &decoders, context).map(Arc::new), Ok)?;
+            datasets.push(shown.clone());
+            Ok((datasets.len() - 1, shown))
+        })?;
+
+        let stamp = new_stamp();
+        let paths = paths_of(&recipe);
+        let own = json!({
+            "live": true, "stamp": stamp, "dataset": invocation.dataset.to_string_lossy(),
+            "episode_layout": invocation.episode_layout,
+            "recipe_file": invocation.recipe_file.as_deref().map(Path::to_string_lossy),
+            "recipe_folder": PathBuf::from(file.parent()).to_string_lossy(),
+            "recipe_text": if invocation.recipe_file.is_some() { text } else { every_field(&binding) },
+        });
+        let named = |(position, shown): (usize, &Arc<Shown>)| {
+            site::merge([shown.description.clone(), json!({"dataset": paths.get(position)})])
+        };
+        let site = site::assemble(resolved, datasets.iter().enumerate().map(named).collect(), own);
+        Ok(Self { on_disk, stamp, site, datasets, paths })
+    }
+
+    /// The same datasets, with a recipe that could not be opened and the reason, for the user to mend in the page.
+    pub fn refusing(&self, on_disk: OnDisk, error: &Error) -> Self {
+        let stamp = new_stamp();
+        let text = on_disk.text.as_ref().map_or_else(|_| self.site["recipe_text"].clone(), |text| json!(text));
+        // The page looks for the key at the start of the message.
+        let refusal = if on_disk.text.is_ok() { without_file(error) } else { error.to_string() };
+        let own = json!({"stamp": stamp, "recipe_text": text, "recipe": null, "refusal": refusal});
+        let site = site::merge([self.site.clone(), own]);
+        Self { on_disk, stamp, site, datasets: self.datasets.clone(), paths: self.paths.clone() }
+    }
+
+    /// Whoever reaches the server can send one, so it may name nothing that the user's own recipe does not.
+    pub fn resolve_edited(&self, invocation: &Invocation, text: &str, context: &Context) -> Result<Value> {
+        let mut recipe = invocation.parse(text)?;
+        let is_served = |file: &&mut String| self.on_disk.files.iter().any(|(served, _)| served == *file);
+        let paths = paths_of(&recipe);
+        if !bind::named_files(&mut recipe).iter().all(is_served) {
+            let refusal = Error::usage("an edited recipe may name only the files that the served one names");
+            return Err(refusal.with_remedy("put the file in the recipe on disk, and reload"));
+        }
+        if paths.is_empty() != self.paths.is_empty() || paths.iter().any(|path| !self.paths.contains(path)) {
+            let refusal = Error::usage("datasets: an edited recipe may read only those that the served one reads");
+            return Err(refusal.with_remedy("change the recipe on disk, and reload"));
+        }
+        let find = |unbound: Unbound, _: &Context| {
+            let position = self.datasets.iter().position(|shown| shown.holds(unbound)).ok_or_else(|| {
+                Error::usage("episode_layout: the dataset was opened with another")
+                    .with_remedy("change the recipe on disk, and reload")
+            })?;
+            Ok((position, self.datasets[position].clone()))
+        };
+        Ok(resolve(&invocation.dataset, &recipe, &Arc::default(), context, find)?.1)
+    }
+}
+
+/// `find` gives each of the recipe's datasets, with its position in the site. Also returns what the page samples with.
+fn resolve(
+    root: &Path,
+    recipe: &Recipe,
+    transcript: &Arc<Transcript>,
+    context: &Context,
+    mut find: impl FnMut(Unbound, &Context) -> Result<(usize, Arc<Shown>)>,
+) -> Result<(Binding, Value)> {
+    let mut positions = Vec::new();
+    let mut detours = Vec::new();
+    let mut warnings = Vec::new();
+    let binding = Binding::open_each(root, recipe, &context.transcribed(transcript), |unbound, storage, context| {
+        let (position, shown) = find(unbound, context)?;
+        let (bound, detour) = shown.damage.bind_around(&shown.source, unbound, storage, context)?;
+        positions.push(position);
+        detours
+            .extend((!detour.keys.is_empty()).then(|| describe_detour(&detour, positions.len() - 1, &shown.location)));
+        warnings.extend(shown.transcript.warnings());
+        Ok(bound)
+    })?;
+    warnings.extend(transcript.warnings());
+    let root = Location::parse(root)?;
+    let warnings = Value::from_iter(warnings.iter().map(|warning| findings::warning(warning, &root)));
+    let beside = json!({"positions": positions, "detours": detours, "warnings": warnings});
+    let resolved = site::merge([site::resolved(&binding), beside]);
+    Ok((binding, resolved))
+}
+
+/// `member` is a position in the recipe's `datasets`.
+fn describe_detour(detour: &Detour, member: usize, dataset: &Location) -> Value {
+    let faults = detour.left_out.values().map(|error| findings::finding(Severity::Fault, error, dataset));
+    json!({"member": member, "keys": detour.keys, "faults": Value::from_iter(faults)})
+}
+
+fn paths_of(recipe: &Recipe) -> Vec<String> {
+    recipe.datasets.iter().flatten().map(|member| member.path.clone()).collect()
+}
+
+/// The default recipe, written out for the user to change.
+fn every_field(binding: &Binding) -> String {
+    let names = binding.recipe.fields_of(&binding.datasets[0].catalog).into_keys();
+    Vec::from_iter(names.map(|name| format!("[fields.{}]\n", json!(name)))).join("\n")
+}
+
+fn without_file(error: &Error) -> String {
+    let whole = error.to_string();
+    let file = error.file().filter(|_| !error.is_bad_data()).map(|file| format!("{}: ", file.display()));
+    whole.strip_prefix(&file.unwrap_or_default()).unwrap_or(&whole).to_owned()
+}
+
+fn new_stamp() -> String {
+    format!("{:x}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos())
+}
