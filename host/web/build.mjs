@@ -2,7 +2,7 @@
 // node build.mjs --package COMPONENT.wasm  the package, in dist/
 
 import { execFileSync } from "node:child_process";
-import { copyFile, mkdir, readFile, rm, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { transpileBytes } from "@bytecodealliance/jco-transpile";
 import { build } from "esbuild";
@@ -39,6 +39,19 @@ async function transpile(component, out) {
   await update(join(here, "generated/modules.json"), Buffer.from(JSON.stringify(modules)));
 }
 
+/** An export passes the page on, so the page carries the licences of the packages in it. The wheel lists them too. */
+async function writeLicences(inputs, out) {
+  const folders = new Set(inputs.flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []).sort());
+  const notices = [];
+  for (const folder of folders) {
+    const { name, version } = JSON.parse(await readFile(join(here, folder, "package.json")));
+    const licence = (await readdir(join(here, folder))).find((file) => /^licen[cs]e/i.test(file));
+    notices.push(`${name} ${version}\n\n${await readFile(join(here, folder, licence))}`);
+  }
+  await writeFile(join(out, "licences.txt"), notices.join("\n\n"));
+  await update(join(here, "generated/bundled.json"), Buffer.from(JSON.stringify([...folders])));
+}
+
 async function buildPage(component, out) {
   await transpile(component, out);
   const entryPoints = [
@@ -46,7 +59,8 @@ async function buildPage(component, out) {
     { in: "page/worker.ts", out: "worker" },
     { in: "page/page.css", out: "page" },
   ];
-  await build({ ...bundling, entryPoints, outdir: out, minify: true });
+  const { metafile } = await build({ ...bundling, entryPoints, outdir: out, minify: true, metafile: true });
+  await writeLicences(Object.keys(metafile.inputs), out);
   await copyFile(join(here, "page/index.html"), join(out, "index.html"));
 }
 

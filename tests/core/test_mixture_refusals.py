@@ -1,11 +1,9 @@
 """A mixture that cannot work is refused, with the key or dataset at fault named."""
 
-import json
 
 import pytest
 
 import epifeed
-from support.processes import command
 from support.writers.mixtures import mixed, write_mixture
 
 ACTION = ["action"]
@@ -125,9 +123,3 @@ def test_the_state_of_another_mixture_is_refused(folder, recipe, named):
     state = epifeed.Loader(folder, mixed([5, 3, 2])).state_dict()
     with pytest.raises(ValueError, match=named):
         epifeed.Loader(folder, recipe).load_state_dict(state)
-
-
-def test_the_preview_says_that_it_is_about_one_dataset(folder, tmp_path):
-    (tmp_path / "r.json").write_text(json.dumps(mixed()))
-    done = command("preview", "--no-open", folder, "--recipe", tmp_path / "r.json", status=2)
-    assert (done.stdout, "mixture" in done.stderr, "dataset" in done.stderr) == ("", True, True)

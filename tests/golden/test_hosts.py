@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from selenium.webdriver.support.wait import WebDriverWait
 
 import epifeed
 from support import browsing
@@ -127,6 +128,7 @@ def in_wasmtime_py(component):
 
 
 browser = browsing.browser
+firefox = browsing.firefox
 
 
 def in_chromium(chromium, address, count):
@@ -135,8 +137,13 @@ def in_chromium(chromium, address, count):
         return page.locator("#digest", has_text=re.compile("^[0-9a-f]{64}$")).text_content()
 
 
+def in_firefox(firefox, address, count):
+    firefox.get(f"{address}?seed={SEED}&epoch={EPOCH}&count={count}")
+    return WebDriverWait(firefox, 30, 0.05).until(lambda _: firefox.find_element("id", "digest").text)
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_every_host_gives_the_pinned_digest(case, folders, in_wasmtime_py, browser, monkeypatch):
+def test_every_host_gives_the_pinned_digest(case, folders, in_wasmtime_py, browser, firefox, monkeypatch):
     dataset, recipe, count, pinned = CASES[case]
     monkeypatch.chdir(folders[case])
     options = f"--recipe {recipe} --seed {SEED} --epoch {EPOCH} --count {count}".split()
@@ -147,8 +154,23 @@ def test_every_host_gives_the_pinned_digest(case, folders, in_wasmtime_py, brows
             "node": run("node", WEB / "examples/preview-site.mjs", address, SEED, EPOCH, count),
             "wasmtime-py": in_wasmtime_py(address, count),
             "chromium": in_chromium(browser, address, count),
+            "firefox": in_firefox(firefox, address, count),
         }
     assert digests == dict.fromkeys(digests, pinned)
+
+
+def test_the_javascript_hosts_give_a_mixtures_digest(browser, firefox, tmp_path):
+    folder = write_mixture(tmp_path)
+    recipe = tmp_path / "mixture.json"
+    recipe.write_text(json.dumps(mixtures.CASES["everything"][1]))
+    native = run("epifeed", "sample", folder, *f"--recipe {recipe} --seed {SEED} --epoch {EPOCH} --count 40".split())
+    with browsing.serving(folder, "--recipe", recipe) as address:
+        digests = {
+            "node": run("node", WEB / "examples/preview-site.mjs", address, SEED, EPOCH, 40),
+            "chromium": in_chromium(browser, address, 40),
+            "firefox": in_firefox(firefox, address, 40),
+        }
+    assert digests == dict.fromkeys(digests, native)
 
 
 def test_a_mixture_in_wasmtime_py_gives_the_pinned_digest(component, tmp_path):

@@ -30,7 +30,7 @@ This software is based in part on the work of the Independent JPEG Group.
     "javascript": "The code of others in the preview page, which epifeed/_native.abi3.so holds.\n",
 }
 
-# The page imports no package. But jco writes its own support code into the bindings, and esbuild its helpers.
+# Beside the packages that the page imports, jco writes its own support code into the bindings, and esbuild its helpers.
 PAGE_GENERATORS = ("@bytecodealliance/jco-transpile", "esbuild")
 
 # Crates that carry a C library without its licence, and the conda package of that library.
@@ -89,12 +89,14 @@ def of_crates(environment: Environment) -> list[Notice]:
 
 def of_page() -> list[Notice]:
     web = ROOT / "host/web"
+    bundled = web / "generated/bundled.json"
+    if not bundled.is_file():
+        raise Refused("the page was not built: run `pixi run web-tools`, and build again")
     notices = []
-    for name in [*PAGE_GENERATORS, *json.loads((web / "package.json").read_bytes()).get("dependencies", {})]:
-        folder = web / "node_modules" / name
-        if not folder.is_dir():
-            raise Refused(f"{name} is not installed, so the page was not built: run `pixi run web-tools`")
+    for path in [*(f"node_modules/{name}" for name in PAGE_GENERATORS), *json.loads(bundled.read_bytes())]:
+        folder = web / path
         manifest = json.loads((folder / "package.json").read_bytes())
+        name = manifest["name"]
         version = manifest["version"]
         licence = manifest["license"]
         facts = {"Source": f"https://www.npmjs.com/package/{name}/v/{version}"}

@@ -29,7 +29,8 @@ export function byId<Found extends HTMLElement = HTMLElement>(id: string): Found
 
 /** Shows a message, or with null hides its element. */
 export function say(id: string, message: string | null): void {
-  byId(id).textContent = message;
+  // A screen reader would read an alert out again.
+  if (byId(id).textContent !== message) byId(id).textContent = message;
   byId(id).hidden = message === null;
 }
 
@@ -38,4 +39,27 @@ export function across<Placed extends HTMLElement>(child: Placed, from: number, 
   child.style.left = `${100 * from}%`;
   child.style.width = `${100 * (to - from)}%`;
   return child;
+}
+
+/** Makes a button copy the text of `source`. */
+export function copying(button: HTMLElement, source: HTMLElement): HTMLElement {
+  button.onclick = () => {
+    getSelection()?.selectAllChildren(source);
+    // There is no clipboard on a plain HTTP address other than loopback, where the selection has to do.
+    void navigator.clipboard?.writeText(source.textContent);
+  };
+  return button;
+}
+
+/** Follows a drag that begins on `handle` to its end, even off the element or after it has been replaced. */
+export function onDrag(handle: HTMLElement, begin: (first: PointerEvent) => (event: PointerEvent) => void): void {
+  handle.onpointerdown = (first) => {
+    if (first.button !== 0) return;
+    const follow = begin(first);
+    const drag = new AbortController();
+    const { signal } = drag;
+    follow(first);
+    addEventListener("pointermove", (event) => event.pointerId === first.pointerId && follow(event), { signal });
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => drag.abort(), { signal });
+  };
 }

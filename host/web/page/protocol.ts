@@ -1,50 +1,60 @@
 /** What the page and its workers say to each other. Replies are small whatever the recipe, so drawing them is quick. */
 
-import type { Catalog, Output, Site } from "../src/index.js";
-
-/** The keys of a resolved recipe that the page looks at. It passes the others on. */
-export interface FieldRecipe {
-  [key: string]: unknown;
-  from?: string | string[] | null;
-  crop?: { mode: string } | null;
-  augment?: object | null;
-  drop?: object | null;
-  fit?: string | null;
-  normalize?: string | null;
-  stats?: Record<string, unknown> | null;
-}
-
-export interface Recipe {
-  fields?: Record<string, FieldRecipe> | null;
-}
-
-export interface Resolved {
-  catalog: Catalog;
-  recipe: Recipe;
-}
+import type { Output } from "../src/index.js";
+import type { Resolved, Site } from "./site.js";
 
 /** Why a step, a value or a token is not the stored one. */
-export type Mark = "pad" | "dropped" | "masked" | null;
+export type Mark = "pad" | "dropped" | "masked" | "absent" | null;
+
+/** The least and the greatest finite value. Null if there is none. */
+export type Range = [low: number, high: number] | null;
+
+/** One of the steps that are drawn of a window. */
+export interface Drawn {
+  mark: Mark;
+  /** Its position in the window, if other steps are left out. */
+  position: number | null;
+}
 
 export interface Raster {
   width: number;
   height: number;
   rgba: Uint8ClampedArray<ArrayBuffer>;
-  mark: Mark;
 }
 
-/** One field of one sample. `more` counts the steps, values or dimensions that are left out. */
-export type View = { name: string; more: number } & (
-  | { kind: "pictures" | "tokens"; rasters: Raster[] }
-  | { kind: "lines"; lines: Line[]; marks: Mark[]; masked: number }
-  | { kind: "bars"; values: number[]; marks: Mark[]; names: string[] }
-  | { kind: "words"; words: string[]; marks: Mark[] }
-);
+/** Three numbers a point in each. The places lie in the unit ball. */
+export interface Cloud {
+  places: Float32Array;
+  colours: Uint8ClampedArray;
+}
 
 export interface Line {
   name: string;
-  values: number[];
+  /** A position in a step's values. */
+  dimension: number;
+  /** A value that is not finite breaks the line. */
+  points: [step: number, value: number][];
 }
+
+/** Neighbouring steps or values with one mark. `stop` is excluded. */
+export interface Band {
+  mark: Mark;
+  start: number;
+  stop: number;
+}
+
+/** One field of one sample, step or episode. `notes` say what is left out or odd. */
+export type View = { name: string; notes: string[] } & (
+  | { kind: "pictures" | "tokens"; frames: (Raster & Drawn)[] }
+  | { kind: "depth"; frames: (Raster & Drawn)[]; range: Range }
+  | { kind: "cloud"; frames: (Cloud & Drawn)[] }
+  | { kind: "lines"; lines: Line[]; steps: number; bands: Band[]; range: Range }
+  | { kind: "bars"; values: number[]; names: string[]; bands: Band[]; range: Range }
+  | { kind: "words"; words: { text: string; mark: Mark }[] }
+  | { kind: "broken"; message: string }
+);
+
+export type ViewOf<Kind> = Extract<View, { kind: Kind }>;
 
 /** The stretches of an episode that a sample reads of one stored field, as first step and count. */
 export interface Lane {
@@ -54,7 +64,9 @@ export interface Lane {
 
 export interface Sample {
   position: bigint;
-  /** A position in the catalog. */
+  /** A position in the site. */
+  dataset: number;
+  /** A position in that dataset's catalog. */
   episode: number;
   anchors: number[];
   lanes: Lane[];
@@ -64,7 +76,7 @@ export interface Sample {
 
 export interface Jobs {
   samples: {
-    request: Resolved & { seed: bigint; epoch: bigint; start: bigint; count: number; before: boolean };
+    request: { resolved: Resolved; seed: bigint; epoch: bigint; start: bigint; count: number; before: boolean };
     reply: {
       samples: Sample[];
       total: bigint;
@@ -74,8 +86,13 @@ export interface Jobs {
     };
   };
   step: {
-    request: { episode: number; step: number; withPlots: boolean };
-    reply: { views: View[]; plots: View[] | null };
+    request: { dataset: number; episode: number; step: number; plotted: string[]; withPlots: boolean };
+    reply: {
+      cameras: View[];
+      plots: View[] | null;
+      /** For each plotted field, its values at the step. Empty where it has none. */
+      values: (number | bigint)[][];
+    };
   };
 }
 
@@ -83,9 +100,9 @@ export type Job = keyof Jobs;
 
 export type Message = { site: Site } | { [J in Job]: { job: J; request: Jobs[J]["request"] } }[Job];
 
-/** After a "crash" the worker's component cannot be used again. */
+/** "server" says nothing of the recipe or the data. After a "crash" the worker's component cannot be used again. */
 export interface Failure {
-  kind: "recipe" | "data" | "crash";
+  kind: "recipe" | "data" | "server" | "crash";
   message: string;
 }
 

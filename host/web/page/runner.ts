@@ -1,7 +1,7 @@
 /** Runs one kind of job in a worker of its own, and replaces a worker that crashes or takes too long. */
 
-import type { Site } from "../src/site.js";
 import type { Job, Jobs, Outcome } from "./protocol.js";
+import type { Server } from "./server.js";
 
 const LIMIT_SECONDS = 30;
 /** How long a job may keep a newer one waiting. A new worker has lost what the old one fetched. */
@@ -14,14 +14,16 @@ export class Runner<J extends Job> {
   #running: Request<J> | null = null;
   #waiting: Request<J> | null = null;
   #timers: ReturnType<typeof setTimeout>[] = [];
-  readonly #site: Site;
+  readonly #server: Server;
   readonly #job: J;
   readonly #report: (outcome: Outcome<J>, request: Request<J>) => void;
 
-  constructor(site: Site, job: J, report: (outcome: Outcome<J>, request: Request<J>) => void) {
-    this.#site = site;
+  constructor(server: Server, job: J, report: (outcome: Outcome<J>, request: Request<J>) => void) {
+    this.#server = server;
     this.#job = job;
     this.#report = report;
+    // The data may have changed while the server was away, so nothing that the worker has fetched is kept.
+    server.onReturn(() => this.#stop());
   }
 
   get isBusy(): boolean {
@@ -49,8 +51,13 @@ export class Runner<J extends Job> {
   #spawn(): Worker {
     const worker = new Worker("worker.js", { type: "module" });
     worker.onmessage = ({ data }: MessageEvent<Outcome<J>>) => this.#finish(data);
-    worker.onerror = (event) => this.#crash(`The worker failed: ${event.message ?? "it could not be loaded"}`);
-    worker.postMessage({ site: this.#site });
+    worker.onerror = ({ message }) => {
+      // An error without a message is that of fetching the script.
+      if (message === undefined)
+        this.#finish({ failure: { kind: "server", message: "worker.js could not be fetched" } });
+      else this.#crash(`The worker failed: ${message}`);
+    };
+    worker.postMessage({ site: this.#server.site });
     return worker;
   }
 
@@ -58,17 +65,28 @@ export class Runner<J extends Job> {
     this.#finish({ failure: { kind: "crash", message } });
   }
 
-  #finish(outcome: Outcome<J>): void {
-    const finished = this.#running;
-    const next = this.#waiting;
+  #clear(): void {
     this.#running = null;
     this.#waiting = null;
     for (const timer of this.#timers.splice(0)) clearTimeout(timer);
-    if ("failure" in outcome && outcome.failure.kind === "crash") {
-      this.#worker?.terminate();
-      this.#worker = null;
-    }
+  }
+
+  #stop(): void {
+    this.#clear();
+    this.#worker?.terminate();
+    this.#worker = null;
+  }
+
+  #finish(outcome: Outcome<J>): void {
+    const finished = this.#running;
+    const next = this.#waiting;
+    const failure = "failure" in outcome ? outcome.failure.kind : null;
+    if (failure === "crash" || failure === "server") this.#stop();
+    else this.#clear();
+    if (failure === "server") void this.#server.noteLoss();
+    // A worker also crashes when it cannot fetch the component.
+    if (failure === "crash") void this.#server.probe();
     if (next) this.#begin(next);
-    if (finished && (!next || "reply" in outcome)) this.#report(outcome, finished);
+    if (finished && !(next && failure)) this.#report(outcome, finished);
   }
 }

@@ -1,21 +1,91 @@
-/** What the page itself asks of the site. Rows and pictures are fetched by the workers. */
+/** What the page itself asks of its server, and whether that is still the one which it was loaded from. */
 
-import { parseJson } from "../src/json.js";
-import type { Site } from "../src/site.js";
-import type { Resolved } from "./protocol.js";
+import { EpifeedError } from "../src/error.js";
+import { parseJson, toJson } from "../src/json.js";
+import type { SiteIdentity } from "../src/site/description.js";
+import { fetchFrom } from "../src/site/files.js";
+import { type Description, type Site, siteOf } from "./site.js";
 
-export async function fetchJson<Body>(url: string, options?: RequestInit): Promise<Body> {
-  const response = await fetch(url, options).catch(() => {
-    throw new Error(`${url} could not be fetched. Is the server still running?`);
-  });
-  if (!response.ok) throw new Error((await response.text()) || `${url}: status ${response.status}`);
-  return parseJson(await response.text()) as Body;
+const RETRY_MS = 1000;
+/** A file server lets browsers keep what it sent, and another export may be there by now. */
+const FRESH: RequestInit = { cache: "no-cache" };
+
+/** "replaced" is for good: the address now serves other data or another recipe. */
+export type Standing = "present" | "lost" | "replaced";
+
+async function fetchText(site: SiteIdentity, path: string, options?: RequestInit): Promise<string> {
+  return new TextDecoder().decode(await fetchFrom(location.href, site, path, options));
 }
 
-/** Turns a recipe's text into what the component takes. Null stands for the recipe that is served. */
-export async function resolve(site: Site, text: string | null, signal: AbortSignal): Promise<Resolved> {
-  if (text === null) return { catalog: site.catalog, recipe: site.recipe };
-  if (site.live) return fetchJson("resolve", { method: "POST", headers: { "X-Epifeed": "1" }, body: text, signal });
-  if (!text.trimStart().startsWith("{")) throw new Error("an export reads no TOML; write the recipe as a JSON object");
-  return { catalog: site.catalog, recipe: parseJson(text) as object };
+async function fetchDescription(): Promise<Description> {
+  return parseJson(await fetchText({ live: false }, "site.json", FRESH)) as Description;
+}
+
+export class Server {
+  site: Site;
+  standing: Standing = "present";
+  #watchers: (() => void)[] = [];
+  #probing: Promise<void> | null = null;
+  #retry: ReturnType<typeof setTimeout> | undefined;
+
+  private constructor(description: Description) {
+    this.site = siteOf(description);
+    // People come back to the page after changing the recipe on disk.
+    addEventListener("focus", () => void this.probe());
+  }
+
+  static async connect(): Promise<Server> {
+    return new Server(await fetchDescription());
+  }
+
+  /** Reacts whenever the standing changes, or the same site has been started again. */
+  watch(react: () => void): void {
+    this.#watchers.push(react);
+  }
+
+  /** Reacts whenever what was fetched, or failed to be, must be fetched again. */
+  onReturn(react: () => void): void {
+    this.watch(() => this.standing === "present" && react());
+  }
+
+  async fetchJson<Body>(path: string, options?: RequestInit): Promise<Body> {
+    return parseJson(await fetchText(this.site.description, path, options)) as Body;
+  }
+
+  /** To be called when a request got no answer from this site. */
+  async noteLoss(): Promise<void> {
+    const known = this.site;
+    await this.probe();
+    // It answers again, but what failed is tried only after a pause, in case it keeps failing.
+    if (this.standing === "present" && this.site === known) this.#announce("lost");
+  }
+
+  probe(): Promise<void> {
+    this.#probing ??= this.#compare()
+      .catch((error) => this.#announce(error instanceof EpifeedError ? "lost" : "replaced"))
+      .finally(() => {
+        this.#probing = null;
+      });
+    return this.#probing;
+  }
+
+  async #compare(): Promise<void> {
+    if (this.standing === "replaced") return;
+    const known = this.site.description;
+    if ((await fetchText({ live: false }, "stamp", FRESH)) === known.stamp) {
+      if (this.standing !== "present") this.#announce("present");
+      return;
+    }
+    const present = await fetchDescription();
+    const isRestart = toJson({ ...present, stamp: null }) === toJson({ ...known, stamp: null });
+    if (isRestart) this.site = siteOf(present);
+    this.#announce(isRestart ? "present" : "replaced");
+  }
+
+  #announce(standing: Standing): void {
+    this.standing = standing;
+    clearTimeout(this.#retry);
+    if (standing === "lost") this.#retry = setTimeout(() => void this.probe(), RETRY_MS);
+    for (const react of this.#watchers) react();
+  }
 }

@@ -10,7 +10,7 @@ import type { Catalog, Frame, Input, Output, Pick, Plan, Read, Source, Stretch, 
 const READS_AT_ONCE = 6;
 
 /**
- * A recipe bound to a dataset. Each feed has its own instance of the component. After a trap (a
+ * A recipe bound to its data. Each feed has its own instance of the component. After a trap (a
  * `WebAssembly.RuntimeError`, as when memory runs out) that feed is of no more use, and others are unaffected.
  */
 export interface Feed {
@@ -62,11 +62,15 @@ async function mapFew<T, U>(items: T[], action: (item: T) => Promise<U>): Promis
 
 /**
  * Binds a recipe to a catalog, or throws an EpifeedError. No data is read here, so the recipe must give its
- * statistics as literal values, and `episodes` in place of filters on tasks or columns.
+ * statistics as literal values, and `episodes` in place of filters on tasks or columns. A mixture takes lists, with
+ * a catalog and a source for each of its `datasets`.
  */
-export async function open(catalog: Catalog, recipe: object, source: Source): Promise<Feed> {
-  if (Array.isArray(catalog) || ("datasets" in recipe && recipe.datasets != null)) {
-    throw new EpifeedError("recipe", "datasets: this package takes the recipe of one dataset, not a mixture");
+export async function open(catalog: Catalog | Catalog[], recipe: object, source: Source | Source[]): Promise<Feed> {
+  const catalogs = [catalog].flat();
+  const sources = [source].flat();
+  if (sources.length !== catalogs.length) {
+    const counts = `${catalogs.length} catalogs and ${sources.length} sources`;
+    throw new EpifeedError("recipe", `datasets: a mixture needs a source for each catalog, and there are ${counts}`);
   }
   await load();
   const sampler = call(() => start().sampling.Sampler.open(toJson(catalog), toJson(recipe)));
@@ -105,10 +109,11 @@ export async function open(catalog: Catalog, recipe: object, source: Source): Pr
 
     async read({ input: position, episode, start, count }) {
       const input = entry(inputs, position, "input");
+      const source = entry(sources, input.dataset, "dataset");
       if (input.picture === null) return source.rows(input.field, episode, start, count);
       if (source.prepared) return source.prepared(input, episode, start);
       if (source.frame) return feed.prepare(position, await source.frame(input.field, episode, start));
-      const { name } = entry(catalog.fields, input.field, "field");
+      const { name } = entry(entry(catalogs, input.dataset, "dataset").fields, input.field, "field");
       throw new EpifeedError("data", `"${name}" holds pictures, so the source needs frame() or prepared()`);
     },
 

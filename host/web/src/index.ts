@@ -14,5 +14,6 @@ export { EpifeedError } from "./error.js";
 export { type Feed, open } from "./feed.js";
 export { parseJson, toJson } from "./json.js";
 export { type Given, loadProcessor, type Numbers, type Processor } from "./processor.js";
-export { type Site, type SiteEpisode, siteSource } from "./site.js";
+export type { MixtureSite, Site, SiteDataset, SiteEpisode } from "./site/description.js";
+export { siteSource } from "./site/source.js";
 export type * from "./types.js";

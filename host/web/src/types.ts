@@ -37,7 +37,9 @@ export interface Field {
 
 /** A stream of rows that the source supplies. */
 export interface Input {
-  /** A position in the catalog's fields. */
+  /** A position in a mixture's `datasets`, or else 0. */
+  dataset: number;
+  /** A position in that dataset's fields. */
   field: number;
   /** Null where rows vary in length. */
   row_bytes: number | null;
@@ -78,7 +80,7 @@ export interface Pick {
 export interface Read {
   /** A position in the feed's inputs. */
   input: number;
-  /** A position in the catalog's episodes. */
+  /** A position in the episodes of the input's dataset. */
   episode: number;
   start: number;
   count: number;

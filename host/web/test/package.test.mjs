@@ -54,10 +54,14 @@ test("an error says whether the recipe or the data is at fault", async () => {
   await assert.rejects(inOrder(await open(catalogOf(2, PICTURE), {}, {})), { kind: "data", message: /frame\(\)/ });
 });
 
-test("a mixture is refused, as its datasets would all be read from one source", async () => {
+test("each dataset of a mixture is read from its own source", async () => {
   const catalogs = [catalogOf(2, NUMBER), catalogOf(3, NUMBER)];
   const recipe = { datasets: [{ path: "a" }, { path: "b" }] };
-  await assert.rejects(open(catalogs, recipe, {}), { kind: "recipe", message: /mixture/ });
+  const sources = [holding(Float32Array.of(1, 2)), holding(Float32Array.of(7, 8, 9))];
+  const batch = await inOrder(await open(catalogs, recipe, sources));
+  assert.deepEqual([...batch.x.values], [1, 2, 7, 8, 9]);
+  assert.deepEqual([...batch.dataset_index.values], [0n, 0n, 1n, 1n, 1n]);
+  await assert.rejects(open(catalogs, recipe, sources[0]), { kind: "recipe", message: /a source for each/ });
 });
 
 test("a seed that is not exactly a u64 is refused", async () => {

@@ -51,6 +51,7 @@ impl Live {
             (_, Some(_)) => None,
             (["site.json"], _) => Some((JSON, self.refreshed().site.to_string().into())),
             (["stamp"], _) => Some((TEXT, self.refreshed().stamp.clone().into())),
+            (["warnings.json"], _) => Some((JSON, served.read_warnings(&self.invocation)?.to_string().into())),
             ([name], _) if let Some(file) = page_file(name) => Some(file),
             (["datasets", position, parts @ ..], _) => {
                 let dataset = position.parse().ok().and_then(|position: usize| served.datasets.get(position));

@@ -13,7 +13,7 @@ use super::{findings, require_previewable, site};
 use crate::bind::{self, Binding, Unbound};
 use crate::codecs::video::DecoderPool;
 use crate::formats::Choices;
-use crate::runtime::{Context, Severity, Transcript};
+use crate::runtime::{Context, Severity, Transcript, Warning};
 use crate::storage::{Location, MAX_WHOLE_BYTES, sha256};
 use crate::{Error, Result};
 
@@ -123,6 +123,11 @@ impl Served {
         Self { on_disk, stamp, site, datasets: self.datasets.clone(), paths: self.paths.clone() }
     }
 
+    /// Those of opening the datasets, and of reading them so far.
+    pub fn read_warnings(&self, invocation: &Invocation) -> Result<Value> {
+        describe_warnings(self.datasets.iter().flat_map(|shown| shown.transcript.warnings()), &invocation.dataset)
+    }
+
     /// Whoever reaches the server can send one, so it may name nothing that the user's own recipe does not.
     pub fn resolve_edited(&self, invocation: &Invocation, text: &str, context: &Context) -> Result<Value> {
         let mut recipe = invocation.parse(text)?;
@@ -157,22 +162,23 @@ fn resolve(
 ) -> Result<(Binding, Value)> {
     let mut positions = Vec::new();
     let mut detours = Vec::new();
-    let mut warnings = Vec::new();
     let binding = Binding::open_each(root, recipe, &context.transcribed(transcript), |unbound, storage, context| {
         let (position, shown) = find(unbound, context)?;
         let (bound, detour) = shown.damage.bind_around(&shown.source, unbound, storage, context)?;
         positions.push(position);
         detours
             .extend((!detour.keys.is_empty()).then(|| describe_detour(&detour, positions.len() - 1, &shown.location)));
-        warnings.extend(shown.transcript.warnings());
         Ok(bound)
     })?;
-    warnings.extend(transcript.warnings());
-    let root = Location::parse(root)?;
-    let warnings = Value::from_iter(warnings.iter().map(|warning| findings::warning(warning, &root)));
+    let warnings = describe_warnings(transcript.warnings(), root)?;
     let beside = json!({"positions": positions, "detours": detours, "warnings": warnings});
     let resolved = site::merge([site::resolved(&binding), beside]);
     Ok((binding, resolved))
+}
+
+fn describe_warnings(warnings: impl IntoIterator<Item = Warning>, root: &Path) -> Result<Value> {
+    let root = Location::parse(root)?;
+    Ok(warnings.into_iter().map(|warning| findings::warning(&warning, &root)).collect())
 }
 
 /// `member` is a position in the recipe's `datasets`.

@@ -1,14 +1,18 @@
 /** Turns finished tensors into colours, for looking at only. Nothing here reaches a sample or its digest. */
 
 import type { Dtype, Values } from "../../src/index.js";
-import type { FieldRecipe, Mark, Raster } from "../protocol.js";
+import { depthLevel } from "../depth-scale.js";
+import type { Mark, Range, Raster } from "../protocol.js";
+import { rangeOf, shareOf } from "../ranges.js";
+import type { FieldRecipe } from "../site.js";
 
 /** Larger pictures are thinned out. */
 const LONGEST_SIDE = 640;
 const MOST_TOKENS = 1 << 16;
-const MARK_COLOURS = { masked: [20, 20, 28], dropped: [217, 70, 155], pad: [240, 214, 170] };
+const MARK_COLOURS = { masked: [20, 20, 28], dropped: [217, 70, 155], absent: [217, 70, 155], pad: [240, 214, 170] };
 
-type ToLevel = (value: number, channel: number) => number;
+/** `channel` is the stored one, and `colour` counts through red, green and blue. */
+export type ToLevel = (value: number, channel: number, colour: number) => number;
 
 /** The stored values that the recipe's normalisation maps to 0 and to 1. */
 function landmarks(keys: FieldRecipe, channel: number): [number, number] {
@@ -22,7 +26,7 @@ function landmarks(keys: FieldRecipe, channel: number): [number, number] {
   return stats.mean == null ? [0, 1] : [at("mean"), at("mean") + at("std")];
 }
 
-/** Pictures that were 8-bit get their levels back. Others, such as depth, are stretched over their own range. */
+/** Pictures that were 8-bit get their levels back. Others are stretched over their own range. */
 export function levelsOf(values: Values, dtype: Dtype, stored: Dtype, keys: FieldRecipe): ToLevel {
   if (stored === "uint8" && !dtype.startsWith("float")) return (value) => value;
   if (stored === "uint8") {
@@ -32,17 +36,16 @@ export function levelsOf(values: Values, dtype: Dtype, stored: Dtype, keys: Fiel
       return 255 * (ends[0] + value * (ends[1] - ends[0]));
     };
   }
-  let low = Infinity;
-  let high = -Infinity;
-  for (const value of values) {
-    if (!Number.isFinite(Number(value))) continue;
-    low = Math.min(low, Number(value));
-    high = Math.max(high, Number(value));
-  }
-  return (value) => (255 * (value - low)) / (high - low);
+  const range = rangeOf(values);
+  return (value) => 255 * shareOf(value, range);
 }
 
-export function paintPicture(values: Values, shape: number[], isChw: boolean, toLevel: ToLevel): Omit<Raster, "mark"> {
+/** A value that is not finite is black. */
+export function depthLevels(range: Range): ToLevel {
+  return (value, _, colour) => (Number.isFinite(value) ? depthLevel(shareOf(value, range), colour) : 0);
+}
+
+export function paintPicture(values: Values, shape: number[], isChw: boolean, toLevel: ToLevel): Raster {
   const [rows = 1, columns = 1, channels = 1] = isChw ? [...shape.slice(1), shape[0]] : shape;
   const [pixelStride, channelStride] = isChw ? [1, rows * columns] : [channels, 1];
   const skip = Math.ceil(Math.max(rows, columns) / LONGEST_SIDE);
@@ -54,7 +57,7 @@ export function paintPicture(values: Values, shape: number[], isChw: boolean, to
       const pixel = (y * columns + x) * skip * pixelStride;
       for (let colour = 0; colour < 3; colour++) {
         const channel = channels < 3 ? 0 : colour;
-        rgba[4 * (y * width + x) + colour] = toLevel(Number(values[pixel + channel * channelStride]), channel);
+        rgba[4 * (y * width + x) + colour] = toLevel(Number(values[pixel + channel * channelStride]), channel, colour);
       }
     }
   }
@@ -68,7 +71,7 @@ function colourOf(token: number): number[] {
   return [0, 1, 2].map((colour) => light + 50 * Math.cos(2 * Math.PI * (turn - colour / 3)));
 }
 
-export function paintTokens(values: Values, columns: number, markOf: (cell: number) => Mark): Omit<Raster, "mark"> {
+export function paintTokens(values: Values, columns: number, markOf: (cell: number) => Mark): Raster {
   const cells = Math.min(values.length, MOST_TOKENS);
   const width = Math.min(Math.max(columns, 1), MOST_TOKENS);
   const height = Math.max(Math.ceil(cells / width), 1);

@@ -1,7 +1,7 @@
 /** Recipes that the page derives from the user's. */
 
 import type { Catalog, Field } from "../../src/index.js";
-import type { FieldRecipe, Recipe } from "../protocol.js";
+import type { FieldRecipe, Recipe } from "../site.js";
 
 const PREPARING_KEYS = [
   "turn",
@@ -39,10 +39,14 @@ function steady(keys: FieldRecipe): FieldRecipe {
 
 /** The same samples without their random changes, or null if the recipe makes none. */
 export function withoutAugmentation(recipe: Recipe): Recipe | null {
-  const fields = Object.entries(recipe.fields ?? {});
   const isChanged = (keys: FieldRecipe) => Object.entries(steady(keys)).some(([key, value]) => value !== keys[key]);
-  if (!fields.some(([, keys]) => isChanged(keys))) return null;
-  return { ...recipe, fields: Object.fromEntries(fields.map(([name, keys]) => [name, steady(keys)])) };
+  const isRandom = (part: Recipe) => Object.values(part.fields ?? {}).some(isChanged);
+  const calm = <Part extends Recipe>(part: Part): Part => {
+    const fields = Object.entries(part.fields ?? {}).map(([name, keys]) => [name, steady(keys)]);
+    return isRandom(part) ? { ...part, fields: Object.fromEntries(fields) } : part;
+  };
+  if (![recipe, ...(recipe.datasets ?? [])].some(isRandom)) return null;
+  return { ...calm(recipe), ...(recipe.datasets && { datasets: recipe.datasets.map(calm) }) };
 }
 
 /** One step of a stored picture, prepared as the recipe first prepares it. Null if the recipe does not read it. */

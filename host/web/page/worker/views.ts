@@ -1,148 +1,142 @@
 /** Chooses how each field of a finished sample is shown, and cuts it down to what can be drawn. */
 
-import type { Batch, Catalog, Dtype, Output, Tensor, Values } from "../../src/index.js";
-import type { FieldRecipe, Mark, Recipe, View } from "../protocol.js";
+import type { Values } from "../../src/index.js";
+import { appearanceOf } from "../appearance.js";
+import type { Drawn, Mark, View } from "../protocol.js";
+import { rangeOf } from "../ranges.js";
 import { brief } from "../text.js";
-import { levelsOf, paintPicture, paintTokens } from "./rasters.js";
-import { sourcesOf } from "./recipes.js";
+import { cloudsOf, MOST_POINTS } from "./clouds.js";
+import { bandsOf, linesOf, notDrawn } from "./curves.js";
+import { type Entry, part } from "./entries.js";
+import { depthLevels, levelsOf, paintPicture, paintTokens, type ToLevel } from "./rasters.js";
 
-const MOST = { rasters: 16, lines: 64, points: 1024, bars: 256, words: 32, letters: 1000 };
-const COMPANION = /^(.*)_(is_pad|is_dropped|mask|labels)$/s;
-const INDICES = ["episode_index", "frame_index"];
+const MOST = { rasters: 16, clouds: 4, lines: 64, bars: 256, words: 32, letters: 1000 };
 /** The label of a token that is not hidden. */
 const UNCHOSEN = -100n;
 
-/** One field of one sample, with the tensors that mark its parts. */
-interface Entry {
-  output: Output;
-  keys: FieldRecipe;
-  values: Values;
-  /** The shape of one step. */
-  shape: number[];
-  /** One for each step, through all clips. */
-  marks: Mark[];
-  mask: Values | undefined;
-  labels: Values | undefined;
+export function viewOf(entry: Entry): View {
+  const view = unmarkedView(entry);
+  return { ...view, notes: [...markNotes(entry.marks), ...view.notes] };
 }
 
-export function isGrid(dtype: Dtype, shape: number[]): boolean {
-  return dtype.includes("int") && shape.length === 2;
+function unmarkedView(entry: Entry): View {
+  const { output, keys, sources, values, shape, marks, labels } = entry;
+  if (values.length === 0) return { name: output.name, notes: ["empty"], kind: "words", words: [] };
+  if (labels || keys.tokenize) return tokens(entry);
+  const names = [output.name, ...sources.map((field) => field.name)];
+  // A normalised picture is still what its stored dtype says.
+  const dtype = output.picture ? (sources[0]?.dtype ?? output.dtype) : output.dtype;
+  const hwc = output.picture === "chw" ? [...shape.slice(1), ...shape.slice(0, 1)] : shape;
+  switch (appearanceOf(names, dtype, hwc, output.picture !== null)) {
+    case "picture":
+      return pictures(entry, levelsOf(values, output.dtype, dtype, keys));
+    case "depth":
+      return depth(entry);
+    case "cloud":
+      return clouds(entry);
+    case "tokens":
+      return tokens(entry);
+    case "numbers":
+      if (output.dtype === "text" || values.length === 1 || output.name === "variant_index") return words(entry);
+      return marks.length > 1 ? lines(entry) : bars(entry);
+  }
 }
 
-function part(values: Values, index: number, parts: number): Values {
-  const from = (index * values.length) / parts;
-  const to = ((index + 1) * values.length) / parts;
-  return Array.isArray(values) ? values.slice(from, to) : values.subarray(from, to);
+/** A window may have too many steps to show each one's mark. */
+function markNotes(marks: Mark[]): string[] {
+  if (marks[0] === "absent") return ["absent"];
+  const padded = marks.filter((mark) => mark === "pad").length;
+  return padded && marks.length > 1 ? [`${padded} of ${marks.length} steps padded`] : [];
 }
 
-function rowOf(tensor: Tensor | undefined, row: number): Values | undefined {
-  return tensor && part(tensor.values, row, tensor.shape[0] ?? 1);
-}
-
-function upTo<T>(count: number, most: number, make: (index: number) => T): T[] {
-  return Array.from({ length: Math.min(count, most) }, (_, index) => make(index));
-}
-
-export function isSame(one: Batch, other: Batch, name: string, row: number): boolean {
-  const a = rowOf(one[name], row) ?? [];
-  const b = rowOf(other[name], row) ?? [];
-  if (a.length !== b.length) return false;
-  for (let at = 0; at < a.length; at++) if (!Object.is(a[at], b[at])) return false;
-  return true;
-}
-
-export function viewsOf(batch: Batch, row: number, outputs: Output[], recipe: Recipe, catalog: Catalog): View[] {
-  const listed = new Set(recipe.fields ? Object.keys(recipe.fields) : catalog.fields.map((field) => field.name));
-  const isCompanion = (name: string) => !listed.has(name) && Object.hasOwn(batch, COMPANION.exec(name)?.[1] ?? "");
-  const shown = outputs.filter(({ name }) => !INDICES.includes(name) && !isCompanion(name));
-  return shown.map((output) => {
-    const { name } = output;
-    const companion = (suffix: string) => (isCompanion(name + suffix) ? batch[name + suffix] : undefined);
-    const pads = rowOf(companion("_is_pad"), row);
-    const drops = rowOf(companion("_is_dropped"), row);
-    const keys = recipe.fields?.[name] ?? {};
-    const entry: Entry = {
-      output,
-      keys,
-      values: rowOf(batch[name], row) ?? [],
-      shape: output.shape.slice((companion("_is_pad")?.shape.length ?? 1) - 1),
-      marks: upTo(pads?.length ?? 1, Infinity, (step) => (pads?.[step] ? "pad" : drops?.[step] ? "dropped" : null)),
-      mask: rowOf(companion("_mask"), row),
-      labels: rowOf(companion("_labels"), row),
-    };
-    const sources = sourcesOf(name, keys, catalog);
-    if (output.picture) return pictures(entry, sources[0]?.dtype ?? output.dtype);
-    if (entry.labels || keys.tokenize || isGrid(output.dtype, entry.shape)) return tokens(entry);
-    if (output.dtype === "text" || entry.values.length === 1 || name === "variant_index") return words(entry);
-    const stored = sources.flatMap((field) => field.names ?? []);
-    const isGroup = [keys.from ?? name].flat().some((source) => !sources.some((field) => field.name === source));
-    const isRearranged = isGroup || keys.slots || keys.dimensions || keys.poses;
-    const isNamed = !isRearranged && sources.every((field) => field.names?.length);
-    return (entry.marks.length > 1 ? lines : bars)(entry, isNamed ? stored : []);
+/** At most so many steps, evenly spread from the first to the last. */
+function spread(marks: Mark[], most: number): (Drawn & { step: number })[] {
+  const isThinned = marks.length > most;
+  return Array.from({ length: Math.min(marks.length, most) }, (_, at) => {
+    const step = isThinned ? Math.round((at * (marks.length - 1)) / (most - 1)) : at;
+    return { step, mark: marks[step] ?? null, position: isThinned ? step : null };
   });
 }
 
-function pictures({ output, keys, values, shape, marks }: Entry, stored: Dtype): View {
-  const toLevel = levelsOf(values, output.dtype, stored, keys);
-  const rasters = upTo(marks.length, MOST.rasters, (step) => ({
-    ...paintPicture(part(values, step, marks.length), shape, output.picture === "chw", toLevel),
-    mark: marks[step] ?? null,
+function pictures({ output, values, shape, marks }: Entry, toLevel: ToLevel) {
+  const frames = spread(marks, MOST.rasters).map((drawn) => ({
+    ...paintPicture(part(values, drawn.step, marks.length), shape, output.picture === "chw", toLevel),
+    ...drawn,
   }));
-  return { name: output.name, kind: "pictures", rasters, more: marks.length - rasters.length };
+  return { name: output.name, notes: notDrawn(marks.length - frames.length), kind: "pictures" as const, frames };
+}
+
+function depth(entry: Entry): View {
+  const range = rangeOf(entry.values);
+  return { ...pictures(entry, depthLevels(range)), kind: "depth", range };
+}
+
+function clouds({ output, values, shape: [points = 0, width = 3], marks }: Entry): View {
+  const steps = spread(marks, MOST.clouds);
+  const made = cloudsOf(
+    steps.map(({ step }) => part(values, step, marks.length)),
+    width,
+  );
+  const frames = steps.flatMap((drawn, at) => (made[at] ? [{ ...made[at], ...drawn }] : []));
+  const count = `${points > MOST_POINTS ? `${MOST_POINTS.toLocaleString("en")} of ` : ""}${points.toLocaleString("en")}`;
+  return {
+    name: output.name,
+    notes: [...notDrawn(marks.length - steps.length), `${count} points`],
+    kind: "cloud",
+    frames,
+  };
 }
 
 /** A grid a step, or where a step is a row or one token, a single grid for all steps. */
 function tokens({ output, values, shape, marks, mask, labels }: Entry): View {
-  const grids = shape.length > 1 ? marks.length : 1;
+  const gridMarks = shape.length > 1 ? marks : [null];
+  const grids = gridMarks.length;
   const cells = values.length / grids;
   const aStep = values.length / marks.length;
   const width = grids === 1 && (shape.length === 0 || cells === shape[0]) ? Math.min(cells, 32) : (shape.at(-1) ?? 1);
-  const rasters = upTo(grids, MOST.rasters, (grid) => {
+  const frames = spread(gridMarks, MOST.rasters).map((drawn) => {
     const markOf = (cell: number): Mark => {
-      const at = grid * cells + cell;
+      const at = drawn.step * cells + cell;
       if (labels && labels[at] !== UNCHOSEN) return "masked";
       if (mask && !mask[at % mask.length]) return "pad";
       return shape.length > 1 ? null : (marks[Math.floor(at / aStep)] ?? null);
     };
-    const mark = shape.length > 1 ? (marks[grid] ?? null) : null;
-    return { ...paintTokens(part(values, grid, grids), width, markOf), mark };
+    return { ...paintTokens(part(values, drawn.step, grids), width, markOf), ...drawn };
   });
-  return { name: output.name, kind: "tokens", rasters, more: grids - rasters.length };
+  return { name: output.name, notes: notDrawn(grids - frames.length), kind: "tokens", frames };
 }
 
 function words({ output, values, marks }: Entry): View {
-  const shown = upTo(values.length, MOST.words, (at) => {
-    const value = values[at];
-    return typeof value === "number" ? brief(value) : String(value).slice(0, MOST.letters);
+  const aStep = values.length / marks.length;
+  const each = Array.from({ length: values.length }, (_, at) => marks[Math.floor(at / aStep)] ?? null);
+  const shown = spread(each, MOST.words).map(({ step, mark }) => {
+    const value = values[step];
+    return { text: typeof value === "number" ? brief(value) : String(value).slice(0, MOST.letters), mark };
   });
-  const more = values.length - shown.length;
-  return { name: output.name, kind: "words", words: shown, marks: marks.slice(0, MOST.words), more };
+  return { name: output.name, notes: notDrawn(values.length - shown.length), kind: "words", words: shown };
 }
 
-function lines({ output, values, marks, mask }: Entry, names: string[]): View {
+function lines({ output, values, marks, mask, names }: Entry): View {
   const width = values.length / marks.length;
-  const points = Math.min(marks.length, MOST.points);
-  const steps = upTo(points, points, (point) => Math.floor((point * marks.length) / points));
-  const drawn = [];
-  let real = 0;
-  for (let dimension = 0; dimension < width; dimension++) {
-    if ((mask && !mask[dimension]) || ++real > MOST.lines) continue;
-    const name = names[dimension] ?? `dimension ${dimension}`;
-    drawn.push({ name, values: steps.map((step) => Number(values[step * width + dimension])) });
-  }
-  const kept = steps.map((step) => marks[step] ?? null);
+  const real = [...Array(width).keys()].filter((dimension) => !mask || mask[dimension]);
+  return linesOf({ name: output.name, values, width, steps: marks.length, names, real }, MOST.lines, marks);
+}
+
+function bars({ output, values, marks, mask, names }: Entry): View {
+  const shown = Array.from({ length: Math.min(values.length, MOST.bars) }, (_, at) => Number(values[at]));
+  const bands = bandsOf(shown.map((_, at) => (mask && !mask[at] ? "masked" : (marks[0] ?? null))));
+  const range = rangeOf(mask?.some(Boolean) ? unmasked(values, mask) : values);
   return {
     name: output.name,
-    kind: "lines",
-    lines: drawn,
-    marks: kept,
-    masked: width - real,
-    more: real - drawn.length,
+    notes: notDrawn(values.length - shown.length),
+    kind: "bars",
+    values: shown,
+    names,
+    bands,
+    range,
   };
 }
 
-function bars({ output, values, marks, mask }: Entry, names: string[]): View {
-  const shown = upTo(values.length, MOST.bars, (at) => Number(values[at]));
-  const each = shown.map((_, at) => (mask && !mask[at] ? "masked" : (marks[0] ?? null)));
-  return { name: output.name, kind: "bars", values: shown, marks: each, names, more: values.length - shown.length };
+function* unmasked(values: Values, mask: Values): Iterable<number> {
+  for (let at = 0; at < values.length; at++) if (mask[at]) yield Number(values[at]);
 }

@@ -2,6 +2,7 @@
 
 mod files;
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use self::files::Files;
 use super::{PAGE, findings, require_page, require_previewable, site};
 use crate::bind::Binding;
 use crate::runtime::{Context, Transcript};
-use crate::storage::{IfBusy, Location, Stage, is_relative};
+use crate::storage::{IfBusy, Location, Stage, is_relative, sha256};
 use crate::{Error, Result};
 
 pub(crate) struct Export {
@@ -53,7 +54,9 @@ impl Export {
     /// The folder appears only once it is whole. Returns the bytes written, which are at most `limit`.
     pub fn write(&self, stage: &Stage, limit: u64) -> Result<u64> {
         let mut written = 0;
+        let digest = RefCell::new(String::new());
         let mut put = |name: &str, bytes: &[u8]| {
+            digest.replace_with(|earlier| sha256(format!("{earlier}{}", sha256(bytes)).as_bytes()));
             written += bytes.len() as u64;
             Self::require_within(written, limit)?;
             self.context.check()?;
@@ -67,7 +70,12 @@ impl Export {
                 self.binding.recipe.datasets.as_ref().map_or(String::new(), |_| format!("datasets/{position}/"));
             files.write(&mut |name, bytes| put(&format!("{folder}{name}"), bytes))?;
         }
-        put("site.json", self.site(&datasets)?.to_string().as_bytes())?;
+        // A digest of all that the site holds, so that a page or a cache never takes another export's files for these.
+        let mut site = self.site(&datasets)?;
+        let stamp = sha256(format!("{}{site}", digest.borrow()).as_bytes());
+        put("stamp", stamp.as_bytes())?;
+        site["stamp"] = stamp.into();
+        put("site.json", site.to_string().as_bytes())?;
         // Something may have appeared there while we wrote.
         require_vacant(stage.destination())?;
         stage.commit()?;

@@ -1,16 +1,26 @@
 """The preview page in a browser: live, and exported to a plain file server."""
 
-import functools
 import shlex
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from support.browsing import browser, serving  # noqa: F401
+from support.browsing import serving
+from support.previews import (
+    digest,
+    digest_of_shown_command,
+    download,
+    editor,
+    faulty_line,
+    hosting,
+    pixels,
+    sampled,
+    saved,
+    write_recipe,
+)
 from support.processes import command
+from support.servers import FileServer
 from support.writers.lerobot import FRONT, TASKS, write_lerobot
 from support.writers.lmdbs import videos, write_lmdb
 
@@ -33,9 +43,6 @@ layout = "chw"
 mean = [0.5, 0.4, 0.3]
 std = 0.25
 """
-PIXELS = "canvas => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -69,39 +76,8 @@ def exported(dataset, recipe, tmp_path_factory):
     """Episodes 0 and 2, in a folder below the file server's root."""
     root = tmp_path_factory.mktemp("files")
     command("preview", dataset, "--recipe", recipe, "--export", root / "site", "--episodes", "0,2")
-    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=root)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/site/"
-        server.shutdown()
-
-
-@pytest.fixture
-def page(browser):  # noqa: F811
-    """An uncaught exception fails the test."""
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        page = context.new_page()
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
-
-
-def digest(dataset, recipe, *arguments):
-    return command("sample", dataset, "--recipe", recipe, *arguments).stdout.split()[-1]
-
-
-def saved(tmp_path, text):
-    (tmp_path / "edited.toml").write_text(text)
-    return tmp_path / "edited.toml"
-
-
-def sampled(tmp_path, dataset, recipe, *arguments):
-    command("sample", dataset, "--recipe", recipe, "--out", tmp_path / "samples.npz", *arguments)
-    return dict(np.load(tmp_path / "samples.npz"))
-
-
-def pixels(canvas):
-    return np.reshape(canvas.evaluate(PIXELS), (int(canvas.get_attribute("height")), -1, 4))[..., :3]
+    with hosting(root) as address:
+        yield address + "site/"
 
 
 def test_a_new_seed_gives_the_digest_of_the_command_beside_it(page, live, dataset, recipe):
@@ -123,6 +99,32 @@ def test_a_new_seed_gives_the_digest_of_the_command_beside_it(page, live, datase
         "5",
     ]
     expect(page.locator("#digest")).to_have_text(command(*words[1:]).stdout.split()[-1])
+
+
+def test_a_dataset_served_over_http_gives_the_same_digest(page, dataset, recipe):
+    with FileServer(dataset.root.parent) as files, serving(files.publish(dataset.root), "--recipe", recipe) as address:
+        page.goto(address + "?episode=2&step=3")
+        expect(page.locator("#digest")).to_have_text(digest(dataset, recipe))
+        assert digest_of_shown_command(page) == digest(dataset, recipe)
+        expect(page.locator("#cameras canvas")).to_have_count(1)
+
+
+def test_a_large_count_is_cut_to_the_limit_in_words(page, buffer, tmp_path):
+    with serving(buffer, "--recipe", saved(tmp_path, "epoch_samples = 200\n[fields.action]")) as address:
+        page.goto(address)
+        page.get_by_label("Count").select_text()
+        page.keyboard.type("100\t")
+        expect(page.locator(".card")).to_have_count(64)
+        expect(page.get_by_label("Count")).to_have_value("100")
+        expect(page.locator("#count-note")).to_contain_text("At most 64")
+        expect(page.locator("#digest")).to_have_text(digest_of_shown_command(page))
+
+
+@pytest.mark.parametrize("seed", [12_345_678, 2**64 - 1])
+def test_a_long_seed_fits_its_box(page, live, seed):
+    page.goto(f"{live}?seed={seed}")
+    expect(page.get_by_label("Seed")).to_have_value(str(seed))
+    assert page.get_by_label("Seed").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
 def test_samples_stop_at_the_end_of_the_epoch(page, live, dataset, recipe):
@@ -169,13 +171,13 @@ def test_hidden_tokens_are_dark_and_show_before_masking(page, tmp_path):
 def test_an_edited_recipe_redraws_and_its_errors_show_at_their_line(page, live, dataset, recipe, tmp_path):
     page.goto(live)
     for right, wrong, message, line in [("resize", "resise", 'unknown key "resise"', "11"), ("= 4", "= = 4", "", "6")]:
-        page.locator("#recipe").fill(RECIPE.replace(right, wrong))
-        expect(page.locator("#lines .faulty")).to_have_text(line)
+        write_recipe(page, RECIPE.replace(right, wrong))
+        expect(faulty_line(page)).to_have_text(line)
         expect(page.locator("#recipe-error")).to_contain_text(message)
         expect(page.locator("#digest")).to_be_empty()
 
     edited = RECIPE.replace("stop = 8", "stop = 3").replace("[24, 32]", "[12, 20]")
-    page.locator("#recipe").fill(edited)
+    write_recipe(page, edited)
     expect(page.locator("#digest")).to_have_text(digest(dataset, saved(tmp_path, edited)))
     expect(page.locator("#recipe-error")).to_be_hidden()
     expect(page.locator("#command")).to_contain_text("--recipe preview.toml")
@@ -211,7 +213,7 @@ def test_keys_change_the_state_and_the_url_restores_it(page, live, dataset, tmp_
     page.reload()
     arguments = ["--seed", 2, "--epoch", 1, "--start", 2, "--count", 2]
     expect(page.locator("#digest")).to_have_text(digest(dataset, saved(tmp_path, RECIPE), *arguments))
-    expect(page.locator("#recipe")).to_have_value(RECIPE + "#seed")
+    expect(editor(page).locator(".cm-line")).to_have_text((RECIPE + "#seed").splitlines())
     expect(page.locator("#position")).to_contain_text("step 2 of 12")
 
 
@@ -237,12 +239,9 @@ def test_an_export_samples_from_its_own_files_with_the_same_digest(page, exporte
     expect(page.locator("#cameras canvas")).to_have_attribute("width", "32")
     assert all(url.startswith(exported) for url in asked)
 
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save").click()
-    download.value.save_as(tmp_path / download.value.suggested_filename)
-    assert digest(dataset, tmp_path / "preview.json", "--seed", 4) == expected
+    assert digest(dataset, download(page, tmp_path), "--seed", 4) == expected
 
-    page.locator("#recipe").fill(f'{{"episodes": [0], "fields": {{"{FRONT}": {{"resize": [5, 5]}}}}}}')
+    write_recipe(page, f'{{"episodes": [0], "fields": {{"{FRONT}": {{"resize": [5, 5]}}}}}}')
     expect(page.locator("#recipe-error")).to_contain_text("this export has no pictures")
 
 
@@ -254,13 +253,13 @@ def test_findings_are_listed_and_mark_their_episode(page, tmp_path):
         expect(page.locator("#findings")).to_contain_text("episode_000001.mp4")
         expect(page.locator("#faults")).to_have_text("1 fault")
         expect(page.locator("#episodes button:has(.fault) b")).to_have_text(["1"])
-        expect(page.locator("#episode-error")).to_contain_text("episode_000001.mp4")
+        expect(page.locator("#cameras .error")).to_contain_text("episode_000001.mp4")
         expect(page.locator(".card")).to_have_count(8)
 
 
 def test_the_page_recovers_from_a_worker_that_runs_out_of_memory(page, live, dataset, recipe):
     page.goto(live)
-    page.locator("#recipe").fill("[fields.action]\nwidth = 100_000_000")
+    write_recipe(page, "[fields.action]\nwidth = 100_000_000")
     expect(page.locator("#samples-error")).to_contain_text("memory")
 
     page.get_by_role("button", name="Reset").click()

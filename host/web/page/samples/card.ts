@@ -1,23 +1,27 @@
 /** One sample: where it comes from, and what it holds. */
 
-import type { Catalog } from "../src/index.js";
-import { across, element } from "./dom.js";
-import { figure } from "./figures.js";
-import type { Sample } from "./protocol.js";
+import { entry } from "../../src/error.js";
+import { across, element } from "../dom.js";
+import { figure } from "../figures/figure.js";
+import type { Sample } from "../protocol.js";
+import type { Site } from "../site.js";
+import type { Store } from "../state.js";
 
-const ORDER = ["pictures", "tokens", "lines", "bars", "words"];
+const ORDER = ["pictures", "depth", "cloud", "tokens", "lines", "bars", "words"];
 
-export function card(sample: Sample, catalog: Catalog, visit: (episode: number, step: number) => void): HTMLElement {
+export function card(sample: Sample, site: Site, store: Store): HTMLElement {
+  const { dataset, catalog } = entry(site.datasets, sample.dataset, "dataset");
   const { number, steps } = catalog.episodes[sample.episode] ?? { number: "?", steps: 1 };
   const [step = 0] = sample.anchors;
   const place = element("button", "place", `episode ${number} · step ${step}`);
   place.title = "Show this step in its episode";
-  place.onclick = () => visit(sample.episode, step);
+  place.onclick = () => store.goTo({ dataset: sample.dataset, episode: sample.episode, step, pane: "episode" });
   const fields = [...sample.fields].sort((a, b) => ORDER.indexOf(a.after.kind) - ORDER.indexOf(b.after.kind));
   return element(
     "article",
     "card",
     element("header", "", element("b", "", `#${sample.position}`), place),
+    site.isMixture ? element("p", "origin", dataset) : null,
     timeline(sample, steps),
     ...fields.map(({ after, before }) => figure(after, before)),
   );
