@@ -7,8 +7,8 @@ import { fetchFrom } from "../src/site/files.js";
 import { type Description, type Site, siteOf } from "./site.js";
 
 const RETRY_MS = 1000;
-/** A file server lets browsers keep what it sent, and another export may be there by now. */
-const FRESH: RequestInit = { cache: "no-cache" };
+/** Another export may be there by now. Revalidating would not do, since a file server's dates count whole seconds. */
+const FRESH: RequestInit = { cache: "no-store" };
 
 /** "replaced" is for good: the address now serves other data or another recipe. */
 export type Standing = "present" | "lost" | "replaced";

@@ -10,6 +10,12 @@ expect.set_options(timeout=30_000)
 browser = browsing.browser
 
 
+def is_blocked(message):
+    """Chromium itself tries to keep the colour of text that is typed over. Its attempt is at no place in any file."""
+    is_chromiums = not message.location["lineNumber"] and not message.location["columnNumber"]
+    return "Content Security Policy" in message.text and not ("inline style" in message.text and is_chromiums)
+
+
 @pytest.fixture
 def page(browser):
     """An uncaught exception, or anything that the content policy blocks, fails the test."""
@@ -18,6 +24,6 @@ def page(browser):
         page = context.new_page()
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+        page.on("console", lambda message: is_blocked(message) and errors.append(message.text))
         yield page
     assert not errors

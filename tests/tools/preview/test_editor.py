@@ -96,7 +96,7 @@ def test_a_saved_recipe_finds_the_files_of_the_served_one(page, dataset, text, t
 
 def test_the_command_has_the_episode_layout_that_was_given(page, tmp_path):
     path = write_h5(tmp_path / "runs.h5", in_groups("runs/take", [{"action": pattern((9, 2), salt=k)} for k in (0, 1)]))
-    with serving(path, "--episode-layout", "runs/take*") as address:
+    with serving(path, "--episode-layout", "groups:runs/take*") as address:
         page.goto(address)
-        expect(page.locator("#command")).to_contain_text("--episode-layout 'runs/take*'")
+        expect(page.locator("#command")).to_contain_text("--episode-layout 'groups:runs/take*'")
         expect(page.locator("#digest")).to_have_text(digest_of_shown_command(page))

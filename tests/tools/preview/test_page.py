@@ -113,7 +113,8 @@ def test_a_large_count_is_cut_to_the_limit_in_words(page, buffer, tmp_path):
     with serving(buffer, "--recipe", saved(tmp_path, "epoch_samples = 200\n[fields.action]")) as address:
         page.goto(address)
         page.get_by_label("Count").select_text()
-        page.keyboard.type("100\t")
+        page.keyboard.type("100")
+        page.keyboard.press("Tab")
         expect(page.locator(".card")).to_have_count(64)
         expect(page.get_by_label("Count")).to_have_value("100")
         expect(page.locator("#count-note")).to_contain_text("At most 64")
