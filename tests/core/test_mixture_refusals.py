@@ -1,6 +1,5 @@
 """A mixture that cannot work is refused, with the key or dataset at fault named."""
 
-
 import pytest
 
 import epifeed
