@@ -46,6 +46,17 @@ impl Preparation {
             * self.dtype.size() as u64
     }
 
+    /// Exported previews store a digest of this, so a new option may add to it only where that option is set.
+    pub(crate) fn identity(&self) -> String {
+        let Self { dtype, channels, size, fit, filter, layout, staging, turn, margin } = self;
+        let turn = turn.map_or(String::new(), |turn| format!(", turn: {turn:?}"));
+        let margin = margin.map_or(String::new(), |margin| format!(", margin: {margin:?}"));
+        format!(
+            "Preparation {{ dtype: {dtype:?}, channels: {channels}, size: {size:?}, fit: {fit:?}, filter: {filter:?}, \
+             layout: {layout:?}, staging: {staging:?}{turn}{margin} }}"
+        )
+    }
+
     /// For people to tell the results of two preparations apart.
     pub fn describe(&self) -> String {
         let mut words = Vec::from_iter(self.turn.map(|_| "turned or flipped".to_owned()));

@@ -24,12 +24,12 @@ pub struct Input {
     pub(super) preparation: Option<Preparation>,
 }
 
-/// A text that is equal for equal preparations within one release, so that hosts can tell which pictures they hold.
+/// A text that is equal for equal preparations, so that hosts can tell which pictures they hold.
 fn opaque<S: serde::Serializer>(
     preparation: &Option<Preparation>,
     serializer: S,
 ) -> std::result::Result<S::Ok, S::Error> {
-    let digest = |preparation| hex(&<sha2::Sha256 as sha2::Digest>::digest(format!("{preparation:?}"))[..8]);
+    let digest = |preparation: Preparation| hex(&<sha2::Sha256 as sha2::Digest>::digest(preparation.identity())[..8]);
     preparation.map(digest).serialize(serializer)
 }
 

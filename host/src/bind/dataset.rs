@@ -46,13 +46,13 @@ pub(crate) struct Binding {
 
 /// One of a recipe's datasets, before it is opened.
 #[derive(Clone, Copy)]
-pub(crate) struct Unbound<'a> {
+pub(crate) struct UnboundDataset<'a> {
     pub location: &'a Location,
     pub recipe: &'a Recipe,
     pub membership: Option<Membership<'a>>,
 }
 
-impl Unbound<'_> {
+impl UnboundDataset<'_> {
     /// `source` is what lies at its location.
     pub fn bind(
         self,
@@ -99,7 +99,7 @@ impl Binding {
     pub fn open(path: &Path, recipe: &Recipe, disk: Option<&Arc<DiskCache>>, context: &Context) -> Result<Self> {
         let decoders = DecoderPool::for_sampling(recipe.members().len());
         Self::open_each(path, recipe, context, |unbound, storage, context| {
-            let Unbound { location, recipe, .. } = unbound;
+            let UnboundDataset { location, recipe, .. } = unbound;
             let disk = disk.map(|disk| disk.dataset(location, recipe.episode_layout.clone().unwrap_or_default()));
             let reader = VideoReader::new(&decoders, disk.as_ref());
             unbound.bind(formats::open(location, &Choices::of(recipe), &reader, context)?, disk, storage, context)
@@ -111,12 +111,12 @@ impl Binding {
         path: &Path,
         recipe: &Recipe,
         context: &Context,
-        mut bind: impl FnMut(Unbound, &mut Storage, &Context) -> Result<BoundDataset>,
+        mut bind: impl FnMut(UnboundDataset, &mut Storage, &Context) -> Result<BoundDataset>,
     ) -> Result<Self> {
         let storage = &mut Storage::default();
         let root = storage.locate(path)?;
         let Some(listed) = &recipe.datasets else {
-            let dataset = bind(Unbound { location: &root, recipe, membership: None }, storage, context)?;
+            let dataset = bind(UnboundDataset { location: &root, recipe, membership: None }, storage, context)?;
             return Self::lone(dataset, storage, context);
         };
 
@@ -134,7 +134,7 @@ impl Binding {
             let label = Arc::from(entry.label(position));
             let membership = Some(Membership { position, path: &entry.path });
             let context = &context.about(Some(&label));
-            let bound = bind(Unbound { location, recipe: &entry.recipe, membership }, storage, context);
+            let bound = bind(UnboundDataset { location, recipe: &entry.recipe, membership }, storage, context);
             datasets.push(BoundDataset { label: Some(label), ..bound.map_err(blame(position))? });
         }
 

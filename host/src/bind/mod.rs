@@ -7,7 +7,7 @@ mod resolve;
 mod tokenize;
 mod toml_syntax;
 
-pub(crate) use self::dataset::{Binding, BoundDataset, Unbound};
+pub(crate) use self::dataset::{Binding, BoundDataset, UnboundDataset};
 pub(crate) use self::embed::Embedder;
 pub use self::recipe_file::{load_recipe, read_recipe};
 pub(crate) use self::recipe_file::{named_files, parse_recipe, read_recipe_text, warn_if_empty, with_episode_layout};

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 use std::{fs, io};
 
 use super::remote::Object;
@@ -111,6 +112,13 @@ impl Location {
             }
         }
         Ok(files)
+    }
+
+    /// Whether one of the first `limit` files and folders here has changed since `time`. Never, if they are remote.
+    pub(crate) fn is_touched_since(&self, time: SystemTime, limit: usize) -> bool {
+        let Some(root) = self.real_path() else { return false };
+        let entries = walkdir::WalkDir::new(root).follow_links(true).into_iter().take(limit).flatten();
+        entries.flat_map(|entry| entry.metadata()).any(|file| Version::of(&file).is_touched_since(time))
     }
 
     /// The files at any depth below this folder that are not hidden and have one of the extensions, in

@@ -68,6 +68,10 @@ impl Version {
             && (self.inode == other.inode || self.touched == other.touched)
     }
 
+    pub fn is_touched_since(self, time: SystemTime) -> bool {
+        self.touched > since_1970(time)
+    }
+
     /// A copy may bring along a time that lies ahead, which alone is no change.
     fn is_modified_since(self, time: Time) -> bool {
         self.modified > time && self.touched > time

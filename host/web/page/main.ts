@@ -5,12 +5,12 @@ import { mountCheck } from "./episode/check.js";
 import { EpisodeList } from "./episode/list.js";
 import { mountPicker } from "./episode/picker.js";
 import { mountScrubber } from "./episode/scrubber.js";
-import { mountFrame } from "./frame.js";
 import { mountKeys } from "./keys.js";
 import { Editor } from "./recipe/editor.js";
 import { mountControls } from "./samples/controls.js";
 import { Grid } from "./samples/grid.js";
 import { Server } from "./server.js";
+import { mountShell } from "./shell.js";
 import { Store } from "./state.js";
 import { messageOf } from "./text.js";
 
@@ -20,7 +20,7 @@ const HEAD_START_MS = 2000;
 async function main(): Promise<void> {
   const server = await Server.connect();
   const store = new Store();
-  mountFrame(server, store);
+  mountShell(server, store);
   mountControls(store);
   const list = new EpisodeList(server, store);
   // The grid comes before the editor, so that its worker starts while that is drawn.

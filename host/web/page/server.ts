@@ -7,11 +7,13 @@ import { fetchFrom } from "../src/site/files.js";
 import { type Description, type Site, siteOf } from "./site.js";
 
 const RETRY_MS = 1000;
+/** A server that takes longer than this to give its stamp counts as lost. */
+const PATIENCE_MS = 10_000;
 /** Another export may be there by now. Revalidating would not do, since a file server's dates count whole seconds. */
 const FRESH: RequestInit = { cache: "no-store" };
 
 /** "replaced" is for good: the address now serves other data or another recipe. */
-export type Standing = "present" | "lost" | "replaced";
+export type Connection = "present" | "lost" | "replaced";
 
 async function fetchText(site: SiteIdentity, path: string, options?: RequestInit): Promise<string> {
   return new TextDecoder().decode(await fetchFrom(location.href, site, path, options));
@@ -23,7 +25,7 @@ async function fetchDescription(): Promise<Description> {
 
 export class Server {
   site: Site;
-  standing: Standing = "present";
+  connection: Connection = "present";
   #watchers: (() => void)[] = [];
   #probing: Promise<void> | null = null;
   #retry: ReturnType<typeof setTimeout> | undefined;
@@ -38,14 +40,14 @@ export class Server {
     return new Server(await fetchDescription());
   }
 
-  /** Reacts whenever the standing changes, or the same site has been started again. */
+  /** Reacts whenever the connection changes, or the same site has been started again. */
   watch(react: () => void): void {
     this.#watchers.push(react);
   }
 
   /** Reacts whenever what was fetched, or failed to be, must be fetched again. */
   onReturn(react: () => void): void {
-    this.watch(() => this.standing === "present" && react());
+    this.watch(() => this.connection === "present" && react());
   }
 
   async fetchJson<Body>(path: string, options?: RequestInit): Promise<Body> {
@@ -57,9 +59,10 @@ export class Server {
     const known = this.site;
     await this.probe();
     // It answers again, but what failed is tried only after a pause, in case it keeps failing.
-    if (this.standing === "present" && this.site === known) this.#announce("lost");
+    if (this.connection === "present" && this.site === known) this.#announce("lost");
   }
 
+  /** Asks whether the site is still the same. A file server cannot refuse requests that were meant for another. */
   probe(): Promise<void> {
     this.#probing ??= this.#compare()
       .catch((error) => this.#announce(error instanceof EpifeedError ? "lost" : "replaced"))
@@ -70,22 +73,24 @@ export class Server {
   }
 
   async #compare(): Promise<void> {
-    if (this.standing === "replaced") return;
+    if (this.connection === "replaced") return;
     const known = this.site.description;
-    if ((await fetchText({ live: false }, "stamp", FRESH)) === known.stamp) {
-      if (this.standing !== "present") this.#announce("present");
+    const stamp = await fetchText({ live: false }, "stamp", { ...FRESH, signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (stamp === known.stamp) {
+      if (this.connection !== "present") this.#announce("present");
       return;
     }
     const present = await fetchDescription();
-    const isRestart = toJson({ ...present, stamp: null }) === toJson({ ...known, stamp: null });
+    // A server takes a new stamp when it starts, and an export only when its files differ.
+    const isRestart = known.live && toJson({ ...present, stamp: null }) === toJson({ ...known, stamp: null });
     if (isRestart) this.site = siteOf(present);
     this.#announce(isRestart ? "present" : "replaced");
   }
 
-  #announce(standing: Standing): void {
-    this.standing = standing;
+  #announce(connection: Connection): void {
+    this.connection = connection;
     clearTimeout(this.#retry);
-    if (standing === "lost") this.#retry = setTimeout(() => void this.probe(), RETRY_MS);
+    if (connection === "lost") this.#retry = setTimeout(() => void this.probe(), RETRY_MS);
     for (const react of this.#watchers) react();
   }
 }

@@ -31,7 +31,7 @@ export interface Finding {
 }
 
 /** How the server got round the damaged episodes of one dataset. */
-export interface Detour {
+export interface Exclusion {
   /** A position in the recipe's `datasets`. */
   member: number;
   /** What the recipe must say to the same effect. The values are valid as TOML and as JSON. */
@@ -44,18 +44,16 @@ export interface Resolved {
   recipe: Recipe;
   /** For each of the recipe's datasets, its position in the site. */
   positions: number[];
-  detours: Detour[];
+  exclusions: Exclusion[];
   warnings: Finding[];
 }
 
 /** All of site.json. An export has only `warnings` of these further keys. */
 export type Description = (LoneSite | MixtureSite) &
-  Partial<Pick<Resolved, "positions" | "detours" | "warnings">> & {
+  Partial<Pick<Resolved, "positions" | "exclusions" | "warnings">> & {
     episode_layout?: string | null;
     /** Where the recipe's relative paths start from. */
     recipe_folder?: string;
-    /** Why the recipe on disk could not be opened. */
-    refusal?: string;
   };
 
 export interface Site {

@@ -101,7 +101,7 @@ export class Store {
   #save(): void {
     this.#saving ??= setTimeout(() => {
       this.#saving = undefined;
-      history.replaceState(null, "", toUrl(this.state));
+      history.replaceState(history.state, "", toUrl(this.state));
     }, 350);
   }
 }

@@ -98,6 +98,16 @@ test("an export gives the pictures that it holds, and refuses others", async (co
   await assert.rejects(inOrder(resized), { kind: "recipe", message: /no pictures of "camera"/ });
 });
 
+test("the pictures of an export of version 1 are found by the names that it gave them", async () => {
+  const { inputs } = await open(catalogOf(1, PICTURE), {}, {});
+  assert.equal(inputs[0].picture, "89aa5af3f072a09a");
+});
+
+test("a site whose recipe was refused gives the reason", () => {
+  const refusal = { kind: "recipe", message: "unknown key" };
+  assert.throws(() => siteSource("http://127.0.0.1/", { live: true, recipe: null, refusal }), refusal);
+});
+
 const SAVED = {
   format: "epifeed-processor",
   version: 1,

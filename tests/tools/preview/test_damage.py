@@ -9,7 +9,7 @@ from support.previews import digest, hosting, listed, saved, write_recipe
 from support.processes import command
 from support.writers.hdf5s import demo, write_h5, write_robomimic
 from support.writers.lerobot import FRONT, WRIST, Camera, write_lerobot
-from support.writers.zarrs import pattern
+from support.writers.zarrs import pattern, write_buffer
 
 RECIPE = f'[fields.action]\nnormalize = "min-max"\n\n[fields."{FRONT}"]\n'
 
@@ -20,12 +20,12 @@ def cut(path):
 
 def expect_left_out(page, number, line, dataset, recipe_text, tmp_path):
     """The page's samples are those of the recipe with the lines that it offers."""
-    expect(page.locator("#detours code")).to_contain_text(line)
+    expect(page.locator("#exclusions code")).to_contain_text(line)
     expect(listed(page, number).locator(".fault")).to_be_visible()
-    page.locator("#detours").get_by_role("button", name="Copy").click()
+    page.locator("#exclusions").get_by_role("button", name="Copy").click()
     mended = page.evaluate("navigator.clipboard.readText()") + "\n" + recipe_text
     expect(page.locator("#digest")).to_have_text(digest(dataset, saved(tmp_path, mended), "--count", 64))
-    expect(page.locator("#command-note")).to_contain_text("Add the lines")
+    expect(page.locator("#command-note")).to_contain_text("Put the lines")
     expect(page.locator(".card .place", has_text=f"episode {number} ")).to_have_count(0)
 
 
@@ -52,7 +52,7 @@ def test_samples_come_from_the_sound_episodes_of_lerobot_data(page, damage, tmp_
     with serving(written, "--recipe", tmp_path / "recipe.toml") as address:
         page.goto(address + "?count=64")
         expect_left_out(page, 1, "episodes = [0, 2, 3]", written, RECIPE, tmp_path)
-        expect(page.locator("#detours")).to_contain_text(path.name)
+        expect(page.locator("#exclusions")).to_contain_text(path.name)
         listed(page, 1).click()
         expect(page.locator("#cameras .error, #plots .error").first).to_contain_text(path.name)
 
@@ -64,6 +64,35 @@ def test_samples_come_from_the_sound_files_of_an_hdf5_folder(page, tmp_path):
     with serving(tmp_path / "arm") as address:
         page.goto(address + "?count=64")
         expect_left_out(page, 1, "episodes = [0, 2]", tmp_path / "arm", "", tmp_path)
+
+
+def test_a_cut_chunk_that_statistics_read_leaves_out_the_episodes_in_it(page, tmp_path):
+    path = write_buffer(tmp_path / "arm.zarr", [9, 9, 9, 9], {"action": pattern((36, 2))})
+    cut(path / "data/action/1.0")
+    recipe = '[fields.action]\nnormalize = "min-max"\n'
+    (tmp_path / "recipe.toml").write_text(recipe)
+    with serving(path, "--recipe", tmp_path / "recipe.toml") as address:
+        page.goto(address + "?count=64")
+        expect_left_out(page, 1, "episodes = [2, 3]", path, recipe, tmp_path)
+
+
+def test_a_recipe_that_leaves_only_damage_is_not_itself_at_fault(page, tmp_path):
+    written = write_lerobot(tmp_path / "arm", "v2.1")
+    written.tables[1].unlink()
+    with serving(written) as address:
+        page.goto(address)
+        write_recipe(page, "episodes = [1]")
+        expect(page.locator("#samples-error")).to_contain_text(written.tables[1].name)
+        expect(page.locator("#recipe-error")).to_be_hidden()
+
+
+def test_an_edit_does_not_blame_files_that_are_sound_among_its_own_episodes(page, tmp_path):
+    for number, width in enumerate([3, 5, 3]):
+        write_h5(tmp_path / f"arm/episode_{number}.hdf5", {"action": pattern((9, width))})
+    with serving(tmp_path / "arm", "--recipe", saved(tmp_path, "episodes = [1]")) as address:
+        page.goto(address)
+        write_recipe(page, "episodes = [0, 2]")
+        expect(page.locator("#recipe-error")).to_contain_text("line 1: episodes: these have other fields")
 
 
 def test_an_export_shows_an_episode_without_the_large_fields_that_it_does_not_hold(page, tmp_path):

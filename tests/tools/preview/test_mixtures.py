@@ -10,6 +10,7 @@ from support.previews import digest, download, faulty_line, hosting, sampled, sa
 from support.processes import command
 from support.writers.lerobot import write_lerobot
 from support.writers.mixtures import DATASETS, mixed, write_mixture
+from support.writers.zarrs import pattern, write_buffer
 
 PATHS = [dataset["path"] for dataset in DATASETS]
 TWO_ARMS = """\
@@ -88,7 +89,18 @@ def test_a_damaged_episode_is_left_out_of_its_own_dataset(page, arms, tmp_path):
     arms[1].tables[2].unlink()
     with serving(tmp_path, "--recipe", tmp_path / "arms.toml") as address:
         page.goto(address)
-        expect(page.locator("#detours")).to_contain_text("1 damaged episode of right")
+        expect(page.locator("#exclusions")).to_contain_text("1 damaged episode of right")
         expect(page.locator("#episodes button:has(.fault) .about")).to_contain_text(["right"])
-        mended = TWO_ARMS + page.locator("#detours code").inner_text()
+        mended = TWO_ARMS + page.locator("#exclusions code").inner_text()
         expect(page.locator("#digest")).to_have_text(digest(tmp_path, saved(tmp_path, mended)))
+
+
+def test_an_export_tells_datasets_with_one_name_apart(page, tmp_path):
+    paths = [write_buffer(tmp_path / f"{steps}/arm.zarr", [steps], {"action": pattern((steps, 2))}) for steps in (5, 9)]
+    recipe = saved(tmp_path, "".join(f'[[datasets]]\npath = "{path}"\n' for path in paths))
+    command("preview", tmp_path, "--recipe", recipe, "--export", tmp_path / "site")
+    with hosting(tmp_path / "site") as address:
+        page.goto(address)
+        expect(page.locator("#episodes .about")).to_have_text(["arm.zarr", "1/arm.zarr"])
+        write_recipe(page, '{"datasets": [{"path": "1/arm.zarr"}]}')
+        expect(page.locator("#status")).to_contain_text("of 9 samples")

@@ -69,6 +69,14 @@ def test_paths_outside_the_site_are_not_found(address, folder, buffer):
     assert {path: ask(address, path)[0] for path in files + others} == dict.fromkeys(files + others, 404)
 
 
+def test_a_request_for_another_site_or_dataset_is_refused(address):
+    stamp = ask(address, "/stamp")[1].decode()
+    assert json.loads(ask(address, "/site.json")[1])["stamp"] == stamp
+    assert ask(address, f"/datasets/0/rows/0/0?stamp={stamp}") == ask(address, "/rows/0/0")
+    assert ask(address, f"/rows/0/0?stamp={stamp}0")[0] == 409
+    assert ask(address, "/datasets/1/rows/0/0")[0] == 404
+
+
 def test_oversized_requests_are_refused_and_the_server_goes_on(address):
     assert ask(address, "/resolve", RECIPE + "#" * (2 << 20), MARK)[0] == 413
     assert ask(address, "/site.json", headers={"X-Long": "x" * (64 << 10)})[0] == 400

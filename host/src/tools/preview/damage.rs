@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use epifeed_core::Recipe;
 use epifeed_core::recipe::StatsOver;
+use epifeed_core::{FieldKind, Recipe};
 
-use crate::bind::{BoundDataset, Unbound};
+use super::columns::column;
+use crate::bind::{BoundDataset, UnboundDataset};
 use crate::error::UnlessOutage;
 use crate::runtime::Context;
 use crate::runtime::sync::lock;
@@ -20,7 +21,7 @@ pub(super) struct Damage(Mutex<BTreeMap<(u32, usize), Error>>);
 
 /// What a recipe must say in order to do without its damaged episodes.
 #[derive(Default)]
-pub(super) struct Detour {
+pub(super) struct Exclusion {
     /// By stored number.
     pub left_out: BTreeMap<i64, Error>,
     /// Each key that differs from the given recipe's, with its value.
@@ -38,33 +39,32 @@ impl Damage {
     pub fn bind_around(
         &self,
         source: &Arc<dyn Source>,
-        unbound: Unbound,
+        unbound: UnboundDataset,
         storage: &mut Storage,
         context: &Context,
-    ) -> Result<(BoundDataset, Detour)> {
+    ) -> Result<(BoundDataset, Exclusion)> {
         let given = unbound.recipe;
         let mut recipe = given.clone();
         let mut left_out = BTreeMap::new();
         loop {
-            let attempt = Unbound { recipe: &recipe, ..unbound }.bind(source.clone(), None, storage, context);
+            let attempt = UnboundDataset { recipe: &recipe, ..unbound }.bind(source.clone(), None, storage, context);
             let found = match attempt {
                 Ok(bound) => match self.met_by(&bound) {
                     met if met.is_empty() => {
-                        return Ok((bound, Detour { left_out, keys: changed_keys(given, &recipe) }));
+                        return Ok((bound, Exclusion { left_out, keys: changed_keys(given, &recipe) }));
                     }
                     met => met,
                 },
-                Err(error) => match error.episode().filter(|_| error.is_bad_data()) {
-                    Some(number) if !left_out.contains_key(&number) => {
-                        [missing_files(&**source, &recipe, context)?, vec![(number, error)]].concat()
-                    }
+                Err(error) if error.is_bad_data() => match culprits(&error, &**source, &recipe, &left_out, context)? {
+                    found if !found.is_empty() => found,
                     // Only statistics read an episode that is left out.
-                    Some(_) if recipe.stats_over != Some(StatsOver::Episodes) => {
+                    _ if !left_out.is_empty() && recipe.stats_over != Some(StatsOver::Episodes) => {
                         recipe.stats_over = Some(StatsOver::Episodes);
                         continue;
                     }
                     _ => return Err(error),
                 },
+                Err(error) => return Err(error),
             };
             let first = found[0].1.clone();
             left_out.extend(found);
@@ -95,19 +95,52 @@ fn numbers(source: &dyn Source) -> Vec<i64> {
     numbers
 }
 
-/// Binding would find these one at a time, and a partial copy lacks thousands.
-fn missing_files(source: &(dyn Source + 'static), recipe: &Recipe, context: &Context) -> Result<Vec<(i64, Error)>> {
+/// The damaged episodes behind an error, beyond those that are left out already.
+fn culprits(
+    error: &Error,
+    source: &(dyn Source + 'static),
+    recipe: &Recipe,
+    left_out: &BTreeMap<i64, Error>,
+    context: &Context,
+) -> Result<Vec<(i64, Error)>> {
+    let is_there = |field, episode, context: &Context| source.require_files(field, &[episode], context).map(drop);
+    let is_readable = |field: usize, episode: u32, context: &Context| match source.catalog().fields[field].kind {
+        FieldKind::Picture => Ok(()),
+        _ => column(source, field, episode as usize, context).map(drop),
+    };
+    let mut found = match error.episode() {
+        // Binding would find missing files one at a time, and a partial copy lacks thousands.
+        Some(_) if left_out.is_empty() => {
+            failing(source, recipe, recipe.candidate_episodes(source.catalog())?, is_there, context)?
+        }
+        Some(_) => Vec::new(),
+        // Statistics read blocks of several episodes, such as a zarr's chunks.
+        None => failing(source, recipe, source.episodes().occupied(), is_readable, context)?,
+    };
+    found.extend(error.episode().map(|number| (number, error.clone())));
+    found.retain(|(number, _)| !left_out.contains_key(number));
+    Ok(found)
+}
+
+/// Those of `episodes` in which `test` finds damage, for any field that the recipe reads.
+fn failing(
+    source: &(dyn Source + 'static),
+    recipe: &Recipe,
+    mut episodes: Vec<u32>,
+    test: impl Fn(usize, u32, &Context) -> Result<()> + Sync,
+    context: &Context,
+) -> Result<Vec<(i64, Error)>> {
     let catalog = source.catalog();
     let names = recipe.fields_of(catalog).into_iter().flat_map(|(name, field)| field.sources(&name));
     let fields = Vec::from_iter(names.filter_map(|name| catalog.find_source(&name).ok()));
-    let mut episodes = recipe.candidate_episodes(catalog)?;
     episodes.retain(|&episode| catalog.episodes[episode as usize].steps > 0);
     let look = |&episode: &u32, context: &Context| {
-        let present = fields.iter().try_for_each(|&field| source.require_files(field, &[episode], context).map(drop));
-        let failure = present.unless_outage()?.err().filter(Error::is_bad_data);
-        Ok(failure.map(|error| (source.episodes().number(episode as usize), error)))
+        let tested = fields.iter().try_for_each(|&field| test(field, episode, context));
+        let failure = tested.unless_outage()?.err().filter(Error::is_bad_data);
+        let number = source.episodes().number(episode as usize);
+        Ok(failure.map(|error| (number, error.in_episode(number))))
     };
-    Ok(context.map("Looking for files", &episodes, look)?.into_iter().flatten().collect())
+    Ok(context.map("Looking for damage", &episodes, look)?.into_iter().flatten().collect())
 }
 
 fn changed_keys(given: &Recipe, recipe: &Recipe) -> Vec<(&'static str, String)> {

@@ -29,12 +29,28 @@ pub(super) struct Reply {
     pub status: u16,
     pub media_type: &'static str,
     pub body: Vec<u8>,
+    /// See [`culprit`].
+    culprit: Option<&'static str>,
 }
 
 impl Reply {
-    pub fn refusal(status: u16, text: impl ToString) -> Self {
-        Self { status, media_type: "text/plain; charset=utf-8", body: text.to_string().into() }
+    pub fn found(media_type: &'static str, body: Vec<u8>) -> Self {
+        Self { status: 200, media_type, body, culprit: None }
     }
+
+    pub fn refusal(status: u16, text: impl ToString) -> Self {
+        Self { status, media_type: "text/plain; charset=utf-8", body: text.to_string().into(), culprit: None }
+    }
+
+    fn failure(error: Error) -> Self {
+        let status = if error.kind() == ErrorKind::Engine { 500 } else { 400 };
+        Self { culprit: Some(culprit(&error)), ..Self::refusal(status, error) }
+    }
+}
+
+/// The `kind` that the JavaScript package gives this error.
+pub(super) fn culprit(error: &Error) -> &'static str {
+    if error.kind() == ErrorKind::Usage { "recipe" } else { "data" }
 }
 
 pub(crate) struct Server {
@@ -76,15 +92,16 @@ impl Server {
     }
 
     fn converse(&self, stream: &mut TcpStream, answer: impl Fn(&Request) -> Result<Reply>) -> io::Result<()> {
-        let failure = |error: Error| Reply::refusal(if error.kind() == ErrorKind::Engine { 500 } else { 400 }, error);
-        let reply = self.read(stream)?.and_then(|request| catch_panic(|| answer(&request)).map_err(failure));
-        let (Ok(Reply { status, media_type, body }) | Err(Reply { status, media_type, body })) = reply;
+        let reply = self.read(stream)?.and_then(|request| catch_panic(|| answer(&request)).map_err(Reply::failure));
+        let (Ok(reply) | Err(reply)) = reply;
+        let Reply { status, media_type, body, culprit } = reply;
+        let culprit = culprit.map_or(String::new(), |kind| format!("X-Epifeed-Error: {kind}\r\n"));
         stream.set_write_timeout(Some(PATIENCE))?;
         stream.set_nodelay(true)?;
         let head = format!(
             "HTTP/1.1 {status} {}\r\nContent-Type: {media_type}\r\nContent-Length: {}\r\nContent-Security-Policy: {POLICY}\r\n\
              Cross-Origin-Resource-Policy: same-origin\r\nX-Content-Type-Options: nosniff\r\nCache-Control: no-store\r\n\
-             Connection: close\r\n\r\n",
+             {culprit}Connection: close\r\n\r\n",
             if status == 200 { "OK" } else { "Refused" },
             body.len()
         );

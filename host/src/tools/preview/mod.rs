@@ -5,9 +5,9 @@ mod damage;
 mod export;
 mod findings;
 mod http;
+mod open_dataset;
 mod routes;
 mod served;
-mod shown;
 mod site;
 
 use epifeed_core::Recipe;

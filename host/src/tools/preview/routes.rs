@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use super::http::{Reply, Request, Server};
-use super::served::{Invocation, OnDisk, Served};
-use super::shown::Shown;
+use super::open_dataset::OpenDataset;
+use super::served::{Invocation, OnDisk, ServedSite};
 use super::{PAGE, require_page};
 use crate::Result;
 use crate::runtime::Context;
@@ -19,7 +19,7 @@ type Body = (&'static str, Vec<u8>);
 pub(crate) struct Live {
     invocation: Invocation,
     context: Context,
-    served: Mutex<Arc<Served>>,
+    served: Mutex<Arc<ServedSite>>,
     /// A recipe's statistics may take every core, so only one is resolved at a time.
     resolving: Mutex<()>,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Live {
 impl Live {
     pub fn new(invocation: Invocation, context: Context) -> Result<Self> {
         require_page()?;
-        let served = Served::open(&invocation, OnDisk::read(&invocation, None, &context), &[], &context)?;
+        let served = ServedSite::open(&invocation, OnDisk::read(&invocation, None, &context), &[], &context)?;
         Ok(Self { invocation, context, served: Mutex::new(Arc::new(served)), resolving: Mutex::default() })
     }
 
@@ -49,8 +49,8 @@ impl Live {
                 Some((JSON, resolved.to_string().into()))
             }
             (_, Some(_)) => None,
-            (["site.json"], _) => Some((JSON, self.refreshed().site.to_string().into())),
-            (["stamp"], _) => Some((TEXT, self.refreshed().stamp.clone().into())),
+            (["site.json"], _) => Some((JSON, self.reloaded().site.to_string().into())),
+            (["stamp"], _) => Some((TEXT, self.present_stamp().into())),
             (["warnings.json"], _) => Some((JSON, served.read_warnings(&self.invocation)?.to_string().into())),
             ([name], _) if let Some(file) = page_file(name) => Some(file),
             (["datasets", position, parts @ ..], _) => {
@@ -61,26 +61,43 @@ impl Live {
         };
         Ok(found.map_or_else(
             || Reply::refusal(404, "the preview has no such address"),
-            |(media_type, body)| Reply { status: 200, media_type, body },
+            |(media_type, body)| Reply::found(media_type, body),
         ))
     }
 
-    /// The site of the recipe as it is on disk now.
-    fn refreshed(&self) -> Arc<Served> {
+    /// It waits for no other request while the recipe is as it was, so a page can tell a busy server from a lost one.
+    fn present_stamp(&self) -> String {
+        let served = lock(&self.served).clone();
+        let is_same_recipe = self.recipe_on_disk(&served) == served.on_disk;
+        if is_same_recipe { served.stamp.clone() } else { self.reloaded().stamp.clone() }
+    }
+
+    /// The site of the recipe and the datasets as they are on disk now.
+    fn reloaded(&self) -> Arc<ServedSite> {
         let _turn = lock(&self.resolving);
         let served = lock(&self.served).clone();
-        let on_disk = OnDisk::read(&self.invocation, Some(&served.on_disk), &self.context);
-        if on_disk == served.on_disk {
+        let on_disk = self.recipe_on_disk(&served);
+        let is_same_recipe = on_disk == served.on_disk;
+        let unchanged = Vec::from_iter(served.datasets.iter().filter(|dataset| !dataset.has_changed()).cloned());
+        // A refusal is tried again, since its cause may have passed.
+        if is_same_recipe && unchanged.len() == served.datasets.len() && !served.is_refusal() {
             return served;
         }
-        let opened = Served::open(&self.invocation, on_disk.clone(), &served.datasets, &self.context);
-        let next = Arc::new(opened.unwrap_or_else(|error| served.refusing(on_disk, &error)));
+        let next = match ServedSite::open(&self.invocation, on_disk.clone(), &unchanged, &self.context) {
+            Ok(opened) => Arc::new(opened),
+            Err(_) if is_same_recipe && served.is_refusal() => return served,
+            Err(error) => Arc::new(served.refusing(on_disk, &error)),
+        };
         lock(&self.served).clone_from(&next);
         next
     }
+
+    fn recipe_on_disk(&self, served: &ServedSite) -> OnDisk {
+        OnDisk::read(&self.invocation, Some(&served.on_disk), &self.context)
+    }
 }
 
-fn of_dataset(dataset: &Shown, parts: &[&str]) -> Result<Option<Body>> {
+fn of_dataset(dataset: &OpenDataset, parts: &[&str]) -> Result<Option<Body>> {
     let Some((name, rest)) = parts.split_first() else { return Ok(None) };
     let numbers: Option<Vec<usize>> = rest.iter().map(|part| part.parse().ok()).collect();
     Ok(Some(match (*name, numbers.as_deref()) {

@@ -7,12 +7,12 @@ use std::time::SystemTime;
 use epifeed_core::Recipe;
 use serde_json::{Value, json};
 
-use super::damage::Detour;
-use super::shown::Shown;
+use super::damage::Exclusion;
+use super::http::culprit;
+use super::open_dataset::OpenDataset;
 use super::{findings, require_previewable, site};
-use crate::bind::{self, Binding, Unbound};
+use crate::bind::{self, Binding, UnboundDataset};
 use crate::codecs::video::DecoderPool;
-use crate::formats::Choices;
 use crate::runtime::{Context, Severity, Transcript, Warning};
 use crate::storage::{Location, MAX_WHOLE_BYTES, sha256};
 use crate::{Error, Result};
@@ -64,20 +64,25 @@ impl OnDisk {
     }
 }
 
-pub(super) struct Served {
+pub(super) struct ServedSite {
     pub on_disk: OnDisk,
     /// Tells this site from every other, so that a page never takes one's rows for another's.
     pub stamp: String,
     pub site: Value,
     /// One for each of the recipe's `datasets`, or a lone one.
-    pub datasets: Vec<Arc<Shown>>,
+    pub datasets: Vec<Arc<OpenDataset>>,
     /// The `path` of each of `datasets`.
     paths: Vec<String>,
 }
 
-impl Served {
+impl ServedSite {
     /// Those of `earlier` that the recipe would open alike are not opened again.
-    pub fn open(invocation: &Invocation, on_disk: OnDisk, earlier: &[Arc<Shown>], context: &Context) -> Result<Self> {
+    pub fn open(
+        invocation: &Invocation,
+        on_disk: OnDisk,
+        earlier: &[Arc<OpenDataset>],
+        context: &Context,
+    ) -> Result<Self> {
         let file = invocation.file()?;
         let text = on_disk.text.clone().map_err(Error::usage)?;
         let recipe = invocation.parse(&text).map_err(|error| error.in_file(&file))?;
@@ -89,11 +94,11 @@ impl Served {
         let decoders = DecoderPool::for_sampling(recipe.members().len());
         let mut datasets = Vec::new();
         let (binding, resolved) = resolve(&invocation.dataset, &recipe, &transcript, context, |unbound, context| {
-            let kept =
-                earlier.iter().find(|shown| shown.holds(unbound) && shown.choices == Choices::of(unbound.recipe));
-            let shown = kept.cloned().map_or_else(|| Shown::open(unbound, &decoders, context).map(Arc::new), Ok)?;
-            datasets.push(shown.clone());
-            Ok((datasets.len() - 1, shown))
+            let kept = earlier.iter().find(|dataset| dataset.is_opened_as(unbound));
+            let dataset =
+                kept.cloned().map_or_else(|| OpenDataset::open(unbound, &decoders, context).map(Arc::new), Ok)?;
+            datasets.push(dataset.clone());
+            Ok((datasets.len() - 1, dataset))
         })?;
 
         let stamp = new_stamp();
@@ -105,10 +110,8 @@ impl Served {
             "recipe_folder": PathBuf::from(file.parent()).to_string_lossy(),
             "recipe_text": if invocation.recipe_file.is_some() { text } else { every_field(&binding) },
         });
-        let named = |(position, shown): (usize, &Arc<Shown>)| {
-            site::merge([shown.description.clone(), json!({"dataset": paths.get(position)})])
-        };
-        let site = site::assemble(resolved, datasets.iter().enumerate().map(named).collect(), own);
+        let descriptions = datasets.iter().map(|dataset| dataset.description.clone()).collect();
+        let site = site::assemble(resolved, descriptions, own);
         Ok(Self { on_disk, stamp, site, datasets, paths })
     }
 
@@ -117,15 +120,20 @@ impl Served {
         let stamp = new_stamp();
         let text = on_disk.text.as_ref().map_or_else(|_| self.site["recipe_text"].clone(), |text| json!(text));
         // The page looks for the key at the start of the message.
-        let refusal = if on_disk.text.is_ok() { without_file(error) } else { error.to_string() };
+        let message = if on_disk.text.is_ok() { without_file(error) } else { error.to_string() };
+        let refusal = json!({"kind": culprit(error), "message": message});
         let own = json!({"stamp": stamp, "recipe_text": text, "recipe": null, "refusal": refusal});
         let site = site::merge([self.site.clone(), own]);
         Self { on_disk, stamp, site, datasets: self.datasets.clone(), paths: self.paths.clone() }
     }
 
+    pub fn is_refusal(&self) -> bool {
+        self.site.get("refusal").is_some()
+    }
+
     /// Those of opening the datasets, and of reading them so far.
     pub fn read_warnings(&self, invocation: &Invocation) -> Result<Value> {
-        describe_warnings(self.datasets.iter().flat_map(|shown| shown.transcript.warnings()), &invocation.dataset)
+        describe_warnings(self.datasets.iter().flat_map(|dataset| dataset.transcript.warnings()), &invocation.dataset)
     }
 
     /// Whoever reaches the server can send one, so it may name nothing that the user's own recipe does not.
@@ -141,8 +149,11 @@ impl Served {
             let refusal = Error::usage("datasets: an edited recipe may read only those that the served one reads");
             return Err(refusal.with_remedy("change the recipe on disk, and reload"));
         }
-        let find = |unbound: Unbound, _: &Context| {
-            let position = self.datasets.iter().position(|shown| shown.holds(unbound)).ok_or_else(|| {
+        let find = |unbound: UnboundDataset, _: &Context| {
+            // A mixture may list one path twice, with different episodes.
+            let alike = self.datasets.iter().position(|dataset| dataset.is_opened_as(unbound));
+            let position = alike.or_else(|| self.datasets.iter().position(|dataset| dataset.holds(unbound)));
+            let position = position.ok_or_else(|| {
                 Error::usage("episode_layout: the dataset was opened with another")
                     .with_remedy("change the recipe on disk, and reload")
             })?;
@@ -158,20 +169,28 @@ fn resolve(
     recipe: &Recipe,
     transcript: &Arc<Transcript>,
     context: &Context,
-    mut find: impl FnMut(Unbound, &Context) -> Result<(usize, Arc<Shown>)>,
+    mut find: impl FnMut(UnboundDataset, &Context) -> Result<(usize, Arc<OpenDataset>)>,
 ) -> Result<(Binding, Value)> {
     let mut positions = Vec::new();
-    let mut detours = Vec::new();
+    let mut exclusions = Vec::new();
     let binding = Binding::open_each(root, recipe, &context.transcribed(transcript), |unbound, storage, context| {
-        let (position, shown) = find(unbound, context)?;
-        let (bound, detour) = shown.damage.bind_around(&shown.source, unbound, storage, context)?;
+        let (position, dataset) = find(unbound, context)?;
+        let outcome = dataset.damage.bind_around(&dataset.source, unbound, storage, context);
+        let meets_damage =
+            outcome.as_ref().map_or_else(Error::is_bad_data, |(_, exclusion)| !exclusion.keys.is_empty());
+        if meets_damage && !dataset.is_opened_as(unbound) {
+            dataset.require_same_fields(unbound)?;
+        }
+        let (bound, exclusion) = outcome?;
         positions.push(position);
-        detours
-            .extend((!detour.keys.is_empty()).then(|| describe_detour(&detour, positions.len() - 1, &shown.location)));
+        exclusions.extend(
+            (!exclusion.keys.is_empty())
+                .then(|| describe_exclusion(&exclusion, positions.len() - 1, &dataset.location)),
+        );
         Ok(bound)
     })?;
     let warnings = describe_warnings(transcript.warnings(), root)?;
-    let beside = json!({"positions": positions, "detours": detours, "warnings": warnings});
+    let beside = json!({"positions": positions, "exclusions": exclusions, "warnings": warnings});
     let resolved = site::merge([site::resolved(&binding), beside]);
     Ok((binding, resolved))
 }
@@ -182,9 +201,9 @@ fn describe_warnings(warnings: impl IntoIterator<Item = Warning>, root: &Path) -
 }
 
 /// `member` is a position in the recipe's `datasets`.
-fn describe_detour(detour: &Detour, member: usize, dataset: &Location) -> Value {
-    let faults = detour.left_out.values().map(|error| findings::finding(Severity::Fault, error, dataset));
-    json!({"member": member, "keys": detour.keys, "faults": Value::from_iter(faults)})
+fn describe_exclusion(exclusion: &Exclusion, member: usize, dataset: &Location) -> Value {
+    let faults = exclusion.left_out.values().map(|error| findings::finding(Severity::Fault, error, dataset));
+    json!({"member": member, "keys": exclusion.keys, "faults": Value::from_iter(faults)})
 }
 
 fn paths_of(recipe: &Recipe) -> Vec<String> {

@@ -37,8 +37,14 @@ pub(super) fn resolved(binding: &Binding) -> Value {
 
 /// A lone dataset's description is part of the site's own, and a mixture's are listed as `datasets`.
 pub(super) fn assemble(resolved: Value, mut descriptions: Vec<Value>, own: Value) -> Value {
-    let described =
-        if resolved["catalog"].is_array() { json!({"datasets": descriptions}) } else { descriptions.remove(0) };
+    let described = match resolved["recipe"]["datasets"].as_array() {
+        Some(members) => {
+            let named =
+                |(description, member): (Value, &Value)| merge([description, json!({"dataset": member["path"]})]);
+            json!({"datasets": Value::from_iter(descriptions.into_iter().zip(members).map(named))})
+        }
+        None => descriptions.remove(0),
+    };
     merge([json!({"version": VERSION}), described, resolved, own])
 }
 

@@ -34,8 +34,7 @@ export function mountScrubber(server: Server, store: Store): void {
       const prefix = server.site.isMixture ? `${dataset.dataset} · ` : "";
       byId("episode-title").textContent = `${prefix}Episode ${episode.number}`;
       clear("Loading…");
-      // A file server cannot refuse a request that was meant for an earlier export.
-      if (earlier && !dataset.live) void server.probe();
+      if (earlier) void server.probe();
     } else if (plotsKey(earlier) !== plotsKey(latest)) {
       plots = null;
     }

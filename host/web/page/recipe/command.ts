@@ -14,9 +14,9 @@ function path(typed: string): string {
   return quote(typed.startsWith("-") ? `./${typed}` : typed);
 }
 
-/** With a detour, the samples are those of a recipe that the user has yet to write. */
-export function showCommand({ description }: Site, state: State, hasDetour: boolean): void {
-  const isOnDisk = description.live && state.recipe === null && !hasDetour;
+/** With an exclusion, the samples are those of a recipe that the user has yet to write. */
+export function showCommand({ description }: Site, state: State, hasExclusion: boolean): void {
+  const isOnDisk = description.live && state.recipe === null && !hasExclusion;
   const file = isOnDisk ? description.recipe_file : savedName(state.recipe ?? description.recipe_text);
   const parts = ["epifeed sample", path(description.dataset)];
   if (file) parts.push(`--recipe ${path(file)}`);
@@ -26,6 +26,7 @@ export function showCommand({ description }: Site, state: State, hasDetour: bool
   if (state.start) parts.push(`--start ${state.start}`);
   parts.push(`--count ${shownCount(state)}`);
   byId("command").replaceChildren(...parts.flatMap((part) => [" ", element("span", "", part)]).slice(1));
-  const steps = hasDetour ? "Add the lines shown above the samples to the recipe, and save it" : "Save the recipe";
-  say("command-note", isOnDisk ? null : `${steps} as ${file} first.`);
+  const steps = hasExclusion ? "Put the lines shown above the samples into the recipe, and save it" : "Save the recipe";
+  const elsewhere = description.live ? "" : " Give the command your own path to the data.";
+  say("command-note", isOnDisk ? null : `${steps} as ${file} first.${elsewhere}`);
 }

@@ -31,6 +31,7 @@ export class Editor {
     byId("reset").onclick = () => this.#replace(this.#served);
     byId("save").onclick = () => download(this.#text, description.recipe_folder);
     store.watch(["recipe"], () => this.#replace(store.state.recipe ?? this.#served));
+    this.#dropOutdatedEdit();
     this.#enableButtons();
   }
 
@@ -52,6 +53,13 @@ export class Editor {
 
   get #text(): string {
     return this.#view.state.doc.toString();
+  }
+
+  /** After a reload, an edit of an earlier recipe would hide the one that is served now. Undo brings it back. */
+  #dropOutdatedEdit(): void {
+    const earlier: string | null = history.state;
+    history.replaceState(this.#served, "");
+    if (earlier !== null && earlier !== this.#served) this.#store.set({ recipe: null });
   }
 
   /** As one step of the history, so that it can be undone. */

@@ -12,7 +12,7 @@ import type { Finding, Resolved } from "../site.js";
 import { type Store, shownCount } from "../state.js";
 import { counted } from "../text.js";
 import { card } from "./card.js";
-import { showDetours, showWarnings } from "./notices.js";
+import { showExclusions, showWarnings } from "./notices.js";
 
 type Request = Jobs["samples"]["request"];
 
@@ -76,7 +76,7 @@ export class Grid {
     this.#latest = null;
     this.#showCommand();
     if (!resolved) return;
-    for (const { member, faults } of resolved.detours) {
+    for (const { member, faults } of resolved.exclusions) {
       this.#listeners.onDamage(entry(resolved.positions, member, "dataset"), faults);
     }
   }
@@ -88,6 +88,7 @@ export class Grid {
     const { seed, epoch, start, before } = state;
     this.#latest = { resolved: this.#resolved, seed, epoch, start, count: shownCount(state), before };
     this.#showBusy();
+    void this.#server.probe();
     this.#runner.ask(this.#latest);
   }
 
@@ -99,8 +100,8 @@ export class Grid {
   }
 
   /** The server notes each read that fails on damage, and leaves that episode out when it resolves the recipe again. */
-  #avoidDamage(failure: Failure, { detours }: Resolved): void {
-    const leftOut = detours.flatMap(({ faults }) => faults).length;
+  #avoidDamage(failure: Failure, { exclusions }: Resolved): void {
+    const leftOut = exclusions.flatMap(({ faults }) => faults).length;
     if (this.#server.site.description.live && leftOut !== this.#leftOutAtFailure) {
       this.#leftOutAtFailure = leftOut;
       void this.#resolve(this.#text);
@@ -114,7 +115,7 @@ export class Grid {
   }
 
   #showCommand(): void {
-    showCommand(this.#server.site, this.#store.state, Boolean(this.#resolved?.detours.length));
+    showCommand(this.#server.site, this.#store.state, Boolean(this.#resolved?.exclusions.length));
   }
 
   /** A digest never stands beside a command that would print another. */
@@ -130,7 +131,7 @@ export class Grid {
     byId("samples").classList.toggle("stale", failure !== null);
     byId("status").textContent = status;
     say("samples-error", failure?.kind === "data" || failure?.kind === "crash" ? failure.message : null);
-    showDetours(this.#resolved, this.#text);
+    showExclusions(this.#resolved, this.#text);
     void showWarnings(this.#server, this.#resolved);
     this.#listeners.onRecipeError(failure?.kind === "recipe" ? failure.message : null);
     this.#listeners.onShown();

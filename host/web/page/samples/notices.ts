@@ -4,7 +4,7 @@ import { byId, copying, element } from "../dom.js";
 import { findingEntry } from "../findings.js";
 import { isJson } from "../recipe/spans.js";
 import type { Server } from "../server.js";
-import type { Detour, Finding, Resolved } from "../site.js";
+import type { Exclusion, Finding, Resolved } from "../site.js";
 import { counted } from "../text.js";
 
 const MOST_FAULTS = 20;
@@ -12,21 +12,22 @@ const MOST_FAULTS = 20;
 let latest: Resolved | null = null;
 
 /** `text` is the recipe as the user wrote it, which decides the form of the lines to copy. */
-export function showDetours(resolved: Resolved | null, text: string): void {
-  const notice = (detour: Detour) => detourNotice(detour, resolved?.recipe.datasets?.[detour.member]?.path, text);
-  byId("detours").replaceChildren(...(resolved?.detours.map(notice) ?? []));
+export function showExclusions(resolved: Resolved | null, text: string): void {
+  const notice = (exclusion: Exclusion) =>
+    exclusionNotice(exclusion, resolved?.recipe.datasets?.[exclusion.member]?.path, text);
+  byId("exclusions").replaceChildren(...(resolved?.exclusions.map(notice) ?? []));
 }
 
-function detourNotice({ keys, faults }: Detour, dataset: string | undefined, text: string): HTMLElement {
+function exclusionNotice({ keys, faults }: Exclusion, dataset: string | undefined, text: string): HTMLElement {
   const lines = keys.map(([key, value]) => (isJson(text) ? `"${key}": ${value},` : `${key} = ${value}`));
   const code = element("code", "", lines.join("\n"));
   const damaged = `${counted(faults.length, "damaged episode")}${dataset ? ` of ${dataset}` : ""}`;
-  const what = faults.length ? `The samples leave out ${damaged}.` : "The statistics leave out damaged episodes.";
   const where = dataset ? `among the keys of ${dataset} in the recipe` : "at the top of the recipe";
+  const advice = ` To do the same in training, put this ${where}, in place of any line with the same key:`;
   return element(
     "div",
     "notice",
-    element("p", "", element("b", "", what), ` To do the same in training, put this ${where}:`),
+    element("p", "", element("b", "", `The samples leave out ${damaged}.`), advice),
     element("div", "copyable", code, copying(element("button", "", "Copy"), code)),
     element("div", "findings", ...faults.slice(0, MOST_FAULTS).map(findingEntry)),
   );
@@ -35,7 +36,7 @@ function detourNotice({ keys, faults }: Detour, dataset: string | undefined, tex
 /** Some warnings arise only as rows and pictures are read, so a live server is asked after each sampling. */
 export async function showWarnings(server: Server, resolved: Resolved | null): Promise<void> {
   latest = resolved;
-  const isAsked = server.site.description.live && server.standing === "present";
+  const isAsked = server.site.description.live && server.connection === "present";
   const ofReading = isAsked ? await server.fetchJson<Finding[]>("warnings.json").catch(() => []) : [];
   if (latest !== resolved) return;
   const all = [...ofReading, ...(resolved?.warnings ?? [])];

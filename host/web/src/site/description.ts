@@ -1,6 +1,6 @@
 /** The documents in which `epifeed preview` describes what it serves or has exported. */
 
-import { entry } from "../error.js";
+import { type EpifeedError, entry } from "../error.js";
 import type { Catalog } from "../types.js";
 
 /** What site.json says, whatever the number of datasets. */
@@ -15,6 +15,8 @@ interface SiteHead {
   recipe_text: string;
   /** Resolved: what `open` takes with `catalog`. */
   recipe: object;
+  /** Why the recipe cannot be opened since it was changed on disk. `recipe` is then null. */
+  refusal?: Pick<EpifeedError, "kind" | "message">;
 }
 
 /** What a request needs to know of its site. */

@@ -64,7 +64,8 @@ export async function fetchFrom(
   if (response.ok) return bytes;
   // Only epifeed's own server explains itself in plain text.
   const reason = (live && new TextDecoder().decode(bytes)) || `cannot fetch ${path}: status ${response.status}`;
-  throw response.status === CONFLICT ? new SiteLost(reason) : new EpifeedError("data", reason);
+  if (response.status === CONFLICT) throw new SiteLost(reason);
+  throw new EpifeedError(response.headers.get("X-Epifeed-Error") === "recipe" ? "recipe" : "data", reason);
 }
 
 /** zlib of a distance, then the row with each byte less the one that far before it. */

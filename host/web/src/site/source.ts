@@ -36,6 +36,7 @@ export function siteSource(baseUrl: string | URL, site: Site): Source;
 export function siteSource(baseUrl: string | URL, site: MixtureSite): Source[];
 export function siteSource(baseUrl: string | URL, site: Site | MixtureSite): Source | Source[];
 export function siteSource(baseUrl: string | URL, site: Site | MixtureSite): Source | Source[] {
+  if (site.refusal) throw new EpifeedError(site.refusal.kind, site.refusal.message);
   const files = keptFiles(baseUrl, site);
   const sources = datasetsOf(site).map((dataset) => datasetSource(files, dataset));
   return "datasets" in site ? sources : entry(sources, 0, "dataset");
@@ -73,7 +74,7 @@ export function datasetSource({ column, texts, picture }: Files, dataset: Datase
     const stored = (dataset.inputs ?? []).findIndex((it) => it.field === input.field && it.picture === input.picture);
     if (stored >= 0) return picture(`${folder}prepared/${stored}/${episode}/${step}`);
     const { name } = entry(catalog.fields, input.field, "field");
-    throw new EpifeedError("recipe", `this export has no pictures of "${name}" at that size; ${EXPORT_AGAIN}`);
+    throw new EpifeedError("recipe", `this export has no pictures of "${name}" in that form; ${EXPORT_AGAIN}`);
   };
 
   return live ? { rows, frame } : { rows, prepared };

@@ -84,12 +84,6 @@ impl Export {
 
     fn site(&self, datasets: &[Files]) -> Result<Value> {
         let members = self.binding.recipe.datasets.as_deref().unwrap_or_default();
-        let named = |(position, files): (usize, &Files)| {
-            Ok(site::merge([
-                files.description()?,
-                json!({"dataset": members.get(position).map(|member| &member.path)}),
-            ]))
-        };
         // A subject has the path that the user's recipe gave.
         let warnings = self.transcript.warnings().into_iter().map(|mut warning| {
             let position = self.binding.datasets.iter().position(|dataset| dataset.label == warning.subject);
@@ -100,7 +94,7 @@ impl Export {
             "live": false, "dataset": self.root.file_name().to_string_lossy(), "recipe_file": null,
             "recipe_text": format!("{:#}", self.settings()), "warnings": Value::from_iter(warnings),
         });
-        let descriptions = datasets.iter().enumerate().map(named).collect::<Result<_>>()?;
+        let descriptions = datasets.iter().map(Files::description).collect::<Result<_>>()?;
         Ok(site::assemble(site::resolved(&self.binding), descriptions, own))
     }
 
@@ -130,9 +124,12 @@ impl Export {
 /// An export names no path of the machine that made it.
 fn hide_paths(binding: &mut Binding) {
     binding.datasets.iter_mut().for_each(|dataset| dataset.catalog.unavailable.clear());
-    for (member, dataset) in binding.recipe.datasets.iter_mut().flatten().zip(&binding.datasets) {
-        if !is_relative(Path::new(&member.path)) {
-            member.path = dataset.location.file_name().to_string_lossy().into();
+    let Some(members) = &mut binding.recipe.datasets else { return };
+    for (position, dataset) in binding.datasets.iter().enumerate() {
+        if !is_relative(Path::new(&members[position].path)) {
+            let name = dataset.location.file_name().to_string_lossy().into_owned();
+            let is_taken = members.iter().any(|member| member.path == name);
+            members[position].path = if is_taken { format!("{position}/{name}") } else { name };
         }
     }
 }

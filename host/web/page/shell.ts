@@ -13,18 +13,18 @@ const NOTICES = {
   replaced: "The server has another dataset or recipe now. Reload the page to see it.",
 };
 
-export function mountFrame(server: Server, store: Store): void {
+export function mountShell(server: Server, store: Store): void {
   showHeader(server.site);
 
-  const showStanding = () => {
-    const isReplaced = server.standing === "replaced";
-    say("site-error", NOTICES[server.standing]);
+  const showConnection = () => {
+    const isReplaced = server.connection === "replaced";
+    say("site-error", NOTICES[server.connection]);
     byId("reload").hidden = !isReplaced;
     byId("tabs").hidden = isReplaced;
     byId("panes").hidden = isReplaced;
   };
-  showStanding();
-  server.watch(showStanding);
+  showConnection();
+  server.watch(showConnection);
   byId("reload").onclick = () => location.reload();
 
   for (const pane of PANES) byId(`${pane}-tab`).onclick = () => store.set({ pane });
