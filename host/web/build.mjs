@@ -59,7 +59,8 @@ async function buildPage(component, out) {
     { in: "page/worker.ts", out: "worker" },
     { in: "page/page.css", out: "page" },
   ];
-  const { metafile } = await build({ ...bundling, entryPoints, outdir: out, minify: true, metafile: true });
+  const options = { ...bundling, entryPoints, outdir: out, minify: true, splitting: true, metafile: true };
+  const { metafile } = await build(options);
   await writeLicences(Object.keys(metafile.inputs), out);
   await copyFile(join(here, "page/index.html"), join(out, "index.html"));
 }

@@ -6,7 +6,6 @@ import { EpisodeList } from "./episode/list.js";
 import { mountPicker } from "./episode/picker.js";
 import { mountScrubber } from "./episode/scrubber.js";
 import { mountKeys } from "./keys.js";
-import { Editor } from "./recipe/editor.js";
 import { mountControls } from "./samples/controls.js";
 import { Grid } from "./samples/grid.js";
 import { Server } from "./server.js";
@@ -23,17 +22,17 @@ async function main(): Promise<void> {
   mountShell(server, store);
   mountControls(store);
   const list = new EpisodeList(server, store);
-  // The grid comes before the editor, so that its worker starts while that is drawn.
   const firstSamples = new Promise<void>((onShown) => {
     new Grid(server, store, {
       onShown,
-      onRecipeError: (message) => editor.showError(message),
+      onRecipeError: async (message) => (await editor).showError(message),
       onDamage: (dataset, faults) => list.mark(dataset, faults),
     });
   });
-  const editor = new Editor(server.site, store);
+  // The editor is most of the page's code. It loads while the grid's worker is already at work.
+  const editor = import("./recipe/editor.js").then(({ Editor }) => new Editor(server.site, store));
   mountPicker(server.site, store);
-  mountKeys(server.site, store, list, editor);
+  mountKeys(server.site, store, list, await editor);
   await Promise.race([firstSamples, new Promise((resolve) => setTimeout(resolve, HEAD_START_MS))]);
   mountScrubber(server, store);
   mountCheck(server, list);

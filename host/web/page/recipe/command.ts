@@ -3,7 +3,7 @@
 import { byId, element, say } from "../dom.js";
 import type { Site } from "../site.js";
 import { type State, shownCount } from "../state.js";
-import { savedName } from "./saving.js";
+import { savedName } from "./syntax.js";
 
 function quote(word: string): string {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;

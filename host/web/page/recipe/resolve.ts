@@ -5,7 +5,7 @@ import { parseJson } from "../../src/json.js";
 import type { Server } from "../server.js";
 import type { Recipe, Resolved, Site } from "../site.js";
 import { messageOf } from "../text.js";
-import { isJson } from "./spans.js";
+import { isJson } from "./syntax.js";
 
 /** Null stands for the recipe that is served, as it was resolved then. */
 export async function resolve(server: Server, text: string | null, signal: AbortSignal): Promise<Resolved> {

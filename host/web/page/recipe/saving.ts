@@ -1,13 +1,10 @@
 /** A recipe as a file to download. */
 
 import { element } from "../dom.js";
-import { isJson, type Path, spansOf } from "./spans.js";
+import { type Path, spansOf } from "./spans.js";
+import { savedName } from "./syntax.js";
 
 const ANCHORED = /^(\/|~|[a-z][a-z\d+.-]*:\/\/)/i;
-
-export function savedName(text: string): string {
-  return isJson(text) ? "preview.json" : "preview.toml";
-}
 
 /** `folder` is where the text's relative paths start from. */
 export function download(text: string, folder: string | undefined): void {

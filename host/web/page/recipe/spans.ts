@@ -2,6 +2,7 @@
 
 import { visit } from "jsonc-parser";
 import { type AST, getStaticTOMLValue, ParseError, parseTOML } from "toml-eslint-parser";
+import { isJson } from "./syntax.js";
 
 export type Path = (string | number)[];
 
@@ -11,10 +12,6 @@ export interface Span {
   to: number;
   /** Present if the span is that of a string, with its quotes, and not that of a key. */
   string?: string;
-}
-
-export function isJson(text: string): boolean {
-  return text.trimStart().startsWith("{");
 }
 
 /** In the order of the text. There are none in TOML that does not parse. */

@@ -2,7 +2,7 @@
 
 import { byId, copying, element } from "../dom.js";
 import { findingEntry } from "../findings.js";
-import { isJson } from "../recipe/spans.js";
+import { isJson } from "../recipe/syntax.js";
 import type { Server } from "../server.js";
 import type { Exclusion, Finding, Resolved } from "../site.js";
 import { counted } from "../text.js";
