@@ -91,7 +91,7 @@ def test_a_wrong_recipe(buffer, recipe, words, engine):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("r.toml", "[fields.action]\noffsets = [0,\npad = 3", ["line 3"]),
+        ("r.toml", "[fields.action]\noffsets = [0,\npad = 3", ["line 2", "never closed"]),
         ("r.toml", "[fields.action]\npadd = 'zero'", ['did you mean "pad"']),
         ("r.json", '{"fields": ', ["line 1"]),
     ],

@@ -11,14 +11,14 @@ const TYPED_IN = "#recipe, input:not([type=range], [type=checkbox])";
 /** Buttons that go to a step are left out: after one of those, people mean Space to play. */
 const PRESSED_BY_SPACE = "button:not(#episodes *, .place), summary, [type=checkbox]";
 
-export function mountKeys(site: Site, store: Store, list: EpisodeList, editor: Editor): void {
+export function mountKeys(site: Site, store: Store, list: EpisodeList, editor: Promise<Editor>): void {
   const press = (id: string) => () => byId(id).click();
   const count = (key: "seed" | "epoch") => (by: number) =>
     store.set({ [key]: whole(String(store.state[key] + BigInt(by))) ?? store.state[key] });
   const moveStep = (by: number) => store.goTo({ step: Math.max(placeOf(site, store.state).step + by, 0) });
-  const edit = () => {
+  const edit = async () => {
     store.set({ pane: "recipe" });
-    editor.focus();
+    (await editor).focus();
   };
   /** The first key goes forward, and the second back. */
   const shortcuts: [string[], string, (by: number) => void][] = [

@@ -32,7 +32,7 @@ async function main(): Promise<void> {
   // The editor is most of the page's code. It loads while the grid's worker is already at work.
   const editor = import("./recipe/editor.js").then(({ Editor }) => new Editor(server.site, store));
   mountPicker(server.site, store);
-  mountKeys(server.site, store, list, await editor);
+  mountKeys(server.site, store, list, editor);
   await Promise.race([firstSamples, new Promise((resolve) => setTimeout(resolve, HEAD_START_MS))]);
   mountScrubber(server, store);
   mountCheck(server, list);

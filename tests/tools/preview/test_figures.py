@@ -122,8 +122,8 @@ def test_the_user_picks_the_plotted_fields_and_the_url_keeps_them(page, tmp_path
     with serving(write_buffer(tmp_path / "arm.zarr", [9], arrays)) as address:
         page.goto(address)
         page.get_by_text("Plots: 6 of 8 fields").click()
-        page.get_by_label("sensor_7").check()
-        page.get_by_label("sensor_0").uncheck()
+        page.locator("#picks").get_by_label("sensor_7").check()
+        page.locator("#picks").get_by_label("sensor_0").uncheck()
         expected = [f"sensor_{number}" for number in [1, 2, 3, 4, 5, 7]]
         expect(page.locator("#plots figcaption b")).to_have_text(expected)
         page.wait_for_url(lambda url: "sensor_7" in url and "sensor_0" not in url)
