@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use epifeed_core::recipe::StatsOver;
 use epifeed_core::{FieldKind, Recipe};
+use once_cell::unsync::OnceCell;
 
 use super::columns::column;
 use crate::bind::{BoundDataset, UnboundDataset};
@@ -20,7 +21,6 @@ use crate::{Error, Result};
 pub(super) struct Damage(Mutex<BTreeMap<(u32, usize), Error>>);
 
 /// What a recipe must say in order to do without its damaged episodes.
-#[derive(Default)]
 pub(super) struct Exclusion {
     /// By stored number.
     pub left_out: BTreeMap<i64, Error>,
@@ -46,6 +46,7 @@ impl Damage {
         let given = unbound.recipe;
         let mut recipe = given.clone();
         let mut left_out = BTreeMap::new();
+        let unreadable = OnceCell::new();
         loop {
             let attempt = UnboundDataset { recipe: &recipe, ..unbound }.bind(source.clone(), None, storage, context);
             let found = match attempt {
@@ -55,15 +56,26 @@ impl Damage {
                     }
                     met => met,
                 },
-                Err(error) if error.is_bad_data() => match culprits(&error, &**source, &recipe, &left_out, context)? {
-                    found if !found.is_empty() => found,
-                    // Only statistics read an episode that is left out.
-                    _ if !left_out.is_empty() && recipe.stats_over != Some(StatsOver::Episodes) => {
+                Err(error) if error.is_bad_data() => {
+                    let mut found = match error.episode() {
+                        // Binding would find missing files one at a time, and a partial copy lacks thousands.
+                        Some(_) if left_out.is_empty() => lacking_files(&**source, &recipe, context)?,
+                        Some(_) => Vec::new(),
+                        // Statistics read blocks of several episodes, such as a zarr's chunks.
+                        None => unreadable.get_or_try_init(|| with_unreadable_rows(&**source, given, context))?.clone(),
+                    };
+                    found.extend(error.episode().map(|number| (number, error.clone())));
+                    found.retain(|(number, _)| !left_out.contains_key(number));
+                    if found.is_empty() {
+                        // Only statistics read an episode that is left out.
+                        if left_out.is_empty() || recipe.stats_over == Some(StatsOver::Episodes) {
+                            return Err(error);
+                        }
                         recipe.stats_over = Some(StatsOver::Episodes);
                         continue;
                     }
-                    _ => return Err(error),
-                },
+                    found
+                }
                 Err(error) => return Err(error),
             };
             let first = found[0].1.clone();
@@ -95,31 +107,23 @@ fn numbers(source: &dyn Source) -> Vec<i64> {
     numbers
 }
 
-/// The damaged episodes behind an error, beyond those that are left out already.
-fn culprits(
-    error: &Error,
+/// Among the recipe's episodes.
+fn lacking_files(source: &(dyn Source + 'static), recipe: &Recipe, context: &Context) -> Result<Vec<(i64, Error)>> {
+    let is_there = |field, episode, context: &Context| source.require_files(field, &[episode], context).map(drop);
+    failing(source, recipe, recipe.candidate_episodes(source.catalog())?, is_there, context)
+}
+
+/// Among all episodes, since statistics may cover them all.
+fn with_unreadable_rows(
     source: &(dyn Source + 'static),
     recipe: &Recipe,
-    left_out: &BTreeMap<i64, Error>,
     context: &Context,
 ) -> Result<Vec<(i64, Error)>> {
-    let is_there = |field, episode, context: &Context| source.require_files(field, &[episode], context).map(drop);
     let is_readable = |field: usize, episode: u32, context: &Context| match source.catalog().fields[field].kind {
         FieldKind::Picture => Ok(()),
         _ => column(source, field, episode as usize, context).map(drop),
     };
-    let mut found = match error.episode() {
-        // Binding would find missing files one at a time, and a partial copy lacks thousands.
-        Some(_) if left_out.is_empty() => {
-            failing(source, recipe, recipe.candidate_episodes(source.catalog())?, is_there, context)?
-        }
-        Some(_) => Vec::new(),
-        // Statistics read blocks of several episodes, such as a zarr's chunks.
-        None => failing(source, recipe, source.episodes().occupied(), is_readable, context)?,
-    };
-    found.extend(error.episode().map(|number| (number, error.clone())));
-    found.retain(|(number, _)| !left_out.contains_key(number));
-    Ok(found)
+    failing(source, recipe, source.episodes().occupied(), is_readable, context)
 }
 
 /// Those of `episodes` in which `test` finds damage, for any field that the recipe reads.
