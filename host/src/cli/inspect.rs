@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use epifeed_core::{FieldKind, Group};
 
+use super::recipe_template::recipe_template;
 use super::{Input, Terminal, print_reports};
 use crate::Result;
 use crate::api::Info;
@@ -20,6 +21,9 @@ pub(super) struct Inspect {
     /// Print JSON, with each episode's number, length and files
     #[arg(long)]
     json: bool,
+    /// Print a commented starter recipe for this dataset, as TOML
+    #[arg(long, conflicts_with_all = ["recipe", "json"])]
+    recipe_template: bool,
 }
 
 impl Inspect {
@@ -35,6 +39,9 @@ impl Inspect {
                 if self.json {
                     reports.push(info.to_json());
                     return Ok(());
+                }
+                if self.recipe_template {
+                    return terminal.print(&recipe_template(&info.catalog, recipe.episode_layout.as_deref()));
                 }
                 dataset.print_heading(position, terminal)?;
                 print_tables(&info, terminal)

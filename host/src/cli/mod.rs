@@ -8,6 +8,7 @@ mod contact_sheet;
 mod convert;
 mod inspect;
 mod preview;
+mod recipe_template;
 mod sample;
 mod stats;
 mod terminal;
