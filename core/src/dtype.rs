@@ -7,6 +7,7 @@ use crate::simd::vectorized;
 
 /// An element type, named as in NumPy. Elements are little-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Dtype {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) const MAX_SIDE: u32 = 16_384;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Channels {
@@ -16,6 +17,7 @@ pub enum Channels {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected the short side's length, or [height, width]")]
 pub enum Prescale {
     ShortSide(u32),
@@ -24,6 +26,7 @@ pub enum Prescale {
 
 /// Multiplies the levels of a picture whose mean is at most `below`, as a share of white.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { below = 0.15, gain = 1.75 }")]
 #[non_exhaustive]
 pub struct Brighten {
@@ -32,6 +35,7 @@ pub struct Brighten {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ResizeFilter {
@@ -43,6 +47,7 @@ pub enum ResizeFilter {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Fit {
@@ -63,6 +68,7 @@ impl Fit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Flip {
     /// Left and right change places.
@@ -71,6 +77,7 @@ pub enum Flip {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Layout {
     #[default]
@@ -79,6 +86,7 @@ pub enum Layout {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { mode = \"random\", size = [84, 84] }")]
 #[non_exhaustive]
 pub struct Crop {
@@ -92,6 +100,8 @@ pub struct Crop {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(transform = crate::recipe::schema::alias("centre")))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum CropMode {

@@ -9,6 +9,7 @@ use crate::pixel::augment::{Augmentation, Augmenter, Blur, Jitter, PixelNoise, S
 /// Without `steps` or `preset` it is a lottery: a chosen frame gets jitter, corruption (noise and blur, in either
 /// order) or both, with equal chances.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { chance = 0.5, noise = {} }")]
 #[non_exhaustive]
 pub struct Augment {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// With these, an epoch has one sample an episode, and each field holds the steps of a clip.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { length = 16 }")]
 #[non_exhaustive]
 pub struct Clips {
@@ -27,6 +28,7 @@ pub struct Clips {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ClipStart {
@@ -38,6 +40,7 @@ pub enum ClipStart {
 
 /// What to do with several variants of one episode, such as its crops and flips.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Variants {
@@ -50,6 +53,7 @@ pub enum Variants {
 
 /// Keeps the steps 0, `every`, 2 `every` and so on, before anything is drawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { every = 3 }")]
 #[non_exhaustive]
 pub struct Subsample {
@@ -61,6 +65,7 @@ pub struct Subsample {
 
 /// What to do with an episode that is shorter than a clip.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Short {
@@ -71,6 +76,7 @@ pub enum Short {
 
 /// Keeps a random stretch of each clip at its front, and pads the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { min = 3 }")]
 #[non_exhaustive]
 pub struct RandomLength {
@@ -79,6 +85,7 @@ pub struct RandomLength {
 
 /// Hides some of a clip's tokens, and gives their true values as labels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { blocks = 5, token = 8196 }")]
 #[non_exhaustive]
 pub struct MaskTokens {

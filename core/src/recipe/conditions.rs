@@ -9,6 +9,7 @@ use crate::lists::{Names, Numbers};
 
 /// Replaces steps at random: numbers by `to`, pictures by `background`, and text by "".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { chance = 0.1 }")]
 #[non_exhaustive]
 pub struct Dropout {
@@ -21,6 +22,7 @@ pub struct Dropout {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected \"mean\", a number or a list of numbers")]
 pub enum Substitute {
     Statistic(Statistic),
@@ -29,6 +31,7 @@ pub enum Substitute {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Statistic {
@@ -37,6 +40,7 @@ pub enum Statistic {
 
 /// Gaussian noise, `snr` decibels below each dimension's spread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { snr = 40 }")]
 #[non_exhaustive]
 pub struct Noise {
@@ -47,6 +51,7 @@ pub struct Noise {
 
 /// What a field holds in place of its anchor's step: a figure of each dimension over the whole episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Summary {
@@ -57,6 +62,7 @@ pub enum Summary {
 
 /// An episode begins at the step before the first at which `field` has moved by more than `threshold`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { field = \"state\", threshold = 0.01 }")]
 #[non_exhaustive]
 pub struct SkipStill {
@@ -66,6 +72,7 @@ pub struct SkipStill {
 
 /// Other wordings of a text, in groups. A group is drawn, and then one of its texts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected true, or a table from each text to a list of its wordings")]
 pub enum Choose {
     /// Whether to use those that the dataset stores.
@@ -74,6 +81,7 @@ pub enum Choose {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { file = \"tokenizer.json\" }")]
 #[non_exhaustive]
 pub struct Tokenize {
@@ -87,6 +95,7 @@ pub struct Tokenize {
 
 /// Takes each text as the path of a `.pt` file, which a host reads once the core has made the text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { empty = \"empty.pt\", length = 64 }")]
 #[non_exhaustive]
 pub struct Embed {

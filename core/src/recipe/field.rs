@@ -13,6 +13,7 @@ use crate::pixel::options::{Brighten, Channels, Crop, Fit, Flip, Layout, Prescal
 
 /// The steps that make one field of a sample, in the order in which they apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table of field keys, which may be empty")]
 #[non_exhaustive]
 pub struct FieldRecipe {
@@ -70,6 +71,7 @@ pub struct FieldRecipe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Normalize {
@@ -79,6 +81,7 @@ pub enum Normalize {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum StatsPer {
     Element,
@@ -90,6 +93,7 @@ pub enum StatsPer {
 
 /// What computed statistics make of windows that reach outside their episode. Absent: the padding is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum StatsWindows {
@@ -101,6 +105,7 @@ pub enum StatsWindows {
 
 /// Takes every step of a field relative to the anchor step of another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { to = \"state\", absolute = [6] }")]
 #[non_exhaustive]
 pub struct Relative {

@@ -10,6 +10,7 @@ use crate::lists::{Names, Numbers};
 
 /// An episode is kept if it passes every test given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { min_length = 16 }")]
 #[non_exhaustive]
 pub struct Filter {
@@ -29,6 +30,7 @@ pub struct Filter {
 
 /// A test of one number or text a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { field = \"success\", equals = true }")]
 #[non_exhaustive]
 pub struct Condition {
@@ -52,6 +54,7 @@ fn numbers_not_text<'de, D: Deserializer<'de>>(given: D) -> std::result::Result<
 
 /// The steps of an episode that must meet a condition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Steps {
     #[default]

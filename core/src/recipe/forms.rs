@@ -14,7 +14,8 @@ use crate::stats::Stats;
 
 /// A list, or a range whose `stop` is excluded.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(untagged, deny_unknown_fields)]
 pub enum Sequence<T> {
     List(Vec<T>),
     Range {
@@ -61,6 +62,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
 
 /// A dimension of a vector, by position (negative: from the end) or by its stored name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected a dimension's position or name")]
 pub enum Dimension {
     Position(i64),

@@ -34,6 +34,7 @@ impl Member {
 
 /// Keeps neighbouring samples near each other in the order, so that a small cache serves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { size = 64, blocks = 256 }")]
 #[non_exhaustive]
 pub struct BlockShuffle {

@@ -10,6 +10,8 @@ mod forms;
 mod hints;
 mod mixture;
 mod poses;
+#[cfg(test)]
+pub(crate) mod schema;
 mod steps;
 mod time;
 
@@ -35,6 +37,7 @@ pub use crate::pixel::options::{Brighten, Channels, Crop, CropMode, Fit, Flip, L
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table of recipe keys")]
 #[non_exhaustive]
 pub struct Recipe {
@@ -79,6 +82,7 @@ pub struct Recipe {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { validation = 0.1, part = \"train\" }")]
 #[non_exhaustive]
 pub struct Split {
@@ -94,6 +98,7 @@ pub struct Split {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Part {
     Train,
@@ -102,6 +107,7 @@ pub enum Part {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum StatsOver {
@@ -112,6 +118,7 @@ pub enum StatsOver {
 
 /// Steps at an episode's ends that are no anchors. They still appear inside windows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { drop_last = 7 }")]
 #[non_exhaustive]
 pub struct AnchorRule {

@@ -6,6 +6,7 @@ use super::forms::Dimension;
 use crate::rotation::RotationForm;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { rotation = [3, 4, 5], stored = \"euler-xyz\" }")]
 #[non_exhaustive]
 pub struct Pose {
@@ -20,6 +21,7 @@ pub struct Pose {
 
 /// A pose within the field that `relative.to` names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { rotation = [3, 4, 5, 6], stored = \"quat-xyzw\" }")]
 #[non_exhaustive]
 pub struct ReferencePose {
@@ -31,6 +33,7 @@ pub struct ReferencePose {
 
 /// Whose axes a relative pose is given in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum PoseFrame {
     #[default]

@@ -16,6 +16,7 @@ const MAX_STEPS: usize = 32;
 
 /// One augmentation, or `pick` of those in `of`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { rotate = [-5, 5], chance = 0.5 }")]
 #[non_exhaustive]
 pub struct StepRecipe {
@@ -53,6 +54,7 @@ pub struct StepRecipe {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Per {
@@ -61,6 +63,8 @@ pub enum Per {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(transform = super::schema::alias("gr00t")))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Preset {

@@ -24,6 +24,7 @@ const QUANTILES: [f64; 5] = [0.01, 0.10, 0.50, 0.90, 0.99];
 
 /// Each entry has one value a dimension. Values that are not finite are left out of all of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Stats {

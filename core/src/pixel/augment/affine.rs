@@ -16,6 +16,7 @@ const PLACE_BITS: u32 = 16;
 const WEIGHT_BITS: u32 = 11;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { rotate = [-5, 5], shift = [0.05, 0.05] }")]
 #[non_exhaustive]
 pub struct Affine {

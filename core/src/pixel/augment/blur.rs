@@ -20,6 +20,7 @@ const MEDIAN_BLOCK: usize = 128;
 const SIGN: u8 = 0x80;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { kinds = [\"gaussian\"] }")]
 #[non_exhaustive]
 pub struct Blur {
@@ -53,6 +54,7 @@ impl Default for Blur {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum BlurKind {

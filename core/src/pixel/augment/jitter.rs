@@ -12,6 +12,7 @@ const FACTOR_BITS: i32 = 16;
 
 /// Those that are given apply in a random order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { brightness = [0.7, 1.3] }")]
 #[non_exhaustive]
 pub struct Jitter {

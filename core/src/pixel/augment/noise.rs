@@ -13,6 +13,7 @@ const ENTRIES: usize = 1 << 16;
 const STRETCH: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { level = [0, 12.75] }")]
 #[non_exhaustive]
 pub struct PixelNoise {
@@ -34,6 +35,7 @@ impl Default for PixelNoise {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum NoiseKind {

@@ -11,6 +11,7 @@ use crate::simd::vectorized;
 
 /// The range of a factor, where 0 gives the smoothed copy and 1 changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Sharpness(Between);
 

@@ -14,6 +14,7 @@ use crate::pixel::taps::Axis;
 
 /// The share of each side that is kept, anywhere in the picture.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Zoom(f64);
 
