@@ -20,7 +20,7 @@ from support.paths import ROOT
 from support.samples import anchors, fingerprints, read_all
 from support.writers.zarrs import write_buffer
 
-PAGE = "docs/distributed.md"
+PAGE = "docs/guides/ranks.md"
 DATA = "demo/recording"
 LENGTHS = [40, 52, 46, 38]
 RECIPE = {"fields": {"state": {}, "action": {}}}

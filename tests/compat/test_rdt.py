@@ -13,7 +13,7 @@ from PIL import Image
 
 import epifeed
 from epifeed.compat.rdt import DataCollatorForVLAConsumerDataset, VLAConsumerDataset
-from support.manual import blocks
+from support.manual import EXAMPLES
 from support.processes import command
 from support.rdt import dataset
 from support.samples import fingerprint
@@ -247,7 +247,7 @@ def test_an_extension_may_be_in_upper_case():
 @pytest.mark.parametrize("folder", ["configs", "~/configs"])
 def test_stats_writes_rdts_entry_and_keeps_the_others(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    Path("aloha.toml").write_text(blocks("docs/rdt.md", "toml")[0])
+    Path("aloha.toml").write_text((EXAMPLES / "aloha.toml").read_text())
     printed = command(
         "stats", "aloha", "--recipe", "aloha.toml", "--rdt", "agilex", f"--out={folder}/dataset_stat.json"
     )

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import epifeed
-from support.manual import blocks, run_commands
+from support.manual import blocks, run_commands, run_page
 from support.processes import run_python
 from support.samples import anchors, fingerprint, fingerprints
 from support.writers.lerobot import FRONT, TASKS, write_lerobot
@@ -345,16 +345,28 @@ def test_a_lone_dataset_with_weights_has_no_dataset_index_and_needs_none_to_norm
 
 def test_the_pages_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(write_mixture(tmp_path / "data").parent)
-    page = "docs/mixtures.md"
-    names = {}
-    recipes = ["mixture.toml", "switched.toml", "rates.toml"]
-    for name, text in zip(recipes, blocks(page, "toml"), strict=True):
-        (tmp_path / name).write_text(text)
-    exec("".join(blocks(page, "python")), names)
+    page = "docs/guides/mixtures.md"
+    (tmp_path / "mixture.toml").write_text(*blocks(page, "toml"))
+    run_page(page)
     run_commands(blocks(page, "sh")[0])
     assert (tmp_path / "sheet.png").exists()
-    assert [len(episodes) for episodes in epifeed.Dataset("data", "switched.toml").episodes] == [3, 2]
-    rates = epifeed.Dataset("data", "rates.toml")
+
+
+def test_datasets_switch_shared_keys_off_and_keep_horizons_of_their_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_mixture(tmp_path / "data").parent)
+    switched = {
+        "split": {"validation": 0.25, "part": "train"},
+        "fields": {"wrist": {"flip": "vertical", "resize": [96, 96]}},
+        "datasets": [
+            {"path": "robot", "fields": {"wrist": {"from": "observation.images.wrist"}}},
+            {"path": "sim.hdf5", "split": False, "fields": {"wrist": {"from": "obs/wrist", "flip": False}}},
+        ],
+    }
+    chunk = {"seconds": {"start": 0.0, "stop": 0.4, "rate": 20}, "between": "linear", "length": 8, "width": 8}
+    shorter = {"from": "actions", "seconds": {"start": 0.0, "stop": 0.2, "rate": 20}}
+    datasets = [{"path": "robot"}, {"path": "sim.hdf5", "fps": 30, "fields": {"action": shorter}}]
+    assert [len(episodes) for episodes in epifeed.Dataset("data", switched).episodes] == [3, 2]
+    rates = epifeed.Dataset("data", {"fields": {"action": chunk}, "datasets": datasets})
     first, second = rates[0], rates[SIZES[1]]
     assert first["action"].shape == second["action"].shape == (8, 8)
     assert (first["action_is_pad"].tolist(), second["action_is_pad"].tolist()) == (

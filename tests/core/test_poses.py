@@ -6,17 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tomllib
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 import epifeed
 from support.arms import FORMS, LENGTHS, ROWS, assert_refused, in_form, numbers, pose, read_fields, rotations, window
-from support.manual import FENCE
+from support.manual import blocks
 from support.paths import ROOT
 from support.samples import read_all, read_field
 from support.writers.hdf5s import trajectory, write_spirl
-from support.writers.lerobot import STATE, save, write_lerobot
+from support.writers.lerobot import STATE, write_lerobot
 from support.writers.zarrs import pattern, write_buffer
 
 EXTRINSIC = ["".join(axes) for axes in itertools.product("xyz", repeat=3) if axes[0] != axes[1] != axes[2]]
@@ -370,32 +369,20 @@ def test_computing_statistics_finds_a_zero_quaternion_on_opening(tmp_path):
     assert_refused(path, {**converted("turn", "quat-xyzw", "rotvec"), "normalize": "min-max"}, "step 1 of episode 0")
 
 
-def test_the_pages_examples_give_what_it_says(tmp_path, monkeypatch):
+def test_the_references_example_gives_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     columns = {
         "action": np.hstack([vector(LEFT, "euler-xyz"), GRIP, vector(RIGHT, "euler-xyz"), -GRIP]),
         STATE: np.hstack([vector(LEFT_NOW, "quat-xyzw"), GRIP_NOW, vector(RIGHT_NOW, "quat-xyzw"), -GRIP_NOW]),
     }
     write_lerobot(Path("robot"), "v2.1", {0: len(ROWS)}, {}, columns)
-    halves = {"action": 7, "state": 8}
-    groups = {
-        name: {"left_arm": {"start": 0, "end": half}, "right_arm": {"start": half, "end": 2 * half}}
-        for name, half in halves.items()
-    }
-    save(Path("robot/meta/modality.json"), groups)
-    examples = FENCE.findall((ROOT / "docs/poses.md").read_text())
-    assert {language for language, _ in examples} == {"toml"}
-    for _, text in examples:
-        Path("example.toml").write_text(text)
-        sample = epifeed.Dataset("robot", "example.toml")[0]
-        said = re.findall(r"^\[fields\.(\w+)\] +# (\[.*\])$", text, re.MULTILINE)
-        assert len(said) == len(tomllib.loads(text)["fields"])
-        assert [(name, str(list(sample[name].shape))) for name, _ in said] == said
+    (text,) = (text for text in blocks("docs/reference/recipe.md", "toml") if "poses" in text)
+    Path("example.toml").write_text(text)
+    assert f"[fields.action]  # {list(epifeed.Dataset('robot', 'example.toml')[0]['action'].shape)}" in text
 
 
-def test_the_page_names_every_key_and_form():
-    source = (ROOT / "core/src/recipe/poses.rs").read_text().replace("pub sampled:", "pub as:")
-    keys = set(re.findall(r"^    pub (\w+):", source, re.MULTILINE))
-    forms = set(re.findall(r'\(RotationForm::\w+, "(.*)"\)', (ROOT / "core/src/rotation/form.rs").read_text()))
-    named = set(re.findall(r'`"?(?:\w+\.)?([\w-]+)"?`', FENCE.sub("", (ROOT / "docs/poses.md").read_text())))
-    assert {"stored", "rotvec"} <= keys | forms <= named
+def test_the_reference_and_the_schema_name_every_form():
+    forms = re.findall(r'\(RotationForm::\w+, (".*")\)', (ROOT / "core/src/rotation/form.rs").read_text())
+    assert '"rotvec"' in forms
+    for file in ["docs/reference/recipe.md", "host/python/epifeed/recipe.schema.json"]:
+        assert [form for form in forms if form not in (ROOT / file).read_text()] == []

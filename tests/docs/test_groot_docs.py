@@ -1,4 +1,4 @@
-"""The recipe of docs/groot.md gives what GR00T's processor does, as NumPy and Pillow state it here."""
+"""The recipe of docs/guides/groot.md gives what GR00T's processor does, as NumPy and Pillow state it here."""
 
 import contextlib
 from pathlib import Path
@@ -13,7 +13,7 @@ import epifeed
 from support.manual import blocks
 from support.writers.lerobot import STATE, picture_column, save, write_lerobot
 
-PAGE = "docs/groot.md"
+PAGE = "docs/guides/groot.md"
 VIEW = "observation.images.ego_view"
 GROUPS = {"left_arm": (0, 7), "left_hand": (7, 13), "right_arm": (22, 29), "right_hand": (29, 35), "waist": (41, 44)}
 JOINTS = np.r_[0:7, 22:29, 7:13, 29:35]

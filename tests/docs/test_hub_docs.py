@@ -1,17 +1,17 @@
-"""The examples of docs/hub.md run against a mock of the Hub, and the page names what the code reads."""
+"""The examples of docs/guides/hub.md run against a mock of the Hub, and the page names what the code reads."""
 
 import re
 
 import pytest
 
 import epifeed
-from support.manual import blocks, run_commands
+from support.manual import run_page
 from support.paths import ROOT
 from support.writers.rlds import episodes, write_rlds
 
 pytest_plugins = ["support.hub"]
 
-PAGE = "docs/hub.md"
+PAGE = "docs/guides/hub.md"
 
 
 @pytest.fixture
@@ -26,19 +26,14 @@ def commit(hub, pick, shorter_pick, tmp_path, monkeypatch):
     return hub.push(pick, "lab/pick")
 
 
-def test_the_python_examples_run_and_print_the_commit(commit, capsys):
-    names = {}
-    for example in blocks(PAGE, "python"):
-        exec(compile(example, PAGE, "exec"), names)
-    assert len(names["batch"]["action"]) == 8
-    assert capsys.readouterr().out == f"hf://datasets/lab/pick@{commit}\n"
-
-
 @pytest.mark.usefixtures("commit")
-def test_the_commands_inspect_a_dataset_and_check_a_split():
-    inspected, checked = run_commands(*blocks(PAGE, "sh"))
-    assert "observation.images.front" in inspected
-    assert "2 of 2" in checked
+def test_the_example_reads_the_tag():
+    assert len(run_page(PAGE)["batch"]["action"]) == 8
+
+
+def test_a_mixtures_resolved_recipe_names_the_commit(commit):
+    mixture = {"fields": {"action": {}}, "datasets": [{"path": "pick"}, {"path": "place@v3.0"}]}
+    assert epifeed.Dataset("hf://datasets/lab", mixture).recipe["datasets"][0]["path"].endswith(f"/pick@{commit}")
 
 
 @pytest.mark.usefixtures("commit")

@@ -1,4 +1,4 @@
-"""The table of docs/large-data.md is what the block shuffle gives."""
+"""The table of docs/guides/large-data.md is what the block shuffle gives."""
 
 import re
 
@@ -7,7 +7,7 @@ import pytest
 from support.paths import ROOT
 from support.shuffles import ROWS, randomness, rows, write_counter
 
-TABLE = re.findall(r"^\| ((?:Uniform|\d+) \|.*%) \|$", (ROOT / "docs/large-data.md").read_text(), re.MULTILINE)
+TABLE = re.findall(r"^\| ((?:Uniform|\d+) \|.*%) \|$", (ROOT / "docs/guides/large-data.md").read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")

@@ -1,24 +1,23 @@
-"""The example in docs/lerobot.md gives what the LeRobot call above it asks for."""
+"""The example in docs/guides/lerobot.md gives what the LeRobot call above it asks for."""
 
-import re
 from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from support.paths import ROOT
+from support.manual import blocks
 from support.samples import read_all
 from support.writers.lerobot import FPS, FRONT, STATE, VERSIONS, write_lerobot
 from support.writers.videos import numbers_shown
 
-PAGE = ROOT / "docs" / "lerobot.md"
+PAGE = "docs/guides/lerobot.md"
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_recipe_gives_the_windows_that_delta_timestamps_asks_for(tmp_path, version):
     data = write_lerobot(tmp_path, version)
-    before, after = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+    _, before, after = blocks(PAGE, "python")
     original = mock.Mock()
     names = {"root": tmp_path}
     exec(before, {"LeRobotDataset": original, "torch": mock.Mock(), "repo_id": "local", "root": tmp_path})

@@ -1,4 +1,4 @@
-"""The examples of docs/openpi.md give what openpi's transforms do, as NumPy and Pillow state it here."""
+"""The examples of docs/guides/openpi.md give what openpi's transforms do, as NumPy and Pillow state it here."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from PIL import Image
 from support.manual import blocks, run_commands
 from support.writers.lerobot import STATE, TASKS, picture_column, write_lerobot
 
-PAGE = "docs/openpi.md"
+PAGE = "docs/guides/openpi.md"
 CAMERAS = {"base_0_rgb": "observation.images.cam_high", "left_wrist_0_rgb": "observation.images.cam_left_wrist"}
 LENGTHS = {0: 60, 1: 9, 2: 21}
 STEPS = sum(LENGTHS.values())
@@ -68,7 +68,8 @@ def delta_actions(data):
 
 def test_the_statistics_script_gets_blank_pictures(page):
     assert page.in_script[CAMERAS["base_0_rgb"]].shape == (3, 1, 1)
-    assert_array_equal(page.item[CAMERAS["base_0_rgb"]], PICTURES[CAMERAS["base_0_rgb"]][0].transpose(2, 0, 1))
+    item = page.lerobot_dataset.LeRobotDataset("lab/aloha")[0]
+    assert_array_equal(item[CAMERAS["base_0_rgb"]], PICTURES[CAMERAS["base_0_rgb"]][0].transpose(2, 0, 1))
 
 
 def test_state_and_actions_are_normalised_and_padded(page, batch):

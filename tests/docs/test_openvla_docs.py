@@ -1,20 +1,20 @@
-"""The recipes of docs/openvla.md give what OpenVLA's and Octo's pipelines do, as NumPy states it here."""
+"""The recipes of docs/guides/openvla.md give what OpenVLA's and Octo's pipelines do, as NumPy states it here."""
 
 import contextlib
 import json
+import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import epifeed
-from support.manual import blocks
+from support.manual import EXAMPLES, blocks
 from support.samples import read_all
 from support.writers.rlds import write_rlds
 
-PAGE = "docs/openvla.md"
+PAGE = "docs/guides/openvla.md"
 BRIDGE = "bridge_orig"
 LIBERO = "libero_spatial_no_noops"
 UNLABELLED = 2
@@ -66,18 +66,15 @@ def page(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("openvla")):
         write_rlds(Path("data"), {"train": EPISODES[BRIDGE][:5], "val": EPISODES[BRIDGE][5:]}, BRIDGE)
         write_rlds(Path("data"), {"train": EPISODES[LIBERO]}, LIBERO)
-        for file, text in zip(["openvla.toml", "octo.toml"], blocks(PAGE, "toml"), strict=True):
-            Path(file).write_text(text)
+        for file in ["openvla.toml", "octo.toml"]:
+            shutil.copy(EXAMPLES / file, file)
         quantiles = {name: np.quantile(all_actions(name), [0.01, 0.99], axis=0).tolist() for name in EPISODES}
         saved = {name: {"action": {"q01": low, "q99": high}} for name, (low, high) in quantiles.items()}
         Path("dataset_statistics.json").write_text(json.dumps(saved))
 
-        names = {
-            "get_oxe_dataset_kwargs_and_weights": mock.Mock(return_value=([], [])),
-            "make_interleaved_dataset": mock.Mock(),
-        }
+        names = {}
         stages = {}
-        for stage, text in zip(["original", "computed", "saved", "octo"], blocks(PAGE, "python"), strict=True):
+        for stage, text in zip(["computed", "saved", "octo"], blocks(PAGE, "python")[1:], strict=True):
             with pytest.warns(epifeed.DataWarning) if stage == "octo" else contextlib.nullcontext():
                 exec(compile(text, PAGE, "exec"), names)
             stages[stage] = dict(names)
@@ -123,7 +120,7 @@ def test_computed_statistics_count_bridges_first_step_too(page):
 
 
 def test_the_shares_are_the_weights_times_the_transitions(page):
-    balanced = np.array([weight * len(all_actions(name)) for name, weight in page["original"]["mixture"]])
+    balanced = np.array([weight * len(all_actions(name)) for name, weight in [(BRIDGE, 1), (LIBERO, 2)]])
     drawn = np.concatenate([batch["dataset_index"] for batch in page["computed"]["loader"]])
     assert_allclose(np.bincount(drawn), len(drawn) * balanced / balanced.sum(), atol=3)
 

@@ -1,7 +1,8 @@
-"""The mixture of docs/rdt-pretraining.md gives what RDT's producer and consumer do, as NumPy states it here."""
+"""The mixture of docs/examples/rdt_pretraining.py gives what RDT's producer and consumer do, as NumPy states it here."""
 
 import contextlib
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,10 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import epifeed
-from support.manual import blocks
+from support.manual import EXAMPLES
 from support.writers.rlds import Tensor, write_rlds
 from support.writers.texts import write_tokenizer
 
-PAGE = "docs/rdt-pretraining.md"
 KUKA_POSE = "observation/clip_function_input/base_pose_tool_reached"
 WIDTHS = {
     "taco_play": {"observation/robot_obs": 15},
@@ -85,8 +85,8 @@ def drawable(name):
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    """The page's names, and the `tokenizer`. Stays in the folder where its code ran."""
+def example(tmp_path_factory):
+    """The example's names, its `recipe`, and the `tokenizer`. Stays in the folder where its code ran."""
     with contextlib.chdir(tmp_path_factory.mktemp("rdt")):
         root = Path("data/datasets/openx_embod")
         compressed = {f"steps/{key}": Tensor((width,), encoding="zlib") for key, width in WIDTHS["kuka"].items()}
@@ -106,17 +106,22 @@ def page(tmp_path_factory):
         Path("configs").mkdir()
         for file, contents in configs.items():
             Path(f"configs/{file}.json").write_text(json.dumps(contents))
-        names = {"tokenizer": write_tokenizer("tokenizer.json")}
-        exec(compile("\n".join(blocks(PAGE, "python")), PAGE, "exec"), names)
-        yield names
+        tokenizer = write_tokenizer("tokenizer.json")
+        names = runpy.run_path(str(EXAMPLES / "rdt_pretraining.py"))
+        yield {**names, "recipe": names["mixture"](), "tokenizer": tokenizer}
 
 
 @pytest.fixture(scope="module")
-def drawn(page):
-    """Many samples of the page's recipe, with tiny pictures."""
-    recipe = json.loads(json.dumps(page["recipe"]).replace("[384, 384]", "[4, 4]"))
-    (batch,) = epifeed.Loader(page["ROOT"], {**recipe, "epoch_samples": 2000}, batch_size=2000)
+def drawn(example):
+    """Many samples of the example's recipe, with tiny pictures."""
+    recipe = json.loads(json.dumps(example["recipe"]).replace("[384, 384]", "[4, 4]"))
+    (batch,) = epifeed.Loader(example["ROOT"], {**recipe, "epoch_samples": 2000}, batch_size=2000)
     return batch
+
+
+def test_the_script_prints_the_shapes_of_a_batch(example, capsys):
+    example["main"]()
+    assert "6, 3, 384, 384" in capsys.readouterr().out
 
 
 def test_the_numbers_are_the_producers_with_the_consumers_masks(drawn):
@@ -158,29 +163,29 @@ def test_each_episode_has_the_share_of_steps_that_the_producer_gives_it(drawn):
     assert_allclose(counts / counts.sum(), shares, atol=0.008)
 
 
-def test_a_batch_has_the_collators_pictures_and_tokens(page):
-    batches = iter(epifeed.Loader(page["ROOT"], page["recipe"], batch_size=6, shuffle=False, output="torch"))
+def test_a_batch_has_the_collators_pictures_and_tokens(example):
+    batches = iter(epifeed.Loader(example["ROOT"], example["recipe"], batch_size=6, shuffle=False, output="torch"))
     for _ in range(3):
         samples = next(batches)
-        batch = page["for_rdt"](samples)
+        batch = example["for_rdt"](samples)
         assert batch["lang_attn_mask"][:, -1].any()
         for row, index in enumerate(batch["data_indices"]):
             number = int(samples["episode_index"][row])
             step = int(samples["frame_index"][row])
             text = "" if samples["input_ids_is_dropped"][row] else list(INSTRUCTIONS.values())[number % 3]
             ids = batch["input_ids"][row][batch["lang_attn_mask"][row]]
-            assert ids.tolist() == page["tokenizer"].encode(text).ids
+            assert ids.tolist() == example["tokenizer"].encode(text).ids
 
             steps = EPISODES[NAMES[index]][number]["steps"]
             for position, picture in enumerate(batch["images"][row].numpy()):
                 time, camera = divmod(position, 3)
                 key = CAMERAS[NAMES[index]][camera]
                 shown = step - 1 + time
-                is_valid = key and shown >= 0 and not samples[f"{page['CAMERAS'][camera]}_is_dropped"][row, time]
+                is_valid = key and shown >= 0 and not samples[f"{example['CAMERAS'][camera]}_is_dropped"][row, time]
                 expected = levels(steps[f"observation/{key}"][shown]) if is_valid else BACKGROUND
                 assert np.abs((picture + 1) * 127.5 - expected).max() < (2.001 if is_valid else 0.001)
 
 
 @pytest.mark.parametrize(("stored", "tidied"), INSTRUCTIONS.items())
-def test_instructions_are_tidied_as_the_producer_does(page, stored, tidied):
-    assert page["tidied"](stored) == tidied
+def test_instructions_are_tidied_as_the_producer_does(example, stored, tidied):
+    assert example["tidied"](stored) == tidied

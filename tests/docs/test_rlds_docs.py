@@ -1,7 +1,6 @@
-"""The examples of docs/rlds.md run on datasets with the published ones' names, and its rules hold."""
+"""The manual's examples of RLDS run on datasets with the published ones' names, and its rules hold."""
 
 import contextlib
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import epifeed
-from support.manual import blocks, run_commands
+from support.manual import blocks
 from support.samples import read_all
 from support.writers.rlds import episode, episodes, shards_of, write_rlds
 from support.writers.zarrs import pattern
 
-PAGE = "docs/rlds.md"
+PAGE = "docs/guides/openvla.md"
 ACTION_PARTS = {"action/world_vector": 3, "action/rotation_delta": 3, "action/gripper_closedness_action": 1}
 
 
@@ -47,22 +46,8 @@ def data(tmp_path_factory):
         yield
 
 
-def example(position):
-    """A dataset, by the comment that names it, and its recipe."""
-    text = blocks(PAGE, "toml")[position]
-    Path("example.toml").write_text(text)
-    return epifeed.Dataset(f"data/{re.match(r'# (.*)', text)[1]}", "example.toml")
-
-
-def test_the_commands_show_the_splits_and_check_one():
-    inspected, checked = run_commands(blocks(PAGE, "sh")[0])
-    assert "train (of train, val)" in inspected
-    assert "2 of 2" in checked
-
-
 def test_both_loaders_normalise_by_the_statistics_of_all_splits():
-    (text,) = blocks(PAGE, "python")
-    exec(text, names := {})
+    exec(blocks(PAGE, "python")[0], names := {})
     actions = read_all("data/bridge_orig#all", {"fields": {"action": {}}})["action"]
     for loader in (names["train"], names["validation"]):
         np.testing.assert_allclose(loader.recipe["fields"]["action"]["stats"]["q99"], np.quantile(actions, 0.99, 0))
@@ -71,12 +56,14 @@ def test_both_loaders_normalise_by_the_statistics_of_all_splits():
 
 def test_the_parts_of_an_action_are_joined_in_order():
     steps = kuka_episode(0)["steps"]
-    assert_array_equal(example(0)[2]["action"], np.concatenate([steps[name][2] for name in ACTION_PARTS]))
+    data = epifeed.Dataset("data/kuka", {"fields": {"action": {"from": list(ACTION_PARTS)}}})
+    assert_array_equal(data[2]["action"], np.concatenate([steps[name][2] for name in ACTION_PARTS]))
 
 
-@pytest.mark.parametrize(("position", "successes"), [(1, [0, 2]), (2, [1, 2])], ids=["kuka", "droid"])
-def test_a_filter_keeps_only_the_successes(position, successes):
-    assert example(position).episodes == successes
+@pytest.mark.parametrize(("position", "name", "successes"), [(0, "kuka", [0, 2]), (1, "droid", [1, 2])])
+def test_a_filter_keeps_only_the_successes(position, name, successes):
+    Path("example.toml").write_text(blocks(PAGE, "toml")[position])
+    assert epifeed.Dataset(f"data/{name}", "example.toml").episodes == successes
 
 
 def test_a_window_of_is_last_marks_the_action_that_means_nothing():

@@ -318,7 +318,7 @@ def test_a_wrong_budget_or_one_for_an_exact_evaluation_is_refused(chunk, options
 def test_the_pages_example_runs(chunk, monkeypatch):
     chunk.spoil()
     monkeypatch.chdir(chunk.path.rename(chunk.path.with_name("damaged.zarr")).parent)
-    (example,) = blocks("docs/substitution.md", "python")
+    (example,) = blocks("docs/guides/damaged-data.md", "python")
     names = {}
     exec(example, names)
     assert len(names["loader"].substitutions) == 7

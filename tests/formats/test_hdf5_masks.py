@@ -204,9 +204,9 @@ def test_a_missing_mask_is_refused_with_those_that_there_are(path):
 
 def test_the_pages_example_trains_and_validates_on_the_two_masks(path, monkeypatch):
     monkeypatch.chdir(path.parent)
-    names = {}
-    exec("".join(blocks("docs/hdf5.md", "python")), names)
-    assert (names["loader"].episodes, names["validation"].episodes) == ([0, 2, 5, 10], [1, 11])
+    names = {"epifeed": epifeed}
+    exec(blocks("docs/guides/deployment.md", "python")[1], names)
+    assert (names["robomimic"].episodes, names["held_out"].episodes) == ([0, 2, 5, 10], [1, 11])
 
 
 def test_another_format_has_no_masks(buffer):

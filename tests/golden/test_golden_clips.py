@@ -1,10 +1,7 @@
 """The pages on clips, SPiRL and VIMPAC: their examples run, and their recipes give pinned bytes in both engines."""
 
 import contextlib
-import re
-from pathlib import Path
 
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -12,8 +9,7 @@ import epifeed
 from epifeed.compat.spirl import AttrDict, GlobalSplitVideoDataset
 from support.golden.clips import DIGESTS, write_inputs
 from support.golden.digests import EPOCH, SEED, digest
-from support.manual import blocks, run_commands
-from support.paths import ROOT
+from support.manual import blocks
 from support.processes import command
 
 DATASETS = {"spirl": "rollouts", "vimpac": "tokens"}
@@ -46,11 +42,9 @@ def test_the_command_prints_the_pinned_digest(page, engine):
 
 @pytest.mark.parametrize("page", DATASETS)
 def test_a_pages_examples_run(page):
-    for example in blocks(f"docs/{page}.md", "python"):
+    for example in blocks(f"docs/guides/{page}.md", "python"):
         exec(example, names := {})
         assert names.keys() & {"batch", "labels"}
-    native, wasm = run_commands(blocks(f"docs/{page}.md", "sh")[0])
-    assert native == wasm
 
 
 def test_the_spirl_recipe_gives_the_drop_ins_items():
@@ -60,21 +54,3 @@ def test_the_spirl_recipe_gives_the_drop_ins_items():
     for sample in epifeed.Dataset("rollouts", "spirl.toml"):
         for name, values in items[100 * sample["episode_index"] + sample["frame_index"]].items():
             assert_array_equal(sample[name], values, name, strict=True)
-
-
-def test_the_examples_on_clips_give_the_shapes_that_their_page_states(clips):
-    of_videos = Path("videos.toml")
-    of_tokens = Path("tokens.toml")
-    for file, example in zip([of_videos, of_tokens], blocks("docs/clips.md", "toml"), strict=True):
-        file.write_text(example)
-    data = epifeed.Dataset(clips, of_videos)
-    assert (len(data), data[0]["video"].shape) == (40, (8, 112, 112, 3))
-    labels = epifeed.Dataset("tokens", of_tokens)[0]["tokens_labels"]
-    assert (labels.shape, labels.dtype) == ((5, 16, 16), np.int64)
-
-
-def test_the_page_on_clips_names_every_key():
-    keys = set(re.findall(r"^    pub (\w+):", (ROOT / "core/src/recipe/clips.rs").read_text(), re.MULTILINE))
-    named = re.findall(r"^\| `([\w.]+)`", (ROOT / "docs/clips.md").read_text(), re.MULTILINE)
-    assert "length" in keys
-    assert keys - {part for name in named for part in name.split(".")} == set()

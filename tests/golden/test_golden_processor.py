@@ -163,11 +163,10 @@ def test_the_embedding_pages_loop_prints_what_its_comment_says(tmp_path):
         "state": pattern((9, 3)),
         "action": pattern((9, 3), salt=1),
     }
-    names = {}
-    exec(blocks("docs/robot.md", "python")[0].split("loader =")[0], names)
-    data = epifeed.Dataset(write_buffer(tmp_path / "buffer.zarr", [9], arrays), names["recipe"])
+    (tmp_path / "policy.toml").write_text(*blocks("docs/tutorial.md", "toml"))
+    data = epifeed.Dataset(write_buffer(tmp_path / "buffer.zarr", [9], arrays), tmp_path / "policy.toml")
     data.processor().save(tmp_path / "processor.json")
-    script = blocks("docs/embedding.md", "js")[1]
+    script = blocks("docs/guides/embedding.md", "js")[1]
     script = script.replace('"demo/processor.json"', json.dumps(str(tmp_path / "processor.json")))
     printed = subprocess.check_output(["node", "--input-type=module", "--eval", script], cwd=WEB, text=True, timeout=60)
     assert script.endswith(f"// {printed}")

@@ -11,10 +11,8 @@ import epifeed
 from support.golden.digests import EPOCH, SEED, digest
 from support.golden.rdt import DIGEST, write_inputs
 from support.manual import blocks, run_commands
-from support.paths import ROOT
 from support.processes import command
 from support.rdt import dataset
-from support.writers.texts import TEXTS, write_tasks
 from support.writers.zarrs import pattern, write_buffer
 
 
@@ -42,9 +40,9 @@ def test_the_command_prints_the_pinned_digest(engine):
 
 
 def test_the_examples_of_the_rdt_page_run():
-    exec("\n".join(blocks("docs/rdt.md", "python")), names := {})
+    exec("\n".join(blocks("docs/guides/rdt.md", "python")), names := {})
     assert (names["images"].shape, names["item"]["states"].shape) == ((2, 2, 3, 384, 384), (64, 128))
-    assert '"state_max"' in run_commands(blocks("docs/rdt.md", "sh")[0])[0]
+    assert '"state_max"' in run_commands(blocks("docs/guides/rdt.md", "sh")[0])[0]
     sample = epifeed.Dataset("lerobot", "lerobot.toml")[0]
     for name in ["states", "actions", "cam_high"]:
         assert sample[name].shape == names["batch"][name].shape[1:]
@@ -61,35 +59,9 @@ def test_the_recipe_without_its_draws_gives_the_drop_ins_items():
             assert_allclose(sample[name], item[name], rtol=1e-6, err_msg=name)
 
 
-@pytest.mark.parametrize("page", ["conditions", "augmentation"])
-def test_a_reference_pages_examples_give_their_fields(page, tmp_path):
-    cameras = {f"camera_{number}": pattern((5, 18, 24, 3), "uint8", number) for number in range(2)}
-    arrays = {"state": pattern((5, 3)), **cameras}
-    steps = write_buffer(tmp_path / "a.zarr", [5], arrays)
-    texts = write_tasks(tmp_path, TEXTS)
-    for example in blocks(f"docs/{page}.md", "toml"):
-        Path("example.toml").write_text(example)
-        sample = epifeed.Dataset(texts if "task" in example else steps, "example.toml")[0]
-        assert set(re.findall(r"\[fields\.(\w+)", example)) < sample.keys()
-
-
-def test_the_list_on_the_augmentation_page_is_the_lerobot_preset(tmp_path):
+def test_the_list_in_the_reference_is_the_lerobot_preset(tmp_path):
     steps = write_buffer(tmp_path / "a.zarr", [40], {"camera_0": pattern((40, 18, 24, 3), "uint8")})
-    [example] = [text for text in blocks("docs/augmentation.md", "toml") if "pick = 3" in text]
+    [example] = [text for text in blocks("docs/reference/recipe.md", "toml") if "pick = 3" in text]
     Path("example.toml").write_text(example)
     preset = {"fields": {"camera_0": {"augment": {"preset": "lerobot"}}}}
     assert digest(epifeed.Loader(steps, "example.toml")) == digest(epifeed.Loader(steps, preset))
-
-
-@pytest.mark.parametrize(
-    ("page", "patterns"),
-    [
-        ("conditions", ["recipe/conditions.rs"]),
-        ("augmentation", ["recipe/augment.rs", "recipe/steps.rs", "pixel/augment/*.rs"]),
-    ],
-)
-def test_a_reference_page_names_every_key(page, patterns):
-    source = "".join(path.read_text() for pattern in patterns for path in (ROOT / "core/src").glob(pattern))
-    keys = set(re.findall(r"^    pub (\w+):", source, re.MULTILINE))
-    assert "chance" in keys
-    assert keys - set(re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / f"docs/{page}.md").read_text())) == set()

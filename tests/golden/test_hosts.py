@@ -207,7 +207,7 @@ def test_a_mixture_in_wasmtime_py_gives_the_pinned_digest(component, tmp_path):
 @pytest.mark.parametrize("language", ["node", "python", "rust"])
 def test_an_example_prints_the_commands_digest(language, buffer, component, tmp_path):
     recipe = tmp_path / "recipe.json"
-    recipe.write_text(blocks("docs/embedding.md", "json")[0])
+    recipe.write_text(blocks("docs/guides/embedding.md", "json")[0])
     # Any import of our package then fails.
     (tmp_path / "epifeed.py").write_text("raise ImportError")
     program = {
@@ -229,6 +229,6 @@ def test_the_packages_own_tests_pass():
 
 @pytest.mark.usefixtures("component")
 def test_the_pages_javascript_prints_what_its_comment_says():
-    script = blocks("docs/embedding.md", "js")[0]
+    script = blocks("docs/guides/embedding.md", "js")[0]
     printed = subprocess.check_output(["node", "--input-type=module", "--eval", script], cwd=WEB, text=True, timeout=60)
     assert re.fullmatch(r"\[ 3, 2, 2 \] Float32Array\(12\) \[.*\] [0-9a-f]{64}\n", printed, re.DOTALL)

@@ -17,8 +17,7 @@ from numpy.testing import assert_array_equal
 import epifeed
 from epifeed.compat.diffusion_policy import ReplayBuffer
 from support.disk_cache import assert_all_from_disk, run
-from support.manual import FENCE, run_commands
-from support.paths import ROOT
+from support.manual import run_page
 from support.processes import command, run_python
 from support.samples import fingerprint, fingerprints, read_all
 from support.servers import BUCKET, FileServer
@@ -378,14 +377,6 @@ def test_parent_and_children_all_go_on_after_forks_in_mid_epoch(shelf, remote, n
     assert run_python(script, shelf / name, remote.publish(shelf / name)).split() == ["True", "0", "0"]
 
 
-def test_the_pages_examples_run(shelf, weed, tmp_path):
+def test_the_guides_example_runs(shelf, weed):
     weed.upload(shelf / "lerobot-v3.0", "pick")
-    ran = set()
-    for language, text in FENCE.findall((ROOT / "docs/object-storage.md").read_text()):
-        if language == "python":
-            exec(compile(text, "object-storage.md", "exec"), {})
-        elif language == "sh":
-            with contextlib.chdir(tmp_path):
-                assert run_commands(text)
-        ran.add(language)
-    assert ran == {"python", "sh"}
+    assert run_page("docs/guides/remote-data.md")["batch"]["action"].shape[1] == 4

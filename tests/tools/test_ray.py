@@ -165,7 +165,7 @@ def read_on_ray(cluster, folder, cases, damaged):
         pickle.dump(found, open("found", "wb"))
     """
     (folder / "cases").write_bytes(pickle.dumps(cases))
-    run_python(script, cluster, folder, blocks("docs/ray.md", "python")[0])
+    run_python(script, cluster, folder, blocks("docs/guides/ray.md", "python")[0])
     return pickle.loads((folder / "found").read_bytes())
 
 
@@ -265,7 +265,7 @@ def test_a_fill_is_the_same_bytes(cluster, folder, tmp_path):
 @pytest.mark.usefixtures("cluster")
 def test_the_pages_commands_find_the_cluster_and_a_relative_path(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    stats, convert = (command(*shlex.split(line)[1:]) for line in blocks("docs/ray.md", "sh")[0].splitlines())
+    stats, convert = (command(*shlex.split(line)[1:]) for line in blocks("docs/guides/ray.md", "sh")[0].splitlines())
     assert (stats.stdout, stats.stderr) == (command("stats", "demo/recording").stdout, "")
     assert (convert.stdout, convert.stderr) == ("wrote 4 episodes, 176 steps to demo/spread.zarr\n", "")
 

@@ -58,7 +58,8 @@ fn top_level_keys(catalog: &Catalog, episode_layout: Option<&str>) -> Vec<String
 
 fn role(field: &Field) -> Role {
     let name = field.name.to_lowercase();
-    let has_word = |words: &[&str]| name.split(|letter: char| !letter.is_alphabetic()).any(|word| words.contains(&word));
+    let has_word =
+        |words: &[&str]| name.split(|letter: char| !letter.is_alphabetic()).any(|word| words.contains(&word));
     let is_vector = field.dtype.is_float() && (1..=WIDEST_VECTOR).contains(&field.elements()) && !field.per_episode;
     let is_whole = field.lengths.is_empty();
     match field.kind {
@@ -109,7 +110,8 @@ fn picture_keys(field: &Field) -> Vec<String> {
 }
 
 fn key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+    let is_bare =
+        !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
     if is_bare { name.into() } else { quoted(name) }
 }
 

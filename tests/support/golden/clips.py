@@ -1,4 +1,4 @@
-"""The recipes of docs/spirl.md and docs/vimpac.md."""
+"""The recipes of docs/guides/spirl.md and docs/guides/vimpac.md."""
 
 from support.manual import blocks
 from support.writers.hdf5s import trajectory, write_spirl
@@ -19,5 +19,5 @@ def write_inputs(folder):
         records = videos([40, 3, 9, 25 + variant, 10, 1, 33, 12, 18], variant, grid=(16, 16))
         write_lmdb(folder / "tokens" / name, records, deflated=variant == 1)
     for page in DIGESTS:
-        (folder / f"{page}.toml").write_text(blocks(f"docs/{page}.md", "toml")[0])
+        (folder / f"{page}.toml").write_text(blocks(f"docs/guides/{page}.md", "toml")[0])
     return folder

@@ -1,6 +1,6 @@
-"""The recipes of docs/rdt.md."""
+"""The recipes of docs/guides/rdt.md."""
 
-from support.manual import blocks
+from support.manual import EXAMPLES
 from support.writers.lerobot import write_lerobot
 from support.writers.rdt import write_project
 
@@ -11,7 +11,8 @@ def write_inputs(folder):
     """The page's datasets and recipes. `DIGEST` is that of `small.toml`, which has all cameras, small, and no text."""
     write_project(folder)
     write_lerobot(folder / "lerobot")
-    aloha, lerobot = blocks("docs/rdt.md", "toml")
+    aloha = (EXAMPLES / "aloha.toml").read_text()
+    lerobot = (EXAMPLES / "rdt_lerobot.toml").read_text()
     (folder / "aloha.toml").write_text(aloha)
     (folder / "lerobot.toml").write_text(lerobot)
     camera = aloha[aloha.index("[fields.cam_high]") :]

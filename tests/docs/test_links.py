@@ -1,0 +1,60 @@
+"""What the manual points to exists: its pages, headings, files and pixi's tasks."""
+
+import re
+import subprocess
+
+import pytest
+import tomllib
+
+from support.manual import FENCE, PAGES
+from support.paths import ROOT
+
+MOST_WORDS = 30_000
+
+
+def headings(page):
+    titles = re.findall(r"^#+ (.*)$", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    targets = re.findall(r"\]\(([^)\s]+)\)", FENCE.sub("", (ROOT / page).read_text()))
+    return [target for target in targets if "://" not in target]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_relative_links_lead_to_files_and_headings(page):
+    def resolves(link):
+        path, _, heading = link.partition("#")
+        target = (ROOT / page).parent / path if path else ROOT / page
+        return target.exists() and (not heading or heading in headings(target))
+
+    assert [link for link in links(page) if not resolves(link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= set(links("README.md"))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/contributing.md", "docs/performance.md", "docs/guides/install.md"])
+def test_the_tasks_that_a_page_names_exist(page):
+    named = set(re.findall(r"pixi run ([\w-]+)", (ROOT / page).read_text()))
+    assert named
+    assert named <= tomllib.loads((ROOT / "pixi.toml").read_text())["tasks"].keys()
+
+
+def test_the_source_files_that_the_manual_names_exist():
+    paths = re.findall(r"[` ]((?:core|host|tests)/[\w./]+\w)", "".join((ROOT / page).read_text() for page in PAGES))
+    assert "host/src/formats" in paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    search = ["git", "grep", "--only-matching", "-h", "--extended-regexp", r"docs/[a-z/-]+\.md"]
+    named = set(subprocess.check_output(search, cwd=ROOT, text=True).split())
+    assert named
+    assert named <= set(PAGES)
+
+
+def test_the_manual_stays_short_enough_to_read():
+    assert sum(len((ROOT / page).read_text().split()) for page in PAGES[1:]) < MOST_WORDS
