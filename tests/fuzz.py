@@ -1,5 +1,10 @@
 """Reads damaged inputs of every format, and prints how they ended. The exit status is 1 if any ended badly.
 
+A small input of each format and parser is damaged 2,000 times, from fixed seeds: it is cut short, its bytes are
+changed, or extreme numbers take the place of its lengths. Half of the hits are in headers and indexes. Each input is
+read in a worker that may use 1 GiB and 10 seconds of CPU. A crash, a panic, a hang, more memory, or an error that names
+no file is listed with its seed. The tests run the first 64 seeds of each.
+
 To look at one fault: `python tests/fuzz.py FORMAT --first SEED --count 1 --keep FOLDER`.
 """
 

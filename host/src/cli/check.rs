@@ -13,6 +13,14 @@ use crate::{Error, Result};
 ///
 /// Every row is read and every picture decoded. The exit status is 1 if there are faults. Notes are
 /// of things that are odd but harmless.
+///
+/// Faults that spoil an episode are a missing, short or corrupt video, table, chunk or RLDS shard, an absent chunk of
+/// pictures, broken episode bounds, and NaN or infinite values. Other faults are a declared camera without files,
+/// clocks that disagree, and stored statistics that have the wrong number of dimensions or are off by over about 1% of
+/// the range.
+///
+/// It only notes stored quantiles and statistics of cameras or index columns that are off, fields that samples leave
+/// out, a wrongly declared codec, spare frames, pictures of several sizes, and an absent chunk of numbers.
 #[derive(clap::Args)]
 pub(super) struct Check {
     #[command(flatten)]
@@ -20,7 +28,7 @@ pub(super) struct Check {
     /// Check each dataset of this mixture. Its other keys are not tried; `epifeed sample` does that
     #[arg(long, value_name = "FILE")]
     recipe: Option<PathBuf>,
-    /// Print JSON
+    /// Print JSON, in which each fault and note has `file`, `episode`, `cause` and `remedy`
     #[arg(long)]
     json: bool,
 }

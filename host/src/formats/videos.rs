@@ -23,6 +23,8 @@ struct VideoFiles {
 }
 
 /// Episodes are named by their paths from `root`.
+///
+/// `files` are in the order of their paths, with numbers compared by value, and hidden files are not among them.
 pub(super) fn open(
     root: &Location,
     files: &[Location],

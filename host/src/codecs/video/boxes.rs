@@ -1,4 +1,6 @@
 //! What an MP4's boxes say that FFmpeg does not check, or does not tell.
+//!
+//! FFmpeg sizes its own tables, and of their counts only those of an MP4's fragments are checked first.
 
 use std::ops::Range;
 

@@ -2,6 +2,9 @@
 //!
 //! A file is scanned once into an [`Index`] of its packets. Frames are then decoded from packets
 //! read by position, so nothing depends on a container's idea of seeking.
+//!
+//! A packet that the decoder finds damaged is an error. Most codecs have no checksum, though, so other damage gives
+//! wrong pixels. MPEG-TS has no table of its frames, and can lose one unnoticed.
 
 mod boxes;
 mod cursor;

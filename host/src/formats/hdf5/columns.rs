@@ -47,6 +47,8 @@ impl Contents {
 }
 
 /// Whether a row could be a picture's file.
+///
+/// Files are stored as values of variable length, as fixed strings or as padded uint8. Their EXIF turn is not applied.
 fn holds_files(array: &Array) -> bool {
     matches!(
         (&array.element, &array.shape[..]),
@@ -134,6 +136,12 @@ fn commonest<'a>(fields: impl Iterator<Item = &'a Field>) -> Option<Field> {
 }
 
 /// The field is what most of the recordings that `are_wanted` hold. Fails if most of those do not fit it.
+///
+/// Where episodes differ in type, the field gets one that holds all of their values, and a 64-bit integer that it
+/// cannot hold is an error when it is read. An array with neither a row a step, one more nor one fewer does not fit.
+///
+/// A field has a final row only if every episode that fits has one, and no file is cut by flags or the like. Filters
+/// and statistics pass over that row, unless they are of relative values in a window.
 pub(super) fn column(
     name: &str,
     contents: Contents,

@@ -1,4 +1,7 @@
 //! Signs that a file holds its episodes in a way that no layout reads.
+//!
+//! Those ways are a list of lengths such as `ep_len`, arrays of `[episodes, steps, ...]`, episodes that are named under
+//! their fields as in `actions/pick`, and a group for each step.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,7 @@
 //! What an HDF5 array's elements are.
+//!
+//! Booleans, integers and IEEE floats in either byte order are read, and so are UTF-8 strings. Compound and array
+//! types, bfloat16 and integers that leave bits unused are not.
 
 use epifeed_core::Dtype;
 use hdf5_reader::{ByteOrder, Datatype, StringPadding, StringSize, VarLenKind};

@@ -1,4 +1,6 @@
 //! An HDF5 file read by position. hdf5-reader parses its structure, in Rust and without a lock.
+//!
+//! Files of any `libver` up to HDF5 2.0 are read, with contiguous, compact or chunked storage.
 
 use std::sync::Arc;
 

@@ -66,6 +66,9 @@ impl Marks {
 }
 
 /// By the arrays with the usual names. Nothing, if they show one episode.
+///
+/// `Marks::is_usual` has those names. End flags that are set only on the file's last rows mean
+/// one episode whose task stayed done. Runs of flags, or a lone flag before the last row, cut the file with a warning.
 pub(super) fn by_structure(file: &Hdf5File, arrays: &Arrays, steps: u64) -> Result<Option<Cuts>> {
     for marks in Marks::ALL {
         let usual = arrays.iter().filter(|(path, array)| marks.is_usual(path) && marks.fits(array, steps));

@@ -116,6 +116,11 @@ fn sort(groups: &mut [Member]) {
 }
 
 /// Tells episodes by what the groups hold. `top` are the members of the file's root.
+///
+/// Sibling groups under any parent are episodes if they are numbered and have a word such as `trial` or `rollout` in
+/// their names, if they are bare numbers and hold actions, or if they hold actions of different lengths. Groups such as
+/// `camera_0` or `arms/1` are parts of one episode, and so are groups beside the file's own actions or beside an array
+/// of their length. Any other groups that look alike get a warning that names both readings.
 pub(super) fn by_structure(tree: &Tree, top: &[Member]) -> Candidates {
     let mut search = Search { tree, seen: HashSet::from_iter(tree.root().address()) };
     let mut found = search.among(top, &BTreeSet::new(), 1);

@@ -1,4 +1,7 @@
 //! robomimic's masks: arrays under `mask/` that list episodes by the names of their groups.
+//!
+//! The names are fixed or variable-length strings such as `demo_3`, in any order. In a folder, each file goes by its
+//! own mask, and needs one unless `episodes` or `exclude` leaves all of its episodes out. Other formats have no masks.
 
 use std::collections::BTreeSet;
 

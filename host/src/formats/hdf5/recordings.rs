@@ -63,6 +63,8 @@ pub(super) fn survey_all(files: &[Location], division: &Division, context: &Cont
 }
 
 /// Adds the episodes and their names, which are their paths from `root`, to the catalog.
+///
+/// Files and groups come in the order of their names, with numbers compared by value.
 pub(super) fn list(
     root: &Location,
     files: &[Location],

@@ -142,6 +142,7 @@ impl OpenArray<'_> {
         }
     }
 
+    /// `check` counts this as a fault in pictures, and as a note in other fields.
     fn gap(&self) -> Option<Error> {
         self.chunks.has_gaps.then(|| {
             let cause = format!("a part of {:?} was never written, and reads as the fill value", self.array.key);

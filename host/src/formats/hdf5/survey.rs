@@ -1,4 +1,14 @@
 //! Finding the episodes in a file, and each one's arrays and length.
+//!
+//! Without `episode_layout`, the first of these rules that fits decides:
+//!
+//! 1. SPiRL's `traj_per_file` counts the groups `trajN`.
+//! 2. Groups named `trajN`, `traj_N`, `demoN`, `demo_N`, `episode_N` or `ep_N`, at the top or under `data`, are
+//!    episodes. Other groups that hold the same arrays are left out with a warning.
+//! 3. Other sibling groups are episodes if their names or contents show it, as `groups::by_structure` describes.
+//! 4. Numbered arrays of actions, or with a word such as `trial` in their names, are judged like such groups.
+//! 5. An array with a usual name cuts the file, if it shows several episodes, as `flat::by_structure` describes.
+//! 6. The whole file is one episode.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -22,6 +32,7 @@ pub(super) struct Survey {
     /// Why another layout may be the right one.
     pub doubt: Option<Error>,
     /// The path and layout of its one group, if that is an episode where other files have other groups.
+    /// Otherwise the group's name stays in front of its fields' names.
     pub lone_group: Option<(String, Layout)>,
     pub task: Option<String>,
     pub recordings: Vec<Found>,
@@ -224,6 +235,8 @@ impl Surveyor<'_> {
     }
 
     /// A group that is not called an episode, such as `train`, may hold several in a row.
+    ///
+    /// It stays whole if its flags leave doubt, where a file would be cut with a warning.
     fn lengths(&self, path: &str, arrays: &Arrays) -> Result<Vec<u64>> {
         let steps = self.steps(path, arrays)?;
         let name = last_name(path);

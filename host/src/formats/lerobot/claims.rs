@@ -108,6 +108,8 @@ pub(super) fn schema_is_too_deep(mut footer: &[u8]) -> bool {
 }
 
 /// Looks at each page's header before the library does. The number is the most bytes that a page may have.
+///
+/// The library still inflates a gzip or Brotli page whole before it compares the size with the header's.
 pub(super) struct Pages<R>(pub R, pub u64);
 
 impl<R: ChunkReader> Length for Pages<R> {

@@ -1,4 +1,6 @@
 //! Depth cameras, whose pictures become float32 millimetres.
+//!
+//! They are stored as picture files or as 12-bit video. Depth in a column of numbers keeps its stored values.
 
 use epifeed_core::Dtype;
 use epifeed_core::pixel::{Encoding, Frame};

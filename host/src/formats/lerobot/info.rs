@@ -108,6 +108,9 @@ impl Info {
     }
 
     /// A path from the dataset's own files, which must not lead out of it.
+    ///
+    /// One that is absolute or has `..` is refused, whether it comes from a template, a camera's name or a picture's
+    /// `path`.
     pub fn inside(&self, relative: &str) -> Result<Location> {
         if !Path::new(relative).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(Error::data(

@@ -1,5 +1,15 @@
 //! LeRobot datasets of v2.0, v2.1 and v3.0. Where files and metadata disagree, the files win if
 //! that leaves no doubt, and otherwise the episode is refused.
+//!
+//! These oddities give no warning:
+//!
+//! - Episode numbers or `index` have gaps, or episodes or tasks are listed out of order. The stored numbers count.
+//! - `data_path` or `video_path` has another template. It is followed within the dataset's folder.
+//! - A v3.0 list of episodes names no files, or has a wrong `dataset_from_index` or `dataset_to_index`. The rows are
+//!   found by `episode_index`, and each camera's only video is taken.
+//! - The tables lack `frame_index`, `index`, `episode_index` or `timestamp`. Rows are counted instead.
+//!
+//! Most faults within a file show only when a batch first needs it.
 
 mod camera;
 mod claims;
@@ -143,6 +153,8 @@ impl LeRobot {
         self.info.inside(&String::from_utf8_lossy(&name))?.read(MAX_TEXT_BYTES, context)
     }
 
+    /// A picture is turned as its EXIF tag says. One of 16 bits that is not declared as depth is reduced to 8, with a
+    /// warning.
     fn read_table_items(&self, field: usize, rows: &[u64], deliver: &mut Deliver, context: &Context) -> Result<()> {
         let name = &self.catalog.fields[field].name;
         let span = rows[0]..rows[rows.len() - 1] + 1;

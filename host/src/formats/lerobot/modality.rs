@@ -1,4 +1,6 @@
 //! GR00T's `meta/modality.json`, which names the parts of the state and of the action.
+//!
+//! Of each entry in the sections `state` and `action`, only `start`, `end` and `original_key` are read.
 
 use std::collections::BTreeMap;
 

@@ -8,6 +8,8 @@ use crate::{Error, Result};
 /// Fails if videos that were found below `root` lie in the folder `videos` of a dataset of any version.
 ///
 /// As a folder of videos, each camera would be an episode of its own, and a shared file one long episode.
+///
+/// To read them as plain videos anyway, name the folder `videos` or one within it.
 pub(in crate::formats) fn refuse_partial_download(
     root: &Location,
     files: &[Location],

@@ -1,4 +1,6 @@
 //! A Parquet value of any nesting as JSON.
+//!
+//! This gives a `language` feature's rows their text, in which tool calls are objects.
 
 use parquet::basic::ConvertedType;
 use parquet::errors::{ParquetError, Result};

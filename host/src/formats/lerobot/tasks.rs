@@ -27,6 +27,9 @@ pub(super) enum Tasks {
 
 impl Tasks {
     /// Returns the text of each label too.
+    ///
+    /// Without a `task_index` column or a list of tasks, each episode's task comes from its listing, if every episode
+    /// has exactly one. Otherwise samples have no `task`, and a warning says so.
     pub fn read(
         info: &Info,
         declared: &[Declared],

@@ -49,6 +49,10 @@ impl LeRobot {
     }
 
     /// The frames that belong to an episode and to no other.
+    ///
+    /// A shared video's frames are known only from the metadata's times. So frames that have shifted without changing
+    /// the file's length go unnoticed. So do added frames that leave every boundary on a keyframe, though `check` then
+    /// notes the length.
     fn owned(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Range<u32>> {
         let Some(file) = self.stretch(field, episode)?.slot.file else { return Ok(0..index.frame_count()) };
         let camera = self.camera(field);
@@ -161,6 +165,8 @@ impl Timeline for LeRobot {
         file.map_or(episode, |file| self.camera(field).claims[&file][0])
     }
 
+    /// With a frame a row, row k gets frame k. With more frames, each row gets the one at its `timestamp`, and times
+    /// count from the first frame if the episode's own video starts after its first row. Fewer frames are an error.
     fn frames(&self, field: usize, episode: usize, index: &Index, context: &Context) -> Result<Vec<u32>> {
         self.compare_codec(field, index, context);
         self.require_own_rows(episode, context)?;

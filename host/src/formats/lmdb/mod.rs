@@ -109,6 +109,9 @@ pub(crate) fn open_variants(
 }
 
 /// A record's steps, and its array for each field. Arrays that are new to the catalog become fields.
+///
+/// The steps are the rows of `tokens`, or else of the longest array. An array of anything but numbers, such as pickled
+/// objects, is left out.
 fn fit(members: Vec<npz::Named>, key: &str, database: &Database, catalog: &mut Catalog) -> (u64, Vec<Result<Member>>) {
     let rows = |(name, member): &npz::Named| Some((name == "tokens", *member.as_ref().ok()?.shape.first()?));
     let steps = members.iter().filter_map(rows).max().map_or(1, |(_, steps)| steps);

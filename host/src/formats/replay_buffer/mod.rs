@@ -32,6 +32,7 @@ pub(crate) struct ReplayBuffer {
     pub store: Arc<dyn Store>,
 }
 
+/// A zarr group, as a folder or a zip.
 pub(super) fn recognises(location: &Location, context: &Context) -> Result<bool> {
     Ok((location.has_extension(&["zip"]) && location.is_file(context)?)
         || first_file(location, &[".zgroup", "zarr.json", ".zarray"], context)?.is_some()

@@ -1,4 +1,14 @@
 //! What a conversion keeps that the original format has no place for.
+//!
+//! The notes are a JSON object under the key `epifeed` in the buffer's `meta/.zattrs`. Version 1 has these keys:
+//!
+//! - `version` is 1. Notes of another version are refused.
+//! - `fps` is the steps a second, or null.
+//! - `episode_numbers` lists each episode's number in the dataset that it came from. If another tool has changed the
+//!   count of episodes since, they are numbered from 0 again.
+//! - `texts` maps each text field to its list of texts. The field's array under `data` has one int32 a step, which is a
+//!   position in that list.
+//! - `names` maps each field whose dimensions have names to the list of them. A list of the wrong length is ignored.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -21,7 +21,7 @@ const MAX_ROW_BYTES: u64 = 1 << 30;
 /// How a row is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(super) enum Encoding {
-    /// As float32, whatever the field's type.
+    /// As float32, whatever the field's type. Only the encodings `bytes` and `zlib` keep all of a float64.
     Floats,
     Varints,
     /// One string with the array's bytes.
@@ -107,7 +107,7 @@ impl Schema {
         Self::of_leaves(file, leaves)
     }
 
-    /// Of two leaves with one name, the later one wins.
+    /// Of two leaves with one name, the later one wins. A feature of the steps thus hides one of the episode.
     fn of_leaves(file: Location, leaves: Vec<Leaf>) -> Result<Self> {
         let is_text = |key: &&str| {
             leaves.iter().any(|leaf| leaf.key == *key && matches!(leaf.declared, Ok((_, _, Encoding::Text))))

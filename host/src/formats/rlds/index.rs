@@ -49,6 +49,10 @@ impl Index {
     }
 
     /// Fails only on an outage.
+    ///
+    /// Damage is kept as the error of each episode that it spoils. A shard with more records than are listed spoils all
+    /// of its episodes, as a missing one does. A cut, or a damaged length, spoils those from there on. A record that is
+    /// not well-formed, or lacks the column that counts its steps, spoils only itself.
     pub fn build(window: &mut Window, schema: &Schema, episodes: usize) -> Result<Self> {
         let mut records = Vec::new();
         let mut texts = Texts::new();

@@ -87,6 +87,9 @@ impl Info {
     }
 
     /// Those that hold episodes.
+    ///
+    /// The split `all` is all splits one after another, in the file's order. Records in a shard that is listed with no
+    /// episodes stop the whole split from opening.
     pub fn shards(&self, split: &str, context: &Context) -> Result<Vec<ListedShard>> {
         let chosen = Vec::from_iter(self.splits.iter().filter(|(name, _)| name == split || split == ALL_SPLITS));
         if chosen.is_empty() {
@@ -106,6 +109,8 @@ impl Info {
 
 impl StoredSplit {
     /// One for each shard. An error says what is wrong with the split.
+    ///
+    /// A `filepathTemplate` that is absolute or has `..` is refused.
     fn file_names(&self, dataset: &str) -> std::result::Result<Vec<String>, String> {
         let template = self.filepath_template.as_deref().unwrap_or(DEFAULT_TEMPLATE);
         let count = self.shard_lengths.len();

@@ -2,6 +2,17 @@
 //!
 //! Opening needs each episode's length and tasks, which a shard's [`index`] holds. Reading a step needs the record's
 //! table of [`offsets`], which is made when the record is first used. Both are kept in the cache folder.
+//!
+//! What is read, and what that verifies:
+//!
+//! - The first opening reads each record's headers and its instructions, or else one short column. That verifies each
+//!   record's length, each shard's count of records, and the count of steps against a column of floats.
+//! - The first use of a record of up to 16 MiB reads all of it, and verifies its checksum.
+//! - The first use of a field in a larger record reads the lengths of its values, or from a server all of a field of
+//!   pictures. That verifies that it has a value for each step.
+//! - Later uses read only the bytes of the steps that are needed, from a server at least 64 KiB at a time, and verify
+//!   nothing.
+//! - `check` reads all of the split, and verifies every checksum.
 
 mod example;
 mod features;

@@ -96,6 +96,9 @@ impl Offsets {
     }
 
     /// Fails if the column is not as `features.json` declares it.
+    ///
+    /// That spoils only this field of this episode. A text that is not UTF-8, or a picture that does not decode, spoils
+    /// only its step.
     pub fn require_fit(&self, column: &Column, steps: u64, shard: &Location) -> Result<()> {
         let key = &column.key;
         let cause = match self {

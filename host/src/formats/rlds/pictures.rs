@@ -6,6 +6,7 @@ use crate::codecs::image::Image;
 
 const OPAQUE: u16 = u16::MAX;
 
+/// The file's first bytes tell JPEG from PNG, whatever is declared.
 pub(super) fn decode(file: &[u8], field: &Field) -> Result<Image<'static>, String> {
     let image = Image::decode(file)?;
     let [height, width, stored_channels] = image.size;

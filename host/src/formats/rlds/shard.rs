@@ -1,4 +1,8 @@
 //! One file of records, and what the cache folder keeps of it.
+//!
+//! The index and the records' tables of offsets lie under `rlds-1` there, and serve for as long as the shard is the
+//! same. A table takes up to 5 bytes a step and 32 bytes an episode for each field. If the folder cannot be written,
+//! each run does that work again.
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -1,4 +1,9 @@
 //! A zarr whose keys are the files below a folder.
+//!
+//! Chunks are too many to look at on opening, so on disk only their times tell whether they have changed since. If a
+//! folder has gained or lost a file, two kinds of chunk in it are therefore refused: one whose permissions have
+//! changed, and one that is absent, since it may have been removed. A chunk that is overwritten in place and given an
+//! old time can pass unnoticed if its permissions or links, or its array's, were set too.
 
 use std::io;
 use std::ops::Range;

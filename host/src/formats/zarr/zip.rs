@@ -1,4 +1,6 @@
 //! A zarr in a zip, read by position, with no lock or shared cursor.
+//!
+//! An entry's name is only a key. Nothing is unpacked, so no name can lead out of the dataset.
 
 // The zip library cannot check that a directory belongs to a reader.
 #![allow(unsafe_code)]

@@ -19,6 +19,7 @@ use crate::storage::{Handle, Location};
 use crate::{Error, Result};
 
 /// Playlists and scripts are left out, since they would open other files than the one named.
+/// An MP4's data references are not followed either.
 const CONTAINERS: &CStr = c"mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,nut,yuv4mpegpipe";
 const CUT_SHORT: &str = "the video is cut short or damaged";
 
@@ -58,6 +59,7 @@ pub struct Listed {
 }
 
 impl Demuxer {
+    /// Of several video streams, it takes the one that FFmpeg ranks best.
     pub fn open(handle: &Handle, context: &Context) -> Result<Self> {
         let location = &handle.location;
         let file = handle.open()?;
