@@ -1,4 +1,8 @@
-"""The licence notices of all that the wheel holds beside epifeed's own code."""
+"""The licence notices of all that the wheel holds beside epifeed's own code.
+
+They go into `third-party-libraries.txt`, `third-party-crates.txt` and `third-party-javascript.txt`, in the wheel's
+`dist-info/licenses`. A part that lacks a text which its licence asks for stops the wheel from being written.
+"""
 
 import json
 import re

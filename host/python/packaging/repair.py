@@ -1,7 +1,12 @@
 """Turns the wheel that maturin built into one that needs nothing but Python, glibc and the C++ runtime.
 
 The module was linked against one FFmpeg. What is bundled is the FFmpeg of another environment, with the same
-sonames, so nothing is compiled again.
+sonames, so nothing is compiled again. The first is a GPL build, since the tests need its encoders, and the second is
+an LGPL build. Change their versions in pixi.toml together. libjpeg-turbo and zstd are linked and bundled in the same
+way. Builds without pixi compile the copies in their crates instead.
+
+The result's tag is manylinux_2_28_x86_64. Its libraries have names of their own, so other packages may load theirs
+in any order. `pixi run test-wheel` installs it into new virtual environments and tests it there.
 """
 
 import argparse

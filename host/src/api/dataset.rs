@@ -70,6 +70,10 @@ impl Dataset {
     }
 
     /// The recipe with literal statistics, and `episodes` in place of filters that read data.
+    ///
+    /// For an evaluation, open the recipe that `recipe.for_evaluation(dataset.resolved_recipe(), Some("validation"))`
+    /// gives, and run it under a `Schedule` with `each_once` and without `shuffle`. `None` as the part keeps the
+    /// episodes.
     pub fn resolved_recipe(&self) -> &Recipe {
         &self.feed.binding.recipe
     }

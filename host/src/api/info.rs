@@ -47,6 +47,17 @@ impl<'a> Info<'a> {
         tasks.unwrap_or_default()
     }
 
+    /// What `epifeed inspect --json` prints, and a loader's `info`:
+    ///
+    /// - `format` is the format's name. `episodes`, `variants` and `steps` are counts, and `fps` is the rate or null.
+    /// - `episode_layouts` has the layouts that HDF5 files were read in, and is empty for other formats.
+    /// - `split` is the RLDS split that the rest describes, and `splits` names all. Other formats have null and none.
+    /// - `fields` has, for each name, the `dtype`, the `shape` of one step, whether it is a `picture`, the `names` of
+    ///   its dimensions, and whether it `lacks_rows` or `has_final_row`.
+    /// - `groups` has, for each of GR00T's groups, its stored `field` and its `start` and `stop` there.
+    /// - `unavailable` has the reason for each field that is declared but cannot be read, and `tasks` the task texts.
+    /// - `episode_list` has the `episode_index`, `name` or null, `steps` and `camera_files` of each episode and
+    ///   variant.
     pub fn to_json(&self) -> Value {
         let Self { source, catalog, cameras } = self;
         let fields = catalog.fields.iter().map(|field| {

@@ -1,4 +1,22 @@
 //! A loader's saved state, and telling whether it is from this run.
+//!
+//! # The format, version 1
+//!
+//! A state is a JSON object, or a dict in Python, with these keys:
+//!
+//! - `version` is 1. A state of another version is refused.
+//! - `epoch` is the epoch that the run is in, and `position` counts the places of its order that all ranks together
+//!   have handed out.
+//! - `seed` and `shuffle` are the loader's, and `samples` is the length of an epoch.
+//! - `digests` maps names to the first 8 hexadecimal digits of a SHA-256. `episodes` stands for the chosen episodes'
+//!   numbers and lengths, and `shapes` for a sample's names and shapes. Each key that the recipe sets has its own
+//!   entry, such as `fields.action.offsets`.
+//!
+//! In a mixture, each name in `digests` begins with `datasets[N].`, a field has one entry for all of its keys, and
+//! `weight` has one too. `epoch_samples`, where it is set, holds that number as text and is no digest.
+//!
+//! A state loads only if `seed`, `shuffle`, `samples` and `digests` are the loader's own. It holds no path, statistics,
+//! credentials or commit of the Hub.
 
 use std::collections::{BTreeMap, BTreeSet};
 

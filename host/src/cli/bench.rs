@@ -12,6 +12,10 @@ use crate::{Error, Result};
 /// Measure how fast a Loader gives batches, where the time goes, and what would help
 ///
 /// The first epoch, which decodes, is reported apart from later ones, which may come from the cache.
+///
+/// The row `frames` counts those decoded for each that a sample used. Above 1, frames are decoded again or on the way
+/// to others. `memory cache` is the share of pictures and large rows that a batch found in memory, and `disk cache` the
+/// share of the others that it found on disk. A stage counts as a limit if it takes over 30% of the threads' work.
 #[derive(clap::Args)]
 pub(super) struct Bench {
     #[command(flatten)]

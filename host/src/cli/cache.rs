@@ -27,7 +27,8 @@ enum Action {
     Info {
         #[command(flatten)]
         selection: Selection,
-        /// Print JSON
+        /// Print JSON: the `bytes` in all, and `shelves`, one for each field in each preparation, with its `dataset`,
+        /// `contents`, `entries`, `bytes` and `last_used`
         #[arg(long)]
         json: bool,
     },
@@ -38,6 +39,8 @@ enum Action {
 /// Decode all that a recipe's samples need, so that training decodes nothing
 ///
 /// What is there already is left alone, so a fill that was stopped goes on where it was.
+/// At the budget it stops with exit status 0. Damaged data, or a disk that takes no more, gives exit status 1, and what
+/// was written stays.
 #[derive(clap::Args)]
 struct FillCache {
     #[command(flatten)]
@@ -53,7 +56,7 @@ struct FillCache {
 
 #[derive(clap::Args)]
 struct Selection {
-    /// Only this dataset, or those below this folder [default: all]
+    /// Only this dataset, or those below this folder, which need not exist any more [default: all]
     dataset: Option<PathBuf>,
     /// The disk cache's folder [default: $EPIFEED_DISK_CACHE]
     #[arg(long, value_name = "FOLDER")]

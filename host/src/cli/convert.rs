@@ -13,6 +13,10 @@ use crate::tools::convert::{Conversion, Settings};
 ///
 /// The result is zarr v2, with a chunk a picture. It takes its place only once it is whole, so a
 /// conversion that fails or is killed leaves the destination as it was. Task text is kept.
+///
+/// It is written to a hidden .NAME.partial folder beside the destination. A failure, Ctrl-C or SIGTERM removes that
+/// folder. A kill, a second Ctrl-C, or any signal while a Ray cluster is used leaves it, and the next conversion to the
+/// same path clears it.
 #[derive(clap::Args)]
 pub(super) struct Convert {
     #[command(flatten)]
@@ -28,11 +32,13 @@ pub(super) struct Convert {
     /// The other fields to keep; "" for none [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     keys: Option<Vec<String>>,
-    /// For 8-bit cameras: jpeg2k, jpeg2k-lossless, jpegxl, or as --compressor [default: jpeg2k for video and image
-    /// files, zstd for arrays]
+    /// For 8-bit cameras: jpeg2k, jpeg2k-lossless, jpegxl, or as --compressor. jpeg2k is lossy, with the quality of
+    /// imagecodecs' level=50, and takes sides of up to 32,768. jpegxl is always lossless [default: jpeg2k for video and
+    /// image files, zstd for arrays]
     #[arg(long, value_name = "NAME")]
     image_compressor: Option<String>,
-    /// For the other fields: none, lz4, zstd, or a numcodecs configuration as JSON [default: none]
+    /// For the other fields: none, lz4 or zstd (both through Blosc), or a numcodecs configuration as JSON [default:
+    /// none]
     #[arg(long, value_name = "NAME")]
     compressor: Option<String>,
     /// Threads for compressing [default: one a core]

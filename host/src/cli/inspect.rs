@@ -11,6 +11,8 @@ use crate::runtime::Context;
 use crate::source::Source;
 
 /// Show a dataset's format, episodes and fields
+///
+/// It reads the metadata and one picture of each camera. The first time, it also indexes the shards of RLDS.
 #[derive(clap::Args)]
 pub(super) struct Inspect {
     #[command(flatten)]

@@ -74,7 +74,7 @@ struct Input {
     /// from their structure]
     #[arg(long, value_name = "LAYOUT")]
     episode_layout: Option<String>,
-    /// Threads for reading and decoding [default: one a core]
+    /// Threads for reading and decoding [default: one for each core of this process's share]
     #[arg(long, value_name = "T")]
     threads: Option<usize>,
 }
@@ -208,7 +208,7 @@ impl Ray {
         let Some(address) = &self.address else { return Ok(None) };
         let cluster = ray.cloned().ok_or_else(|| {
             Error::usage("--ray needs the command that comes with the Python package")
-                .with_remedy("install the wheel, as docs/install.md describes, and 'ray[data]'")
+                .with_remedy("install the wheel, as docs/guides/install.md describes, and 'ray[data]'")
         })?;
         Ok(Some(Box::new(ClusterRunner::new(cluster, address, path, choices, source)?)))
     }

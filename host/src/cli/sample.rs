@@ -32,7 +32,8 @@ pub(super) struct Sample {
     /// Save the samples for numpy.load, stacked along a first axis
     #[arg(long, value_name = "FILE.npz")]
     out: Option<PathBuf>,
-    /// Save the samples' pictures side by side, to look at
+    /// Save the samples' pictures side by side, to look at. Each sample is a strip of its picture fields, in order of
+    /// name, with all their steps. Pictures that are not uint8 are stretched over their own range
     #[arg(long, value_name = "FILE.png")]
     sheet: Option<PathBuf>,
 }

@@ -1,4 +1,8 @@
 //! The two ways to run the core, behind one trait.
+//!
+//! Both are built from one crate. The native engine is linked in, and writes straight into the batch's buffers. The
+//! `wasm` engine takes about 10 s to compile the component on its first use. A trap in it is an ordinary error, and the
+//! process goes on. File parsers, decoders, tokenizers and statistics run natively under either engine.
 
 mod batch;
 mod buffer;

@@ -1,4 +1,7 @@
 //! Which entries of the disk cache an input's rows are, and getting them from there.
+//!
+//! When a keyframe interval or chunk is decoded, all of its steps in the recipe's episodes are kept. Still pictures,
+//! such as those of RLDS, are kept one by one. A warning that comes of decoding is not repeated when the entry is read.
 
 use std::collections::BTreeSet;
 
@@ -20,6 +23,9 @@ use crate::storage::{Shelf, Slot};
 const PICTURE_REVISION: u32 = 2;
 
 /// Recipes that prepare a field alike get the same one.
+/// The name that `from` gives it plays no part, nor whether the dataset is in a mixture. With `augment`, neither do
+/// `resize`, `fit`, `background`, `filter` and `layout`, since the picture is kept before those steps. Another
+/// `episode_layout` has other shelves, and so has another FFmpeg for encoded pictures.
 pub(super) fn shelf_of(dataset: &BoundDataset, input: &Input) -> Option<Shelf> {
     let field = &dataset.catalog.fields[input.field];
     let is_encoded = dataset.source.layout(input.field).is_encoded;

@@ -2,6 +2,7 @@
 //!
 //! Numbers and text are their own entries. A picture's ends with a byte that says which of two forms precedes it: the
 //! prepared row, or the decoder's planes, then a [`FrameHeader`] as JSON, then that one's length as a `u16`.
+//! The planes are kept if they take at most 60% of the prepared row, and are then prepared again at each read.
 
 use epifeed_core::pixel::{Frame, FrameFormat, Plane};
 use serde::{Deserialize, Serialize};

@@ -2,6 +2,10 @@
 //!
 //! The [`scheduler`] plans the coming batches and cuts each into slices of a few samples. A [`slice`] has tasks of the
 //! thread pool load the [`rows`] that it lacks, and the last of them assembles its part of the batch.
+//!
+//! Each loader has one memory cache for all of its datasets. Nothing is planned or read under the cache's or the
+//! scheduler's lock. Its tasks run on a queue of up to `threads` threads, those of earlier batches first, so that a
+//! single large batch uses every core. A second queue reads the disk cache, and for a server a third fetches ahead.
 
 mod batcher;
 mod cache;

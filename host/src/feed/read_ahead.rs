@@ -1,4 +1,7 @@
 //! Downloading the bytes of coming batches, so that the threads that decode seldom wait for a server.
+//!
+//! Only the chunks, parts of shards, Parquet columns and video packets that the batches need are asked for, and none
+//! whose rows the disk cache has.
 
 use std::sync::{Arc, Mutex};
 

@@ -39,6 +39,7 @@ pub(crate) struct InFlight {
 
 impl InFlight {
     /// An eighth of the memory for the batches, and as much for their rows.
+    /// Within that there are `threads` + 2 batches, and whatever their size at least 2.
     pub fn within(memory: u64, batch_bytes: u64, threads: usize) -> Self {
         let fitting = (memory / 8 / batch_bytes.max(1)).max(2) as usize;
         Self { batches: fitting.min(threads + 2), row_bytes: memory / 8 }

@@ -1,4 +1,13 @@
 //! How many processes share this machine, and which cores, by what their launcher has put in the environment.
+//!
+//! MPI gives its tasks in `OMPI_COMM_WORLD_LOCAL_SIZE` or `MPI_LOCALNRANKS`, and `srun` in `SLURM_STEP_TASKS_PER_NODE`,
+//! at the place `SLURM_NODEID`. torchrun gives `LOCAL_WORLD_SIZE`. If each task runs torchrun, the two counts are
+//! multiplied. A batch script outside `srun` has its whole allocation. The count holds for every user of the host:
+//! loaders, drop-ins, the command and Rust programs.
+//!
+//! Cores that are bound to one task are divided only among that task's own processes. Tasks that are bound to one
+//! socket, or not bound, get an even share of the job's cores on the machine. Cores that a rank has to itself by other
+//! means are divided again, so such a rank should set `threads`.
 
 use std::env;
 

@@ -16,6 +16,11 @@ pub(crate) enum Stage {
 }
 
 /// In the order of [`Stage`].
+///
+/// - Reading is waiting for the dataset's disk or server, reading and writing the disk cache, and indexing videos.
+/// - Decoding covers video, still pictures, chunks and tables.
+/// - Resizing turns a decoded frame into a cached picture, and includes converting its colours.
+/// - Assembling is augmenting, cropping, normalising and copying into the batch.
 pub(crate) const STAGES: [&str; 4] = ["reading", "decoding", "resizing", "assembling"];
 
 #[derive(Clone, Copy)]

@@ -41,6 +41,8 @@ impl<K: Clone + Eq + Hash, V> Recent<K, V> {
     }
 
     /// Weighed in bytes, up to this fraction of the machine's memory, and less where many datasets are open.
+    /// All such caches together, which hold the indexes of videos, tables and chunks, get a quarter of the memory
+    /// divided by the processes that share the machine.
     pub fn of_bytes(fraction: usize) -> Self {
         static SHARERS: OnceBox<Arc<()>> = OnceBox::new();
         let memory = machine_memory() as usize;

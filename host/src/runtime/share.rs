@@ -1,4 +1,6 @@
 //! Dividing the pool's threads among the loaders of a process that are at work at the same time.
+//!
+//! Each loader gets a part in proportion to its own `threads`.
 
 use std::sync::Mutex;
 

@@ -1,4 +1,6 @@
 //! Replies that a web server compresses, though every request asks it not to.
+//!
+//! A file that comes in gzip is downloaded whole, as from a server that ignores ranges. Other compression is refused.
 
 use std::io;
 

@@ -1,4 +1,7 @@
 //! The way to one bucket, web server or dataset of the Hugging Face Hub.
+//!
+//! A web server or a bucket may redirect a request. A redirect to another host drops the login, but not an S3 session
+//! token. If that host then redirects to itself, it gets the login too. The Hub's client follows its own rule.
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,9 @@
 //!
 //! Requests go without credentials until one is refused, so a public bucket is read whatever state they are in.
 //! The instance's metadata is never asked.
+//!
+//! `STORAGE_EMULATOR_HOST` names another server, as a URL or as `host:port` for plain HTTP. If that server refuses a
+//! request, it gets the token. The credentials may be a user's or a service account's.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

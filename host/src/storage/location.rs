@@ -101,6 +101,7 @@ fn split_url(url: &Path) -> Result<(String, PathBuf)> {
     Ok((format!("{scheme}://{}", origin.join("/")), (path.join("/") + split).into()))
 }
 
+/// A final `#NAME` of this form names a split, and so is not refused as a fragment.
 fn is_split_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }

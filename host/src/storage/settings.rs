@@ -32,6 +32,7 @@ pub(super) fn settings_file(name: &str, usual: &str) -> String {
     String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()
 }
 
+/// `setting` is `AWS_MAX_ATTEMPTS`, or for S3 else the profile's `max_attempts`.
 pub(super) fn attempts(setting: Option<String>) -> Result<u32> {
     let attempts = setting.map_or(Ok(DEFAULT_ATTEMPTS), |text| text.parse());
     attempts.map_err(|_| Error::usage("AWS_MAX_ATTEMPTS, or the profile's max_attempts, must be a whole number"))

@@ -1,4 +1,8 @@
 //! Sending a request, and sending it again. Requests are made from threads that may block.
+//!
+//! A request is sent again if it breaks off, times out, or gets a status of 408, 429 or 5xx other than 501. The waits
+//! between the tries grow from 0.1 s to 8 s. If a server asks for a longer wait than the request has patience left for,
+//! the request fails at once.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;

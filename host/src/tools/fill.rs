@@ -1,4 +1,7 @@
 //! Filling the disk cache ahead of training, in stored order.
+//!
+//! Only the tables of entries are looked at, so an entry with changed bytes counts as present. Training finds it by its
+//! checksum, and replaces it.
 
 use std::ops::Range;
 

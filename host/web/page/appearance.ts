@@ -11,7 +11,14 @@ const FEWEST_POINTS = 256;
 /** Without a telling name. Token grids and matrices are no larger. */
 const LONGEST_GRID_SIDE = 64;
 
-/** A picture's `shape` is height, width and channels. */
+/**
+ * A picture's `shape` is height, width and channels.
+ *
+ * - Depth has one channel, and `depth` or `disparity` in its name. Without such a name, it is a picture of over 8 bits,
+ *   or a float or uint16 array with both sides over 64.
+ * - A cloud is rows of 3 or 6 floats, with a telling name or at least 256 rows.
+ * - Any other 2-D array of integers is tokens.
+ */
 export function appearanceOf(names: string[], dtype: Dtype, shape: number[], isPicture: boolean): Appearance {
   const [rows = 0, columns = 0, channels = 1] = shape;
   const isNamed = (pattern: RegExp) => names.some((name) => pattern.test(name));

@@ -56,7 +56,10 @@ function fromUrl(): State {
   };
 }
 
-/** The recipe goes in the fragment, because servers refuse long queries. */
+/**
+ * The query holds `seed`, `epoch`, `start`, `count`, `before`, `dataset`, `episode`, `step`, and a `plot` for each
+ * picked field. An edited recipe goes in the fragment, because servers refuse long queries.
+ */
 function toUrl(state: State): URL {
   const query = new URLSearchParams();
   for (const key of Object.keys(DEFAULTS) as (keyof typeof DEFAULTS)[]) {

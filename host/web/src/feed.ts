@@ -12,6 +12,7 @@ const READS_AT_ONCE = 6;
 /**
  * A recipe bound to its data. Each feed has its own instance of the component. After a trap (a
  * `WebAssembly.RuntimeError`, as when memory runs out) that feed is of no more use, and others are unaffected.
+ * A feed does not offer the component's `substitute`.
  */
 export interface Feed {
   /** In an epoch. */

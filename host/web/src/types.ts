@@ -1,4 +1,4 @@
-/** The documents and records at the boundary. docs/architecture.md describes their keys. */
+/** The documents and records at the boundary. wit/epifeed.wit describes their keys. */
 
 export type Dtype = "bool" | `${"int" | "uint"}${8 | 16 | 32 | 64}` | `float${16 | 32 | 64}` | "text";
 

@@ -4,6 +4,33 @@
 //! [`part`]s. An entry is found by its row's number and checked against its [`Tag`], so nothing is loaded on opening
 //! and no memory is kept for an entry. Readers take no lock. A writer locks its part, and the [`ledger`] just to reserve
 //! its bytes.
+//!
+//! # The format, version 1
+//!
+//! All lies in `epifeed-1` within the user's folder. A release ignores the folders of other versions, so those must be
+//! deleted by hand. Numbers are little-endian.
+//!
+//! - `SHELF/` is a shelf. Its name is the first 32 hexadecimal digits of a SHA-256 of the dataset's path or URL, the
+//!   selection of its episodes, the field and the preparation. Indexes and lengths of videos have shelves too, so that
+//!   a later run need not scan the files. The index of an MPEG-TS file includes its packets.
+//! - `SHELF/label.json` has the `dataset` and the `contents`, for listing. The file's time is when the shelf was last
+//!   used.
+//! - `SHELF/ROW.rows` is the part with the entries from that row on. Parts begin at the rows 0, 1,024 and 4,096, and
+//!   then at each multiple of 16,384.
+//! - `ledger` has the length of all parts together, and then its complement, in 8 bytes each.
+//! - `user-*.shelves` names the shelves that one process has open, one a line. It is locked for as long as they are.
+//!
+//! A part begins with a table of 32-byte cells, and the entries follow in the order in which they came. The first cell
+//! holds the bytes of discarded entries and the file's length, in 8 bytes each. Each row then has a cell, which is
+//! zeros if it has no entry. Otherwise it holds:
+//!
+//! - a tag of the source file's version and of the row's place in that file, in 16 bytes;
+//! - the entry's offset in 8 bytes, and its length in 4;
+//! - a CRC-32C of the tag and the entry, in 4 bytes. It is compared at each read, and finds accidents but not
+//!   forgeries.
+//!
+//! An entry is one step of one field, kept without loss. A picture's ends with a byte that is 0 for the prepared
+//! picture and 1 for the decoder's planes, as `feed/entry.rs` describes.
 
 mod inventory;
 mod ledger;
@@ -32,8 +59,8 @@ use super::local::{self, open_to_read, open_to_write};
 use crate::runtime::{Context, Options};
 use crate::{Error, Result};
 
-/// Within the user's folder. Its number is the version of the format. It must also go up when a release decodes or
-/// prepares the same bytes to other values.
+/// Within the user's folder. Its number is the version of the format, and goes up when the layout changes. A release
+/// that decodes or prepares the same bytes to other values raises `PICTURE_REVISION` instead, and so uses new shelves.
 const ROOT: &str = "epifeed-1";
 /// How long nothing is written after a failure, or at least after the cache was found full.
 const PAUSE: Duration = Duration::from_secs(10);
@@ -72,6 +99,8 @@ impl DiskCache {
         Ok(Some(Arc::new(cache.map_err(|error| unusable(&folder, &error))?)))
     }
 
+    /// The folder remembers no budget, so one that holds more than this `budget` is swept at once. The default is half
+    /// of the disk's free space and of what the cache holds, together.
     fn open_in(root: PathBuf, budget: Option<u64>, context: &Context) -> io::Result<Self> {
         let mut ledger = Ledger::lock(&root, context)?;
         let held = ledger.recount()?;
@@ -114,6 +143,8 @@ impl DiskCache {
     }
 
     /// `selection` stands for the episodes, if they are not all that `location` holds.
+    /// The drop-ins for RDT, SPiRL and VIMPAC give their lists of files or keys, so adding one file starts afresh.
+    /// Their entries are listed under the folder that holds all of the files.
     pub fn dataset(self: &Arc<Self>, location: &Location, selection: String) -> DatasetCache {
         DatasetCache { cache: self.clone(), dataset: location.without_links().display().to_string(), selection }
     }

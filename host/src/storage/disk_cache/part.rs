@@ -1,7 +1,6 @@
 //! The file that holds a range of a shelf's entries.
 //!
-//! It begins with a table of 32-byte cells, all little-endian. The first cell holds the bytes of discarded entries
-//! and the file's length. Each other is a row's [`Record`], or zeros. The entries follow in the order in which they came.
+//! It has a table with a [`Record`] for each row, and then the entries. `mod.rs` gives the layout.
 //! A record is written after its entry, so a writer that is killed leaves only bytes that nothing points to.
 
 use std::io::{self, IoSliceMut};

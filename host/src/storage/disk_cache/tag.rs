@@ -1,4 +1,15 @@
 //! What an entry was made from.
+//!
+//! - A file on disk goes by its path with links resolved, its inode, its length, its `mtime` and its `ctime`. So
+//!   another link to the dataset hits, and a new mount that numbers inodes anew misses.
+//! - An object on a server goes by its URL, its length, and its `ETag` or else `Last-Modified`.
+//! - A file on the Hub goes by its URL without the revision, and by the length and hash that the Hub lists. So a
+//!   download of it hits, and so does a new commit that leaves it alone, unless the episodes before it change in
+//!   length.
+//!
+//! There is no tag, and so no entry, where a change might go unseen. That holds for a file that has changed in the last
+//! 20 ms or since the dataset was opened, for an object with neither header or with only a `Last-Modified` of the
+//! current second, and for an absent zarr chunk.
 
 use std::fmt;
 

@@ -34,6 +34,8 @@ pub(super) enum Answer {
     Elsewhere(Url),
 }
 
+/// It is read on opening, and one that expires is not renewed. Other variables of `huggingface_hub`, such as
+/// `HF_PROFILE` and `HF_HUB_DISABLE_IMPLICIT_TOKEN`, are not read.
 fn token() -> Option<String> {
     let file = || path_variable(&["HF_TOKEN_PATH"]).or_else(|| Some(home()?.join("token")));
     let token = first_variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(|| fs::read_to_string(file()?).ok())?;

@@ -1,4 +1,7 @@
 //! What `huggingface_hub` and LeRobot have downloaded of a dataset. Nothing is ever written there.
+//!
+//! The caches are `HF_HUB_CACHE`, by default `hub` in `HF_HOME`, and `hub` in `HF_LEROBOT_HOME`, by default `lerobot`
+//! in `HF_HOME`. `HF_HOME` defaults to `huggingface` in `XDG_CACHE_HOME` or in `~/.cache`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -92,6 +95,7 @@ impl Copies {
     }
 
     /// One of another length was cut short or edited.
+    /// Its hash is not checked.
     pub fn file(&self, commit: &str, path: &str, length: u64) -> Option<PathBuf> {
         let mut files = self.snapshots(commit).map(|snapshot| snapshot.join(path));
         files.find(|file| file.metadata().is_ok_and(|found| found.is_file() && found.len() == length))

@@ -1,6 +1,17 @@
 //! A dataset of the Hugging Face Hub, at one commit.
 //!
 //! Listings say which files there are, so only reading a file that nobody has downloaded takes a request of its own.
+//!
+//! These requests count against the Hub's rate limits. Large files come from another host, which does not count.
+//!
+//! - Resolving the revision, at each opening, unless the URL has the commit.
+//! - Listing a folder, page by page, once for each commit. The cache folder keeps the result.
+//! - Asking for a file's address, once for each file, and again when the address has expired.
+//! - Reading a small file that Git itself holds, such as `meta/info.json`, each time.
+//!
+//! Offline, the listing is the one that an earlier run left in the cache folder, or else the download's
+//! `trees/COMMIT.json`. A listed file that was not downloaded is then an error. Without either, only the downloaded
+//! files are known, and the lack of one shows only if the format's own metadata names it, as LeRobot's and RLDS's do.
 
 mod addresses;
 mod api;

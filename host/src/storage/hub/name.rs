@@ -1,4 +1,6 @@
 //! What an `hf://` URL names: a dataset, and one of its revisions.
+//!
+//! A revision's slashes are written `%2F`, except in `refs/pr/NUMBER` and `refs/convert/NAME`.
 
 use percent_encoding::percent_decode_str;
 

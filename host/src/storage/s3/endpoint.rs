@@ -1,4 +1,10 @@
 //! The addresses of a bucket and of the token service.
+//!
+//! Another server is named by `AWS_ENDPOINT_URL_S3` or `AWS_ENDPOINT_URL_STS`, by `AWS_ENDPOINT_URL`, or by the
+//! profile's `endpoint_url`, which may stand under `s3` or `sts` in its `services` section. It may speak plain HTTP.
+//! `ignore_configured_endpoint_urls` goes to AWS whatever those say, and `use_fips_endpoint` and
+//! `use_dualstack_endpoint` choose among AWS's hosts. Each of those three is also a variable, in capitals and with
+//! `AWS_` before it. `addressing_style = virtual` under `s3` puts the bucket in the host's name.
 
 use url::Url;
 

@@ -1,4 +1,11 @@
 //! What S3 adds to HTTP: AWS's settings, credentials, signatures, regions and listings.
+//!
+//! The region is `AWS_REGION`, `AWS_DEFAULT_REGION`, the profile's `region` or else `us-east-1`. If the server names
+//! another, that one is used. `AWS_CA_BUNDLE`, or the profile's `ca_bundle`, names authorities to trust beside the
+//! system's. The other `AWS_*` variables that the crate `object_store` has for reading apply too.
+//!
+//! No test reaches AWS's own host names, `addressing_style`, S3 Express, customers' encryption keys,
+//! `AWS_CONTAINER_CREDENTIALS_RELATIVE_URI` or the instance's metadata.
 
 mod credentials;
 mod endpoint;

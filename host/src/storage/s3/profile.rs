@@ -1,4 +1,7 @@
 //! AWS's two files of settings, as boto3 reads them.
+//!
+//! They are `~/.aws/credentials` and `~/.aws/config`, unless `AWS_SHARED_CREDENTIALS_FILE` and `AWS_CONFIG_FILE` name
+//! others. The profile is `AWS_PROFILE`, `AWS_DEFAULT_PROFILE` or `default`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,16 @@
 //! Choosing where credentials come from.
+//!
+//! The first of these that is set gives them. The keys of the first two are fixed, and all others are renewed.
+//!
+//! - `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, with `AWS_SESSION_TOKEN` if they are temporary.
+//! - The profile's keys. Its role comes before them, and its command before keys that stand in `~/.aws/config`.
+//! - The profile's `role_arn`, with `source_profile`, `credential_source` or `web_identity_token_file`. `external_id`,
+//!   `role_session_name` and `duration_seconds` apply.
+//! - The profile's `credential_process`.
+//! - `AWS_WEB_IDENTITY_TOKEN_FILE` with `AWS_ROLE_ARN`.
+//! - A container's agent, at `AWS_CONTAINER_CREDENTIALS_RELATIVE_URI` or `AWS_CONTAINER_CREDENTIALS_FULL_URI`. It gets
+//!   the token of `AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE` or `AWS_CONTAINER_AUTHORIZATION_TOKEN`.
+//! - The instance's metadata. With `AWS_EC2_METADATA_DISABLED=true` it is not asked, and requests go unsigned.
 
 use std::env;
 use std::ffi::OsString;

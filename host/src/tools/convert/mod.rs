@@ -1,4 +1,15 @@
 //! Converting any dataset to a Diffusion Policy replay buffer.
+//!
+//! Each task decodes a keyframe interval or chunk, and passes its pictures through the same `prepare` as a loader does.
+//! One idle video decoder is kept for each thread, so memory does not grow with the number of files. The number of
+//! threads changes no chunk, but only the order of a zip's entries.
+//!
+//! The source's `meta` is copied whole, but attributes outside it are not. Text becomes an int32 array of positions in
+//! the `texts` of the buffer's notes.
+//!
+//! The command replaces a buffer only with `--overwrite`, while the drop-in's functions replace as the original's do.
+//! Neither replaces anything but a zarr group. A zip is replaced whole. The drop-in's copy of a buffer into NumPy
+//! arrays drops the notes.
 
 mod columns;
 mod pipeline;
@@ -108,6 +119,8 @@ impl Conversion {
         self.write(Box::new(staged))
     }
 
+    /// A sink that is not staged, such as a Python store other than a folder, is written in place. A failure there
+    /// loses the buffer that it held, and still leaves nothing that opens.
     pub fn write(&self, sink: Box<dyn Sink>) -> Result<()> {
         let writer = Writer::new(sink, &self.context);
         let source = &*self.source;

@@ -1,4 +1,6 @@
 //! What the preview page fetches: the catalog, raw rows and decoded frames. The page makes the samples itself.
+//!
+//! A dataset whose metadata cannot be read, or that has no sound episode, is refused before anything is served.
 
 mod columns;
 mod damage;

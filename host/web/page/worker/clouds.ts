@@ -7,7 +7,10 @@ import { joined, rangeOf, shareOf } from "../ranges.js";
 
 export const MOST_POINTS = 8192;
 
-/** The steps share one frame and one scale of colours, so that what moves between them is seen to. */
+/**
+ * The steps share one frame and one scale of colours, so that what moves between them is seen to. Points without
+ * colours of their own are coloured by their height.
+ */
 export function cloudsOf(steps: Values[], width: number): Cloud[] {
   const pointsOf = (values: Values) => {
     const count = values.length / width;

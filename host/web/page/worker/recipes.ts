@@ -37,7 +37,10 @@ function steady(keys: FieldRecipe): FieldRecipe {
   return calm;
 }
 
-/** The same samples without their random changes, or null if the recipe makes none. */
+/**
+ * The same samples without their random changes, or null if the recipe makes none. Those are `augment`, `drop`,
+ * `noise`, `mask_tokens`, random crops, and `choose` unless the text is tokenised.
+ */
 export function withoutAugmentation(recipe: Recipe): Recipe | null {
   const isChanged = (keys: FieldRecipe) => Object.entries(steady(keys)).some(([key, value]) => value !== keys[key]);
   const isRandom = (part: Recipe) => Object.values(part.fields ?? {}).some(isChanged);

@@ -29,8 +29,8 @@ function parseFrame(bytes: Uint8Array): Frame {
 
 /**
  * `baseUrl` is the site's folder, or a page in it. After resolving another recipe, pass the site with the new
- * `catalog`. The source keeps what it fetches, within a bound, so treat its results as read-only. A mixture's site
- * gives a source for each dataset, and they share the bound.
+ * `catalog`. The source keeps what it fetches, up to 256 MiB each of numbers, text and pictures, so treat its results
+ * as read-only. A mixture's site gives a source for each dataset, and they share that bound.
  */
 export function siteSource(baseUrl: string | URL, site: Site): Source;
 export function siteSource(baseUrl: string | URL, site: MixtureSite): Source[];

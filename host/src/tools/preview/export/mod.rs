@@ -1,4 +1,32 @@
 //! The preview as static files.
+//!
+//! # The format, version 1
+//!
+//! `FIELD` and `EPISODE` are positions in the catalog, and `STEP` counts from the episode's start. Numbers are
+//! little-endian.
+//!
+//! - `index.html`, `*.js`, `*.css`, `*.wasm` and `licences.txt` are the site's own copy of the page and the component.
+//! - `stamp` is a digest of the site, by which an open page notices that another has taken its place.
+//! - `site.json` describes the site, as below.
+//! - `check.json` has `findings`, each with `severity`, `episode`, `file`, `cause` and `remedy`. They are what
+//!   `epifeed check` finds in the exported episodes, except that stored statistics are not compared.
+//! - `tasks.json` has, for each exported episode, its tasks as positions in the labels of the field `task`.
+//! - `rows/FIELD/EPISODE` has the episode's rows. A label is a `u32` position in the field's list, and free text is a
+//!   JSON list.
+//! - `prepared/K/EPISODE/STEP` is a picture of `inputs[K]`, as the core prepared it. It is a zlib stream of one byte D,
+//!   and then of each byte of the picture less the one D before it, modulo 256. The first D bytes are as they are.
+//!
+//! `site.json` has these keys:
+//!
+//! - `version` is 1, `live` is false, `recipe_file` is null, and `stamp` repeats that file.
+//! - `catalog` and `recipe` are what the component opens. `recipe_text` is the JSON that the editor starts with.
+//! - `warnings` has findings as above, each also with the `subject` that names its dataset in a mixture.
+//! - `dataset` and `format` are the dataset's name and its format's.
+//! - `episodes` has the `position`, `number`, `steps`, `name` and first `task` of each exported episode.
+//! - `inputs` has the inputs whose pictures are held, and `columns` the positions of the fields whose rows are.
+//!
+//! In a mixture, `catalog` is a list, and `datasets` has each one's `dataset`, `format`, `episodes`, `inputs` and
+//! `columns`. Each dataset's `check.json`, `tasks.json`, `rows` and `prepared` then lie under `datasets/POSITION/`.
 
 mod files;
 
