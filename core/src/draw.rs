@@ -1,5 +1,10 @@
 //! Random numbers that depend on their key alone.
 //!
+//! Each random choice has its own ChaCha8 stream, keyed by a hash. A sample's key has the seed, the epoch, the stored
+//! episode number, the anchor's step, and which time the sample has come up. Its label names the operation and the
+//! field, unless several fields share the draw, as they do a future goal's. In a mixture, each dataset's index goes
+//! into its seed.
+//!
 //! Ranges are our own code on `u64`, because `rand` may change its values between versions.
 
 use rand_chacha::ChaCha8Rng;

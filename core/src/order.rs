@@ -46,6 +46,9 @@ impl Permutation {
 }
 
 /// How an epoch's positions are dealt to ranks.
+///
+/// With W ranks and batches of B, step k of rank r takes the B positions from `P + (k W + r) B`, where P is 0 or the
+/// position that was resumed from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     pub batch_size: u32,

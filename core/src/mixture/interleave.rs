@@ -1,7 +1,8 @@
 //! Whose turn it is, at any place in an endless stream that keeps to its weights over every stretch.
 
 /// Halves the datasets again and again. At each fork, places go left as evenly as whole numbers allow,
-/// so any stretch is off by at most one place for each fork on the way.
+/// so any stretch is off by at most one place for each fork on the way. With three datasets and the shuffling of
+/// turns, a stretch is within 4 samples of the weights, which is under 1% of a share of 5% in 10,000.
 #[derive(Debug)]
 pub(super) struct Interleave {
     /// The sum of the weights before each dataset, and then of all.

@@ -1,4 +1,7 @@
 //! A mixture's order: one endless stream, of which each epoch is the next stretch.
+//!
+//! It is computed for each position, so resuming replays nothing. Each dataset goes through its samples in passes,
+//! which ignore the ends of epochs and are each shuffled afresh.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +10,7 @@ use crate::draw::{Draws, mix};
 use crate::order::{Permutation, Pick};
 
 /// Turns are shuffled among this many neighbours, or a rank could get the same dataset at every step.
+/// Two passes over a dataset can overlap by as much.
 const SHUFFLED_TURNS: u64 = 16;
 
 /// One pass over a dataset's samples.

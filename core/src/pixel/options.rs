@@ -30,7 +30,9 @@ pub enum Prescale {
 #[serde(deny_unknown_fields, expecting = "a table such as { below = 0.15, gain = 1.75 }")]
 #[non_exhaustive]
 pub struct Brighten {
+    /// A picture is brightened if its mean level is at most this share of white, from 0 to 1.
     pub below: f64,
+    /// The factor by which such a picture's levels are multiplied.
     pub gain: f64,
 }
 
@@ -90,12 +92,14 @@ pub enum Layout {
 #[serde(deny_unknown_fields, expecting = "a table such as { mode = \"random\", size = [84, 84] }")]
 #[non_exhaustive]
 pub struct Crop {
+    /// Where the box lies. `"center"` or `"centre"` takes the middle, and `"random"` takes any place.
+    /// `"random-resized"` also draws the box's area and shape, and resizes it to `size`.
     pub mode: CropMode,
-    /// Height and width of the result.
+    /// The `[height, width]` of the result. It may exceed the picture's only for `"random-resized"`.
     pub size: [u32; 2],
-    /// The range of the share of the area that `random-resized` keeps.
+    /// For `"random-resized"`, the range of the share of the area that is kept. The default is `[0.08, 1.0]`.
     pub scale: Option<[f64; 2]>,
-    /// The range of its width over its height.
+    /// For `"random-resized"`, the range of the box's width over its height. The default is 3/4 to 4/3.
     pub ratio: Option<[f64; 2]>,
 }
 

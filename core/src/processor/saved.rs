@@ -1,4 +1,35 @@
-//! A processor's file: the fields of a recipe, and as much of the catalog as they need. See `docs/deployment.md`.
+//! A processor's file: the fields of a recipe, and as much of the catalog as they need. See
+//! `docs/guides/deployment.md`.
+//!
+//! Version 1 is one JSON object with these keys:
+//!
+//! - `format` is `"epifeed-processor"`.
+//! - `version` is 1. A file of a later version is refused.
+//! - `fps` is the steps a second, or null if neither the dataset nor the recipe states a rate.
+//! - `sources` lists the stored fields that it takes. Each is a catalog's field, as in `core/src/catalog.rs`, and has
+//!   at least a `name`, a `dtype` and the `shape` of one step.
+//! - `groups` has the stored `field`, `start` and `stop` of each group that a field names.
+//! - `fields` has each field's recipe keys, with statistics and token ids written out. Random keys stay, and act as in
+//!   an evaluation.
+//! - `fixed` lists what a mixture gives every sample of this dataset. Each entry has a `name`, a `dtype`, a `shape`,
+//!   and the `value` of every element.
+//!
+//! It holds nothing of an episode's history. This file turns `{"q": [1, 6]}` into a `state` with two steps of
+//! `[-0.5, 0.5]`:
+//!
+//! ```json
+//! {
+//!   "format": "epifeed-processor",
+//!   "version": 1,
+//!   "fps": 10,
+//!   "sources": [{ "name": "q", "dtype": "float32", "shape": [2] }],
+//!   "groups": {},
+//!   "fields": {
+//!     "state": { "from": "q", "offsets": [-1, 0], "normalize": "min-max", "stats": { "min": [0, 0], "max": [4, 8] } }
+//!   },
+//!   "fixed": []
+//! }
+//! ```
 
 use std::collections::BTreeMap;
 

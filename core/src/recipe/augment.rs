@@ -6,21 +6,44 @@ use super::steps::{Preset, StepRecipe, compile_steps};
 use crate::error::{Error, Result, require};
 use crate::pixel::augment::{Augmentation, Augmenter, Blur, Jitter, PixelNoise, Scope, Step, Transform, within};
 
-/// Without `steps` or `preset` it is a lottery: a chosen frame gets jitter, corruption (noise and blur, in either
-/// order) or both, with equal chances.
+/// Random changes to a picture, given as a `preset`, as a list of `steps`, or in RDT's form.
+///
+/// RDT's form has at least one of `jitter`, `noise` and `blur`. Noise and blur go together, in either order. A changed
+/// frame gets jitter, or noise and blur, or jitter and then those two, with equal chances. So if both kinds are given,
+/// each applies to two thirds of the changed frames.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { chance = 0.5, noise = {} }")]
 #[non_exhaustive]
 pub struct Augment {
-    /// Absent: 1.
+    /// With `steps` or `preset`, the chance that a sample goes through the list at all, and the sample's fields share
+    /// that draw. In RDT's form, the chance that a frame is changed. The default is 1.
     pub chance: Option<f64>,
+    /// A trainer's list of steps, in place of `steps`. To change a preset, write its list out.
+    ///
+    /// `"lerobot"` picks three of these six for each field's window: brightness 0.8 to 1.2, contrast 0.8 to 1.2,
+    /// saturation 0.5 to 1.5, hue -0.05 to 0.05, sharpness 0.5 to 1.5, and an affine step that turns by up to 5 degrees
+    /// and shifts by up to 5%. That last step is bilinear, where LeRobot's takes the nearest pixel.
+    ///
+    /// `"groot"` or `"gr00t"` crops to 230/256 of each side, and then jitters with brightness 0.7 to 1.3, contrast 0.6
+    /// to 1.4, saturation 0.5 to 1.5 and hue -0.08 to 0.08. Its steps have `group = "groot"`, so one draw serves all
+    /// fields that name it. GR00T also resizes to 256 before it crops, with an area filter, and `prescale` does that
+    /// bilinearly.
     pub preset: Option<Preset>,
+    /// Up to 32 steps, which apply in order and keep the picture's size. A pair `[low, high]` is a uniform draw, and
+    /// equal ends fix the value.
+    ///
+    /// Each kind of step has its own random numbers in each group, so adding a step changes only the draws of later
+    /// steps of its kind and group. `rotate` and `affine` are one kind.
     pub steps: Option<Vec<StepRecipe>>,
-    /// One draw serves the whole window.
+    /// In RDT's form, makes one draw serve the whole window, including the noise's pattern. By default each frame has
+    /// its own.
     pub shared: bool,
+    /// In RDT's form, changes brightness, contrast, saturation and hue. It is off by default.
     pub jitter: Option<Jitter>,
+    /// In RDT's form, adds noise. It is off by default, and an empty table turns it on with its defaults.
     pub noise: Option<PixelNoise>,
+    /// In RDT's form, blurs the picture. It is off by default, and an empty table turns it on with its defaults.
     pub blur: Option<Blur>,
 }
 

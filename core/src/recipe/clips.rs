@@ -2,28 +2,59 @@
 
 use serde::{Deserialize, Serialize};
 
-/// With these, an epoch has one sample an episode, and each field holds the steps of a clip.
+/// How a sample's clips are drawn from its episode.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { length = 16 }")]
 #[non_exhaustive]
 pub struct Clips {
+    /// The number of steps in a clip.
     pub length: u32,
-    /// Steps from one position of a clip to the next. Absent: 1.
+    /// The distance between a clip's steps, up to 4,096. The default is 1. With any stride, a clip may start at any
+    /// step.
     pub stride: Option<u32>,
+    /// Where clips start. In an episode with T usable steps, the last possible start is
+    /// `D = max(T - 1 - (length - 1) * stride, 0)`.
+    ///
+    /// With `"random"`, the default, each start from 0 to D is equally likely. With `"even"`, clip i starts at
+    /// `floor(D * i / (count - 1))`, and a lone clip at 0. An evaluation always takes `"even"`.
     #[serde(default)]
     pub start: ClipStart,
-    /// Clips a sample. It adds an axis, even for 1.
+    /// The number of clips in a sample, up to 4,096. It adds a clip axis before the time axis, even for 1. By default a
+    /// sample has one clip and no such axis.
     pub count: Option<u32>,
-    /// How far a random clip may start from the one before it.
+    /// How many steps a random clip may start from the start of the one before it, whatever the stride. It needs a
+    /// `count` above 1. By default each clip may start anywhere.
     pub within: Option<u32>,
+    /// Which variants of an episode supply the clips, where a folder of LMDB databases holds several. `variant_index`
+    /// gives each clip's database. Variants may differ in length, and in a recipe without `clips` every step of every
+    /// variant is a sample.
+    ///
+    /// With `"random"`, the default, a sample has the clips and values of one variant, and each is equally likely. An
+    /// evaluation takes the first. With `"all"`, it has `count` clips of each variant in turn, on one axis, and values
+    /// without that axis are the first variant's.
     #[serde(default)]
     pub variants: Variants,
+    /// Keeps only every nth step of an episode, before a clip is drawn. The other keys then count kept steps, but
+    /// `frame_index` is still a stored step. Unlike `stride`, it lets a clip start only at a multiple of n. By default
+    /// every step is kept.
     pub subsample: Option<Subsample>,
-    /// A stored column. Clips end by its last step that is not zero.
+    /// A stored field with one number a step. Clips start early enough to end by its last step that is not zero, and
+    /// zeros before that step are ignored. By default every step is valid.
+    ///
+    /// It limits only the start. If there are fewer valid steps than a clip has, the clip goes on into the stored steps
+    /// after them, and those are not marked as padding. Read the field too, or set `short = "refuse"`.
     pub valid: Option<String>,
+    /// What to do with an episode that is shorter than a clip. The default, `"pad"`, pads it, and `"refuse"` makes it
+    /// an error on opening. To leave such episodes out, use `filter.min_length`.
     #[serde(default)]
     pub short: Short,
+    /// Moves a random stretch of each clip to its front, and pads the rest. By default, and in an evaluation, clips are
+    /// whole.
+    ///
+    /// Let e be the clip's last valid position, counted from 0. A length n is drawn from `min` to e, and then a first
+    /// position from 0 to `e - n`. As in SPiRL, position e itself is never used, so no clip is full. If e is below
+    /// `min`, positions 0 to e are kept.
     pub random_length: Option<RandomLength>,
 }
 
@@ -34,7 +65,7 @@ pub struct Clips {
 pub enum ClipStart {
     #[default]
     Random,
-    /// Evenly spaced from the first start to the last. A lone clip starts at 0.
+    /// The clips are evenly spaced from the first possible start to the last. A lone clip starts at 0.
     Even,
 }
 
@@ -44,21 +75,22 @@ pub enum ClipStart {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Variants {
-    /// One supplies all of a sample's clips.
+    /// One variant supplies all of a sample's clips.
     #[default]
     Random,
-    /// Each in turn supplies `count` clips.
+    /// Each variant in turn supplies `count` clips.
     All,
 }
 
-/// Keeps the steps 0, `every`, 2 `every` and so on, before anything is drawn.
+/// The steps of an episode that clips are drawn from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { every = 3 }")]
 #[non_exhaustive]
 pub struct Subsample {
+    /// Keeps step 0 and each step whose number is a multiple of this, which is at most 4,096.
     pub every: u32,
-    /// Rows at the end of the shortest field that are never kept.
+    /// How many rows are never kept, at the end of the shortest field that the recipe reads. The default is 0.
     #[serde(default)]
     pub drop_last: u32,
 }
@@ -80,6 +112,7 @@ pub enum Short {
 #[serde(deny_unknown_fields, expecting = "a table such as { min = 3 }")]
 #[non_exhaustive]
 pub struct RandomLength {
+    /// The fewest steps that are kept, unless the clip has fewer. It is at least 1.
     pub min: u32,
 }
 
@@ -89,11 +122,20 @@ pub struct RandomLength {
 #[serde(deny_unknown_fields, expecting = "a table such as { blocks = 5, token = 8196 }")]
 #[non_exhaustive]
 pub struct MaskTokens {
-    /// How many boxes to hide.
+    /// Hides this many random boxes of each clip, up to 1,024. They may overlap. Give either this or `rate`.
+    ///
+    /// In a clip of F steps of H by W tokens, a box's sides are drawn from 1 up to 2F/3, H/2 and W/2, rounded down but
+    /// at least 1. F includes padding. The box then lies anywhere that it fits. Five boxes cover 14.5% of a clip of 5
+    /// by 16 by 16 on average.
     pub blocks: Option<u32>,
-    /// Or each token's own chance.
+    /// Each token's own chance of being hidden, from 0 to 1. Give either this or `blocks`.
     pub rate: Option<f64>,
+    /// The id that replaces a hidden token.
     pub token: i64,
-    /// With this, a tenth of what is chosen gets random tokens below it, and a tenth stays as it is.
+    /// The number of different tokens. With it, 80% of what is chosen gets `token`, 10% gets random ids below this
+    /// number, and 10% is left as it is. The labels stay the same. By default all that is chosen gets `token`.
+    ///
+    /// With `rate`, each token draws one of those three outcomes. With `blocks`, each box draws one outcome for all of
+    /// its tokens, and later boxes overwrite earlier ones.
     pub vocabulary: Option<u32>,
 }

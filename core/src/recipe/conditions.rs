@@ -13,10 +13,15 @@ use crate::lists::{Names, Numbers};
 #[serde(deny_unknown_fields, expecting = "a table such as { chance = 0.1 }")]
 #[non_exhaustive]
 pub struct Dropout {
+    /// The chance that a step is replaced, from 0 to 1.
     pub chance: f64,
-    /// Absent: zeros.
+    /// What replaces numbers. The default is 0. One number, or a list for a whole step, goes into the sample as it is,
+    /// so give it as it should be after `normalize` and `slots`.
+    ///
+    /// `"mean"` takes the mean from the field's statistics. That is normalised, clipped and placed as a step is, and
+    /// gets no noise. It cannot be used with `stats_per = "step"`.
     pub to: Option<Substitute>,
-    /// One draw serves the whole window.
+    /// If true, one draw drops or keeps the whole window. By default each step has its own draw.
     #[serde(default)]
     pub shared: bool,
 }
@@ -26,7 +31,7 @@ pub struct Dropout {
 #[serde(untagged, expecting = "expected \"mean\", a number or a list of numbers")]
 pub enum Substitute {
     Statistic(Statistic),
-    /// As the sample is to hold them, repeated along the step.
+    /// The numbers as the sample is to hold them. A shorter list is repeated along the step.
     Values(Numbers),
 }
 
@@ -44,12 +49,14 @@ pub enum Statistic {
 #[serde(deny_unknown_fields, expecting = "a table such as { snr = 40 }")]
 #[non_exhaustive]
 pub struct Noise {
+    /// The ratio of signal to noise, in decibels. The noise has the deviation `std / 10^(snr / 20)`.
     pub snr: f64,
-    /// Absent: the standard deviation over the sample's episode.
+    /// The deviation of the signal, as one number or one for each dimension. The default is the deviation over the
+    /// sample's episode, of the values after `subtract` and `divide`.
     pub std: Option<Numbers>,
 }
 
-/// What a field holds in place of its anchor's step: a figure of each dimension over the whole episode.
+/// A figure of each dimension over the whole episode, which a field holds in place of its anchor's step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -66,7 +73,10 @@ pub enum Summary {
 #[serde(deny_unknown_fields, expecting = "a table such as { field = \"state\", threshold = 0.01 }")]
 #[non_exhaustive]
 pub struct SkipStill {
+    /// The stored field of numbers that shows whether the robot has moved.
     pub field: String,
+    /// The robot has moved at a step if some dimension differs from step 0 by more than this, in stored units and at
+    /// the stored precision.
     pub threshold: f64,
 }
 
@@ -75,7 +85,7 @@ pub struct SkipStill {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected true, or a table from each text to a list of its wordings")]
 pub enum Choose {
-    /// Whether to use those that the dataset stores.
+    /// Whether to use the wordings that the dataset stores.
     Stored(bool),
     Given(BTreeMap<String, Vec<Names>>),
 }
@@ -85,22 +95,29 @@ pub enum Choose {
 #[serde(default, deny_unknown_fields, expecting = "a table such as { file = \"tokenizer.json\" }")]
 #[non_exhaustive]
 pub struct Tokenize {
-    /// A host turns this into `ids`.
+    /// The path of a Hugging Face `tokenizer.json`, relative to the recipe's file, or for a dict to the working
+    /// directory. The ids include the special tokens. The file's own padding and truncation are ignored. A resolved
+    /// recipe has `ids` in its place.
     pub file: Option<String>,
+    /// In place of `file`, a table from every possible text, including `""`, to its ids.
     pub ids: Option<BTreeMap<String, Vec<u32>>>,
-    /// Absent: that of the longest text.
+    /// Pads the ids on the right to this length. A longer text is an error on opening. The default is the length of the
+    /// dataset's longest text.
     pub length: Option<u32>,
+    /// The id that pads. The default is 0.
     pub pad: i64,
 }
 
-/// Takes each text as the path of a `.pt` file, which a host reads once the core has made the text.
+/// Takes each text as the path of a `.pt` file, which is read once `choose` and `drop` have settled the text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { empty = \"empty.pt\", length = 64 }")]
 #[non_exhaustive]
 pub struct Embed {
-    /// The file for "".
+    /// The `.pt` file for the text `""`, which is what a dropped text becomes. It is relative to the recipe's file, or
+    /// for a dict to the working directory.
     pub empty: String,
+    /// Pads each embedding with zeros to this many tokens. A longer embedding is an error when it is read.
     pub length: u32,
 }
 

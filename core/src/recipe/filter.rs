@@ -14,36 +14,47 @@ use crate::lists::{Names, Numbers};
 #[serde(default, deny_unknown_fields, expecting = "a table such as { min_length = 16 }")]
 #[non_exhaustive]
 pub struct Filter {
+    /// Keeps the episodes that have at least this many steps. By default there is no bound.
     pub min_length: Option<u64>,
+    /// Keeps the episodes that have at most this many steps. By default there is no bound.
     pub max_length: Option<u64>,
-    /// The episode has one of these names.
+    /// Keeps the episodes that have this name, or one of this list. A name is a video's path, an LMDB's key, or an HDF5
+    /// file's path and group. Names that no episode has are ignored.
     pub names: Option<Names>,
-    /// The dataset lists the episode in its mask of this name, as robomimic does.
+    /// Keeps the episodes in this mask of a robomimic file, such as `"train"` for `mask/train`.
     pub mask: Option<String>,
-    /// Some step has one of these tasks.
+    /// Keeps the episodes in which some step has exactly this task, or one of this list. A task that the dataset lacks
+    /// is an error.
     pub task: Option<Names>,
-    /// Some step's task contains one of these, in any case.
+    /// Keeps the episodes in which some step's task contains this text, or one of this list, in any letter case.
     pub task_contains: Option<Names>,
+    /// Conditions on stored values, all of which an episode must meet. By default there are none.
     #[serde(rename = "where")]
     pub conditions: Vec<Condition>,
 }
 
-/// A test of one number or text a step.
+/// A test of one stored number or text at each step of an episode.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { field = \"success\", equals = true }")]
 #[non_exhaustive]
 pub struct Condition {
+    /// The stored field to test, which holds numbers or text.
     pub field: String,
-    /// Needed where the field is a vector.
+    /// The dimension to test, by position or stored name. It is needed if the field is a vector.
     pub dimension: Option<Dimension>,
-    /// One value, or a list of which any will do.
+    /// The value must equal this number or boolean, or any of this list.
     #[serde(default, deserialize_with = "numbers_not_text")]
     pub equals: Option<Numbers>,
+    /// The value must be at least this. By default there is no bound.
     pub min: Option<f64>,
+    /// The value must be at most this. By default there is no bound.
     pub max: Option<f64>,
-    /// For text: it contains one of these, in any case.
+    /// The field's text must contain this text, or one of this list, in any letter case. It takes the place of
+    /// `dimension`, `equals`, `min` and `max`.
     pub contains: Option<Names>,
+    /// Which of an episode's steps must meet the condition: `"any"`, `"all"`, `"first"` or `"last"`. The default is
+    /// `"any"`.
     #[serde(default)]
     pub steps: Steps,
 }

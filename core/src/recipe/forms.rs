@@ -18,14 +18,21 @@ use crate::stats::Stats;
 #[serde(untagged, deny_unknown_fields)]
 pub enum Sequence<T> {
     List(Vec<T>),
+    /// The range from `start` up to `stop`, which is excluded.
     Range {
+        /// The first value of the range.
         start: T,
+        /// The end of the range, which is excluded.
         stop: T,
     },
-    /// For times alone: `rate` of them a second.
+    /// A range of times at a rate of its own. Only `seconds` takes it.
     Paced {
+        /// The first time, in seconds from the anchor.
         start: T,
+        /// The end of the range, which is excluded.
         stop: T,
+        /// How many times a second the range has, from `start` on. The default is the dataset's rate. Times that fall
+        /// between steps need `between`.
         rate: f64,
     },
 }
@@ -60,7 +67,8 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sequence<T> {
     }
 }
 
-/// A dimension of a vector, by position (negative: from the end) or by its stored name.
+/// A dimension of a vector, by its stored name or by its position, which counts from the end if it is negative. A name
+/// that two dimensions share is an error, as `y` is in a pose named `x, y, z, r, p, y`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected a dimension's position or name")]

@@ -1,4 +1,4 @@
-//! The keys that mix datasets and order their samples. See `docs/mixtures.md`.
+//! The keys that mix datasets and order their samples. See `docs/guides/mixtures.md`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -9,13 +9,14 @@ use crate::lists::Names;
 
 const MAX_DATASETS: usize = 4096;
 
-/// One dataset of a mixture, with the shared keys already filled in.
+/// One dataset of a mixture. Parsing has moved the shared keys into its recipe.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Member {
-    /// For the host alone.
+    /// Where the dataset is. Only the host reads it.
     pub path: String,
-    /// Relative. Absent in every member: the dataset's size.
+    /// Its share of the samples, relative to the others and above 0. If no member has one, each counts by its number of
+    /// samples.
     pub weight: Option<f64>,
     /// Fields that other members have and this one lacks.
     #[serde(default)]
@@ -38,9 +39,11 @@ impl Member {
 #[serde(default, deny_unknown_fields, expecting = "a table such as { size = 64, blocks = 256 }")]
 #[non_exhaustive]
 pub struct BlockShuffle {
-    /// Samples in a block.
+    /// The number of neighbouring samples in a block. Make it several keyframe intervals, and longer than the pictures'
+    /// window. The default is 64.
     pub size: u32,
-    /// Blocks that are being drawn from at a time.
+    /// The number of blocks that are being drawn from at a time. Make it as many as the memory cache holds, and a
+    /// multiple of the world size times the batch size. The default is 256.
     pub blocks: u32,
 }
 

@@ -1,4 +1,7 @@
-//! The recipe: which fields a sample holds and what is done to them. See `docs/recipes.md`.
+//! The recipe: which fields a sample holds and what is done to them. See `docs/reference/recipe.md`.
+//!
+//! The doc comments on its types become the descriptions in its JSON Schema, so they are written for users. Run
+//! `pixi run schema` after changing one.
 
 mod augment;
 mod clips;
@@ -36,44 +39,130 @@ pub use crate::pixel::options::{Brighten, Channels, Crop, CropMode, Fit, Flip, L
 
 const VERSION: u32 = 1;
 
+/// A recipe says which episodes are used, which fields a sample holds, and what is done to each field.
+///
+/// A sample is built around one step of one episode, which is called its anchor, or else around a clip. An unknown key
+/// is an error, and so is a key that cannot apply. An empty file gives a warning, since it asks for every field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table of recipe keys")]
 #[non_exhaustive]
 pub struct Recipe {
+    /// The version of the recipe format. The default is 1, and any other is refused.
     pub version: Option<u32>,
-    /// How files divide into episodes, where their format leaves that open. Only the host reads it.
+    /// How HDF5 files divide into episodes, such as `"groups:data/demo_*"` or `"file"`. By default it is told from each
+    /// file's structure, and `epifeed inspect` shows what was chosen.
     pub episode_layout: Option<String>,
-    /// Stored episode numbers. Their order and repeats do not matter.
+    /// The stored numbers of the episodes to use. Their order and repeats do not matter, and a number that the dataset
+    /// lacks is an error. By default all episodes are used.
     pub episodes: Option<Vec<i64>>,
-    /// Stored numbers of episodes to leave out.
+    /// The stored numbers of episodes to leave out. By default none is left out.
     pub exclude: Option<Vec<i64>>,
+    /// Keeps only the episodes that pass every test in this table. By default there are no tests.
     pub filter: Filter,
+    /// Divides the episodes at random into parts for training, validation and testing, and uses one part. By default
+    /// nothing is held out.
+    ///
+    /// The split is made over the whole dataset, so no subset or filter moves an episode to another part. Adding
+    /// episodes to the dataset can. The splits that an RLDS dataset stores are chosen in its path, and this key divides
+    /// the chosen one.
     pub split: Option<Split>,
-    /// By the start of their names, the share that each group of episodes is cut down to.
+    /// Cuts groups of episodes down to shares that add up to 1. A group is given by how its episodes' names begin, as
+    /// in `{ "real/" = 0.25, "sim/" = 0.75 }`. If several beginnings match a name, the longest counts. By default
+    /// nothing is cut.
+    ///
+    /// The shares count episodes and not steps, and no episode is repeated. The first episodes of each group are kept,
+    /// as many as the scarcest group allows, and episodes in no group are dropped. This applies after `episodes`,
+    /// `exclude`, `split` and `filter`, and before `limit`.
     pub mix: Option<BTreeMap<String, f64>>,
-    /// Only this many episodes, the first that are left.
+    /// Keeps only this many episodes, which are the first in stored order of those that the other keys leave. By
+    /// default there is no limit.
     pub limit: Option<u64>,
-    /// How often each sample comes up in an epoch, each time with fresh draws.
+    /// How often each sample comes up in an epoch, each time with fresh random draws. The default is 1.
     pub repeat: Option<u32>,
-    /// By stored episode number, the relative chance of each of its samples. Others have 1.
+    /// A table from stored episode numbers to weights of 0 or more. Other episodes have the weight 1. It works in a
+    /// plain recipe, or in a dataset of a mixture.
+    ///
+    /// A weight scales the chance of each of the episode's samples, so to give all episodes the same share, weight each
+    /// by one over its length. It changes neither the length of an epoch nor the dataset's share of a mixture. With the
+    /// weights scaled to a mean of 1 over the samples, a sample of weight 2.3 comes two or three times in each pass
+    /// over its dataset, and 2.3 times on average.
     pub episode_weights: Option<BTreeMap<i64, f64>>,
-    /// Absent: as many as the datasets have.
+    /// The number of samples in an epoch. The default is the number that the datasets have together. It also works
+    /// without `datasets`.
+    ///
+    /// With this key, `episode_weights` or a dataset's `weight`, the order is one endless stream, and an epoch is its
+    /// next `epoch_samples` positions. A dataset is shuffled afresh each time that it has been gone through, wherever
+    /// in an epoch that falls. Item i of a `Dataset` is then position i of the epoch's shuffled order, so a
+    /// `DataLoader` keeps the weights, and you must call `set_epoch` before each epoch.
     pub epoch_samples: Option<u64>,
+    /// Shuffles in blocks of neighbouring samples, for data that is larger than the caches. By default the shuffle is
+    /// uniform.
     pub block_shuffle: Option<BlockShuffle>,
-    /// Makes this a mixture. Parsing moves the shared keys into each member.
+    /// Makes the recipe a mixture of from 1 to 4,096 datasets, none of which may be a mixture itself. By default a
+    /// recipe is for one dataset.
+    ///
+    /// Each entry has a `path`, which is relative to the loader's path unless it is absolute, begins with `~` or is a
+    /// URL. It may also have a `weight`, a list of `absent` fields, and recipe keys of its own.
+    ///
+    /// Every key outside `datasets` is shared and applies to each dataset separately, except `epoch_samples` and
+    /// `version`. `fps` cannot be shared. A dataset's own key replaces the shared one whole, so to drop a part of a
+    /// table such as `filter`, give the rest of it again. Only `fields` is merged, key by key within each field. There,
+    /// a dataset's `offsets`, `seconds` or `at` replaces whichever of them is shared.
+    ///
+    /// To do without a shared key, at the top or in a field, a dataset sets it to `false`. Do the same for the keys
+    /// that depend on it, such as `clip` beside `normalize = false`. For `constant` and `choose`, `false` is a value
+    /// like any other. To drop a whole field, list it in `absent`.
+    ///
+    /// All datasets must give the same names, dtypes and shapes, and the same `embed`. Only `task` and `variant_index`
+    /// may be missing from some, and are then `""` and 0. Samples gain `dataset_index`, an int64 that counts this list
+    /// from 0, and `episode_index` is the stored number within that dataset.
+    ///
+    /// Where a field is absent, it holds empty text, or zeros that are not normalised. `NAME_is_absent` is then true,
+    /// and so is `NAME_is_pad` if the field has a window. `NAME_mask` is false and `NAME_labels` is -100. With `embed`,
+    /// the empty text gets its own embedding and a true mask, as a dropped text does.
+    ///
+    /// Without weights or `epoch_samples`, an epoch has every sample once, and `shuffle=False` gives one dataset after
+    /// another. With them, the datasets take turns, even under `shuffle=False`, where each keeps its stored order.
     pub datasets: Option<Vec<Member>>,
+    /// Which steps of an episode are anchors, that is, have a sample built around them. By default every step is one.
+    /// It cannot be used with `clips`.
     pub anchors: AnchorRule,
+    /// Makes one sample of each episode, in place of one of each step. The fields then hold a stretch of that episode,
+    /// which is drawn anew in each epoch and for each copy that `repeat` makes. `frame_index` is the clip's first
+    /// stored step. It is off by default.
+    ///
+    /// `NAME_is_pad` marks the steps that a clip lacks. `task`, and a field with one value an episode, get no time or
+    /// clip axis. A recipe with clips has no processor, and cannot have `anchors`, `at`, or a field with `relative`
+    /// that needs statistics.
     pub clips: Option<Clips>,
-    /// Steps a second, for data that states none.
+    /// The steps a second, by which `seconds` is counted. The default is the rate that the dataset states. It overrides
+    /// that rate, and resamples nothing. In a mixture, set it in each dataset that needs it.
     pub fps: Option<f64>,
-    /// Where fields that name no statistics of their own get them.
+    /// The source of statistics for the fields that name none. It takes the same values as a field's `stats`, and the
+    /// default is `"computed"`.
     pub stats: Option<StatsSource>,
-    /// The episodes that computed statistics cover. Only the host reads it.
+    /// The episodes that computed and pooled statistics cover.
+    ///
+    /// With `"dataset"`, the default, they cover every episode, in all splits of an RLDS dataset. Recipes that choose
+    /// different episodes then agree, but a damaged episode stops them all.
+    ///
+    /// With `"episodes"`, they cover the episodes that samples come from. Each counts once and with all of its steps,
+    /// whatever `anchors` and `episode_weights` say. Validate through `loader.evaluation(part="validation")`, which
+    /// keeps the statistics of training, since a second recipe would compute those of its own episodes.
     pub stats_over: Option<StatsOver>,
-    /// Every sample comes once and in stored order, and nothing is random.
+    /// If true, every sample comes once and in stored order, and nothing is random. The default is false.
+    ///
+    /// Weights, `epoch_samples`, `repeat` and `block_shuffle` are then off. Each key that draws says what it does in an
+    /// evaluation. With `stats_over = "episodes"`, such a recipe would compute statistics of its own episodes, so name
+    /// the saved ones of training in `stats`.
     pub evaluation: Option<bool>,
-    /// Absent: one step of every field.
+    /// The fields of a sample, each with a table of its keys. Only these fields are read, and an empty table gives one
+    /// step as it is stored. By default a sample has one step of every stored field. In TOML, quote a name that has
+    /// dots or slashes, as in `[fields."observation.state"]`.
+    ///
+    /// A sample also has the int64 values `episode_index`, which is the episode's stored number, and `frame_index`,
+    /// which is the anchor's step counted from 0. It has `task` if the data has task text.
     pub fields: Option<BTreeMap<String, FieldRecipe>>,
     /// For a drop-in, and no key: cameras whose windows, if they are alike, become the one output `images`.
     #[doc(hidden)]
@@ -81,18 +170,23 @@ pub struct Recipe {
     pub stacked: Vec<String>,
 }
 
+/// A random division of the episodes, and the part of it to use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { validation = 0.1, part = \"train\" }")]
 #[non_exhaustive]
 pub struct Split {
-    /// The share of episodes held out.
+    /// The share of episodes to hold out for validation, which is rounded to whole episodes. A share above 0 holds out
+    /// at least one, but training always keeps one, so a lone episode goes to training.
     pub validation: f64,
-    /// The share of a second part that is held out.
+    /// The share of episodes in a second held-out part. It is taken from training, and moves no validation episode. The
+    /// default is 0.
     #[serde(default)]
     pub test: f64,
+    /// The part to use: `"train"`, `"validation"` or `"test"`.
     pub part: Part,
-    /// Apart from the loader's seed, so that a new run keeps its validation set.
+    /// Seeds the split. The default is 0. The loader's seed has no effect on the split, so that a new run keeps its
+    /// validation set.
     #[serde(default)]
     pub seed: u64,
 }
@@ -112,19 +206,24 @@ pub enum Part {
 #[non_exhaustive]
 pub enum StatsOver {
     Dataset,
-    /// Those that samples come from.
+    /// Statistics cover only the episodes that samples come from.
     Episodes,
 }
 
-/// Steps at an episode's ends that are no anchors. They still appear inside windows.
+/// The steps at an episode's ends that are not anchors.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { drop_last = 7 }")]
 #[non_exhaustive]
 pub struct AnchorRule {
+    /// How many steps at the start of each episode are not anchors. They still appear inside windows. The default is 0.
     pub drop_first: u64,
+    /// How many steps at the end of each episode are not anchors. They still appear inside windows. The default is 0.
     pub drop_last: u64,
-    /// Unlike the others, the steps that this skips are padding in windows too.
+    /// Begins each episode one step before the first step at which the robot has moved. It is off by default.
+    ///
+    /// The earlier steps are not anchors, and are padding in windows. They still count in `frame_index`, `summary`,
+    /// `noise` and statistics. An episode that never moves is an error unless the recipe leaves it out.
     pub skip_still: Option<SkipStill>,
 }
 

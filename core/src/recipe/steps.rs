@@ -14,41 +14,57 @@ use crate::pixel::options::Flip;
 /// In a list, and in the `of` of one step.
 const MAX_STEPS: usize = 32;
 
-/// One augmentation, or `pick` of those in `of`.
+/// One step of augmentation. It has exactly one of `jitter`, `noise`, `blur`, `sharpness`, `flip`, `rotate`, `affine`,
+/// `crop` and `of`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { rotate = [-5, 5], chance = 0.5 }")]
 #[non_exhaustive]
 pub struct StepRecipe {
+    /// Changes brightness, contrast, saturation and hue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jitter: Option<Jitter>,
+    /// Adds noise. An empty table takes the defaults.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub noise: Option<PixelNoise>,
+    /// Blurs the picture. An empty table takes the defaults, under which half of the pictures are blurred.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blur: Option<Blur>,
+    /// Sharpens by a factor drawn from `[low, high]`, within 0 to 16. 0 gives a smoothed copy, and 1 changes nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sharpness: Option<Sharpness>,
+    /// Mirrors the picture, `"horizontal"` or `"vertical"`, by default half of the time. Actions and states are not
+    /// mirrored with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flip: Option<Flip>,
-    /// Degrees, clockwise.
+    /// Turns the picture about its centre by an angle drawn from `[low, high]`, in degrees clockwise. The corners
+    /// become black. The angles of torchvision's `rotate` are anticlockwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotate: Option<[f64; 2]>,
+    /// Shears, turns, scales and shifts the picture.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affine: Option<Affine>,
+    /// Keeps this share of each side, from anywhere in the picture, and resizes that part back bilinearly.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub crop: Option<Zoom>,
-    /// Absent: 1.
+    /// How many of the steps in `of` apply. All choices are equally likely. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pick: Option<u32>,
+    /// Up to 32 steps, of which `pick` are chosen at random and apply in the list's order. Its entries take no
+    /// `chance`, `per`, `group` or `of`, so set the first three beside this key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub of: Option<Vec<StepRecipe>>,
-    /// Absent: a half for a flip, and otherwise 1.
+    /// The chance that the step applies. The default is 0.5 for `flip`, and otherwise 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chance: Option<f64>,
-    /// Absent: the window.
+    /// The default, `"window"`, draws once for the field's whole window, including the noise's pattern. `"frame"` draws
+    /// anew for each frame, and cannot be used with `group`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub per: Option<Per>,
-    /// Fields whose steps name the same group draw alike.
+    /// A name that makes steps of one kind draw alike in all fields that give it, once for each sample. Use it to give
+    /// cameras the same lighting, for example. By default each field draws for itself.
+    ///
+    /// If a list has several steps of one kind in a group, its first draws like the other fields' first, and so on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
 }

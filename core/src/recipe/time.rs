@@ -23,7 +23,7 @@ pub enum Boundary {
 pub enum Between {
     Linear,
     Previous,
-    /// Of two that are equally near, the earlier.
+    /// The nearest step. Of two that are equally near, it is the earlier.
     Nearest,
 }
 
@@ -35,8 +35,13 @@ pub enum Between {
 pub enum At {
     Offset(i64),
     Boundary(Boundary),
-    /// Drawn among the offsets from the first to the second.
+    /// A goal that is drawn from a range of offsets.
     Future {
+        /// Draws uniformly among the offsets in `[low, high]`, both included, that lie in the episode. If none does,
+        /// the field holds the episode's last step. `NAME_offset` gives the step's distance from the anchor, as int64.
+        /// Fields with the same two numbers share the draw.
+        ///
+        /// An evaluation takes the middle offset, or the last step if the episode ends sooner.
         future: [i64; 2],
     },
 }

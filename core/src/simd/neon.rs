@@ -1,3 +1,6 @@
+//! The vector operations for Arm. The unit tests, which hold these to their scalar twins, pass under QEMU, but CI does
+//! not run them.
+
 #![allow(unsafe_code)]
 
 use std::arch::aarch64::*;

@@ -22,23 +22,32 @@ use crate::lists::Numbers;
 /// The shares of `q01` to `q99`.
 const QUANTILES: [f64; 5] = [0.01, 0.10, 0.50, 0.90, 0.99];
 
-/// Each entry has one value a dimension. Values that are not finite are left out of all of them.
+/// The statistics of a field. Each entry has one value for each dimension, and in a recipe one number may stand for
+/// all. Give those that `normalize` needs. Computed ones leave out NaN and infinity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Stats {
+    /// The least value, which `"min-max"` maps to -1.
     pub min: Option<Numbers>,
+    /// The greatest value, which `"min-max"` maps to 1.
     pub max: Option<Numbers>,
+    /// The mean, which `"mean-std"` and `drop.to = "mean"` need.
     pub mean: Option<Numbers>,
-    /// Of the population: the divisor is the count.
+    /// The standard deviation, which `"mean-std"` needs. It is that of the population, so its divisor is the count.
     pub std: Option<Numbers>,
+    /// The 1% quantile, which `"quantile"` maps to -1.
     pub q01: Option<Numbers>,
+    /// The 10% quantile. No normalisation uses it.
     pub q10: Option<Numbers>,
+    /// The median. No normalisation uses it, and pooled statistics lack it.
     pub q50: Option<Numbers>,
+    /// The 90% quantile. No normalisation uses it.
     pub q90: Option<Numbers>,
+    /// The 99% quantile, which `"quantile"` maps to 1.
     pub q99: Option<Numbers>,
-    /// How many finite values there were.
+    /// How many finite values there were. No normalisation uses it.
     pub count: Option<Numbers>,
 }
 
@@ -80,6 +89,8 @@ impl Stats {
 
     /// Of datasets that are drawn from with these weights, or else by their counts. The mean and deviation are those of
     /// the mixture. Quantiles cannot be pooled exactly, so each is the outermost of the datasets', as in GR00T.
+    /// They are then at least as far apart as those of the joined data, so a small dataset is not taken for outliers.
+    /// The counts are added up, and there is no median.
     ///
     /// The parts are computed ones, of one width.
     pub fn mixed(parts: &[(&Self, Option<f64>)]) -> Self {

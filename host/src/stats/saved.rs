@@ -1,7 +1,27 @@
-//! Statistics as JSON: one entry a field, and for a mixture one such table a dataset.
+//! Saved statistics, as `epifeed stats --out` writes them and a recipe's `stats` names them.
 //!
-//! Our entries carry a `version`, and say in `of` which values they describe. Entries without
-//! these, such as those of LeRobot's `stats.json`, are taken at their name.
+//! Version 1 of a dataset's file is a JSON object with an entry under each field's name. An entry has these keys:
+//!
+//! - `version` is 1. A later version is refused.
+//! - `of` has the field's keys that decide its values, such as `from` and `relative`. So statistics of absolute actions
+//!   are refused for relative ones, and those of one window for another. It does not record the episodes. An entry
+//!   without `of`, such as one of LeRobot's `stats.json`, is taken at its name.
+//! - `min`, `max`, `mean`, `std`, `q01`, `q10`, `q50`, `q90`, `q99` and `count` are each a list in the shape of one
+//!   step, or of its last axis where statistics go by channel. With `stats_per = "step"`, each is a list of those.
+//!   Pooled statistics have no `q50`.
+//!
+//! A mixture's file holds such an object for each dataset, in the order of the recipe's `datasets`:
+//!
+//! ```text
+//! {"version": 1, "datasets": [
+//!   {"path": "arm.zarr", "fields": {"action": ENTRY}},
+//!   {"path": "robot", "fields": {"action": ENTRY}}
+//! ]}
+//! ```
+//!
+//! `path` is as the recipe gives it, and pooled statistics are repeated under each dataset of the pool. A dataset finds
+//! its own entries by its `path`, so datasets may be reordered or dropped. A path that is listed twice goes by its
+//! position. `"FILE.json#PATH"` takes the entries of that path, in a mixture or in a recipe for one dataset.
 
 use epifeed_core::recipe::FieldRecipe;
 use epifeed_core::stats::Stats;

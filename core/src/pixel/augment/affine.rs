@@ -15,19 +15,26 @@ const PLACE_BITS: u32 = 16;
 /// Of a bilinear weight on one axis. Two of them and a level fit 32 bits.
 const WEIGHT_BITS: u32 = 11;
 
+/// Shears, turns and scales a picture about its centre, and then shifts it, with bilinear sampling. Give at least one
+/// of `rotate`, `shift`, `scale` and `shear`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { rotate = [-5, 5], shift = [0.05, 0.05] }")]
 #[non_exhaustive]
 pub struct Affine {
-    /// Degrees, clockwise.
+    /// The range of the angle, from -360 to 360 degrees clockwise. By default nothing is turned.
     pub rotate: Option<Between>,
-    /// The longest shift either way, as shares of the height and of the width. Shifts are whole pixels.
+    /// The longest shift either way, as shares of `[height, width]`. A shift is rounded to whole pixels. torchvision's
+    /// `translate` has the width first. By default nothing is shifted.
     pub shift: Option<[f64; 2]>,
+    /// The range of the factor of size, from 0.1 to 10. By default nothing is scaled.
     pub scale: Option<Between>,
-    /// Degrees, along the rows.
+    /// The range of the angle of shear along the rows, from -60 to 60 degrees. By default nothing is sheared.
     pub shear: Option<Between>,
-    /// The colour of what lies outside the picture.
+    /// The `[red, green, blue]` of what lies outside the picture. The default is black.
+    ///
+    /// The pixel at the turned picture's edge is a plain blend with this colour. Given a `fill`, even black,
+    /// torchvision darkens that pixel, by up to 64 levels.
     pub fill: [u8; 3],
 }
 

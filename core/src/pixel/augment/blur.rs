@@ -19,21 +19,32 @@ const MEDIAN_BLOCK: usize = 128;
 /// Flipping this bit orders levels as signed bytes, which compare in one instruction.
 const SIGN: u8 = 0x80;
 
+/// Blurs a picture with a kernel of a random kind and size. Sizes are in the pixels before `resize`. Borders are
+/// mirrored without repeating the edge, except that the median repeats it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { kinds = [\"gaussian\"] }")]
 #[non_exhaustive]
 pub struct Blur {
+    /// The chance that a frame is blurred when its turn comes. In a list of steps, the step's own `chance` multiplies
+    /// it. The default is 0.5.
     pub chance: f64,
-    /// One is drawn, so a kind that is listed twice is twice as likely.
+    /// A list from which one is drawn, of `"gaussian"`, `"mean"`, `"median"` and `"motion"`. Repeat a kind to make it
+    /// likelier. The default has each once, but `"motion"` three times.
     pub kinds: Vec<BlurKind>,
+    /// The range of the Gaussian's deviation, up to 30. Its kernel is 3.3 deviations wide, at least 5, and odd. The
+    /// default is `[0, 3]`.
     pub sigma: Between,
+    /// The range of the side of the mean's window, up to 15. The default is `[2, 7]`.
     pub mean_size: [u32; 2],
+    /// The range of the side of the median's window, up to 15. An even size gains 1. The default is `[3, 11]`.
     pub median_size: [u32; 2],
+    /// The range of the motion streak's length, from 2 to 101. An even size gains 1. The default is `[3, 36]`.
     pub motion_size: [u32; 2],
-    /// In degrees.
+    /// The range of the motion streak's angle, in degrees clockwise from upright. The default is `[0, 360]`.
     pub angle: Between,
-    /// The weight of the streak's first end. Its last has 1 less this.
+    /// The range of the weight of the streak's upper end, from 0 to 1. The weights of its two ends add up to 1. The
+    /// default is `[0, 1]`.
     pub direction: Between,
 }
 

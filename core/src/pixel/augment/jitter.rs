@@ -10,16 +10,24 @@ use crate::simd::vectorized;
 
 const FACTOR_BITS: i32 = 16;
 
-/// Those that are given apply in a random order.
+/// Random changes of colour. Give at least one, and those that are given apply in a random order. Brightness, contrast
+/// and saturation follow Pillow's `ImageEnhance`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { brightness = [0.7, 1.3] }")]
 #[non_exhaustive]
 pub struct Jitter {
+    /// The range of a factor from 0 to 16, where 0 gives black and 1 changes nothing. It is off by default.
     pub brightness: Option<Between>,
+    /// The range of a factor from 0 to 16, where 0 gives the frame's mean grey and 1 changes nothing. It is off by
+    /// default.
     pub contrast: Option<Between>,
+    /// The range of a factor from 0 to 16, where 0 gives each pixel's grey and 1 changes nothing. It is off by default.
     pub saturation: Option<Between>,
-    /// In turns.
+    /// The range of a shift of hue, in turns of the colour wheel from -0.5 to 0.5. It is off by default.
+    ///
+    /// It works in Pillow's 8-bit HSV, so going there and back changes levels a little even at 0. torchvision uses
+    /// floats, and in the presets' ranges differs by up to 18 levels, and by under 2 on average.
     pub hue: Option<Between>,
 }
 

@@ -12,15 +12,19 @@ const ENTRIES: usize = 1 << 16;
 /// Values that are drawn at a time.
 const STRETCH: usize = 4096;
 
+/// Adds noise of a random kind and strength to a picture.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table such as { level = [0, 12.75] }")]
 #[non_exhaustive]
 pub struct PixelNoise {
-    /// One is drawn.
+    /// A list from which one is drawn, of `"gaussian"`, `"laplace"` and `"poisson"`. Poisson values get random signs.
+    /// The default has all three.
     pub kinds: Vec<NoiseKind>,
+    /// The range of the strength, in levels of 255. It is the Gaussian's deviation, the Laplace's scale or the
+    /// Poisson's mean. The default is `[0, 12.75]`.
     pub level: Between,
-    /// The chance that each channel gets values of its own.
+    /// The chance that each channel gets noise of its own, and not the same as the others. The default is 0.5.
     pub per_channel: f64,
 }
 

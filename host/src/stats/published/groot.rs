@@ -1,4 +1,10 @@
 //! GR00T's statistics, which go by embodiment, section and group.
+//!
+//! - A dataset's `meta/relative_stats.json` serves fields with `relative`.
+//! - A checkpoint's `statistics.json` serves those from its section `relative_action`, and absolute fields too.
+//! - An N1 or N1.5 checkpoint's `experiment_cfg/metadata.json` serves fields of absolute values.
+//!
+//! A dataset's `meta/stats.json` is LeRobot's, and is not read here.
 
 use epifeed_core::recipe::Numbers;
 use epifeed_core::stats::Stats;
@@ -93,6 +99,9 @@ fn groups_of<'a>(subject: &'a Subject) -> Result<Vec<FieldGroup<'a>>> {
 }
 
 /// The groups' statistics side by side. `entry` looks up a section and a group.
+///
+/// A relative group has a row for each step of the window, before any `length`. A group that is wholly in
+/// `relative.absolute` takes its absolute statistics at every step, which only a checkpoint's file has.
 fn joined<'a>(
     subject: &Subject,
     groups: &[FieldGroup],

@@ -1,4 +1,7 @@
-//! openpi's `norm_stats.json`.
+//! openpi's `norm_stats.json`, whose entries have `mean`, `std`, `q01` and `q99`.
+//!
+//! openpi adds 1e-6 to each spread, and epifeed keeps its own formulas. Normalised values therefore differ by about
+//! 1e-6 over the spread, which matters only in a dimension that hardly moves.
 
 use std::collections::BTreeMap;
 
@@ -51,6 +54,8 @@ pub(crate) fn file(entries: &BTreeMap<String, Entry>) -> Result<Value> {
     Ok(json!({"norm_stats": described}))
 }
 
+/// The first entry that has the field's name or a source's, or else openpi's name for one of those. Zeros that pad it
+/// are dropped, and any other difference in width is left to be refused.
 pub(super) fn find(subject: &Subject, entries: &Map<String, Value>, chosen: Option<&str>) -> Result<Stats> {
     let own = [vec![subject.name.clone()], subject.steps.sources(&subject.name)].concat();
     let renamed = own.iter().filter_map(|name| Some(OPENPI_NAMES.iter().find(|(column, _)| column == name)?.1));
