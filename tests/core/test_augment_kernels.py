@@ -12,8 +12,8 @@ from support.samples import read_all
 from support.writers.zarrs import pattern, write_buffer
 
 BILINEAR = InterpolationMode.BILINEAR
-# The largest difference from torchvision in levels, which docs/reference/recipe.md states. Hue is in 8-bit HSV here and in
-# floats there, so it also has a bound on the mean.
+# The largest difference from torchvision in levels, which the recipe's reference states. Hue is in 8-bit HSV here and
+# in floats there, so it also has a bound on the mean.
 TOLERANCE = 1
 HUE_TOLERANCE = 18
 HUE_MEAN_TOLERANCE = 2
