@@ -1,4 +1,4 @@
-"""The mixture of docs/examples/rdt_pretraining.py gives what RDT's producer and consumer do, as NumPy states it here."""
+"""docs/examples/rdt_pretraining.py gives what RDT's producer and consumer do, as NumPy states it here."""
 
 import contextlib
 import json
