@@ -26,6 +26,9 @@ class SharedEpoch:
 class Dataset(Feed):
     """A map-style dataset, which works under a PyTorch DataLoader. `Loader` is faster, as it knows what comes next.
 
+    Its samples are in stored order, unless the recipe is weighted. Under a DataLoader, each worker has its own memory
+    cache, and reads its own copy of the small columns that it touches.
+
     Args:
         path: A dataset in any format that epifeed reads.
         recipe: A dict, or the path of a TOML or JSON file. None gives one step of every field.
@@ -83,7 +86,7 @@ class Dataset(Feed):
         ]
 
     def set_epoch(self, epoch: int) -> None:
-        """Changes the random choices of every item, in running DataLoader workers too."""
+        """Changes the random choices of every item, in running DataLoader workers too, even persistent ones."""
         self._epoch.cell.value = whole("epoch", epoch)
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ class DataError(Error, ValueError):
 
 
 class FileError(Error, OSError):
-    """The system refused to read or write."""
+    """A file or URL cannot be read, or a folder such as the disk cache's cannot be written."""
 
 
 class MissingFileError(FileError, FileNotFoundError):
@@ -27,7 +27,7 @@ class MissingFileError(FileError, FileNotFoundError):
 
 
 class WaitError(FileError, TimeoutError):
-    """What was waited for did not come in time."""
+    """What was waited for did not come in time, as when RDT's chunk buffer stays empty or full."""
 
 
 class EngineError(Error, RuntimeError):
@@ -50,7 +50,10 @@ class MissingKeyError(Error, KeyError):
 
 
 class DataWarning(UserWarning):
-    """Something in the data is odd, but the samples are right; or a sample was substituted, as was allowed."""
+    """Something in the data is odd, but the samples are right; or a sample was substituted, as was allowed.
+
+    It is also given when the disk cache fails, and when a loader would be faster with one.
+    """
 
 
 def changed_data(name: str) -> DataError:

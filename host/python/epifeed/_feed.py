@@ -143,6 +143,20 @@ class _Overridable:
 
 
 class Feed:
+    """The members that `Dataset` and `Loader` share. A subclass may assign its own `info` or `episodes`.
+
+    A pickle opens its path again, as a spawned DataLoader worker does in every epoch. If the data has changed, it
+    raises a ValueError that names the dataset, so a `split` never moves unnoticed. An unchanged copy at the same path
+    works, on another machine too, and so do added episodes that change nothing of what the recipe chooses. On the Hub,
+    it opens the same commit.
+
+    The check compares the number, length and name of every episode in use, and the bytes of 32 samples that are spread
+    over the data, or of 256 if they have no pictures. A mixture's datasets divide those samples, and each gets at least
+    one. They are read at the first pickling and at each loading. A spawned worker, like a forked one, also refuses any
+    file on disk that has changed since the dataset was opened. Any other pickle may meet a copy whose files have new
+    times, so it misses a change of values that touches none of those samples.
+    """
+
     _opened: Opened
 
     @_Overridable
@@ -162,7 +176,15 @@ class Feed:
         """The same fields, shapes and statistics, with every sample once and in stored order, and nothing random.
 
         `part` is a part of the recipe's `split`, such as "validation", or another of the dataset's masks. Without it,
-        the episodes are the same.
+        the episodes are the same. The recipe's `episodes`, `filter`, `mix` and `limit` apply to that part as they did
+        to training. A resolved recipe lists only the episodes that passed a filter on tasks, columns or a mask, so take
+        other parts from the recipe as you wrote it.
+
+        The result does not depend on the seed or the epoch. A subclass keeps its class and attributes. A `Loader` keeps
+        its batch size, ranks, `output` and `transform`, and has `each_once`, so it neither drops nor replaces a sample.
+
+        A mixture's datasets come one after another. One with neither `split` nor `filter.mask` gives no samples to a
+        `part`, which a warning says, and `dataset_index` keeps its numbering.
         """
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__, _opened=self._opened.evaluation(part))
@@ -186,7 +208,11 @@ class Feed:
     def normalize(self, field: str, values: Any, dataset: int | None = None) -> Any:
         """Applies the field's normalisation to values with any leading axes, such as a robot's live state.
 
-        A mixture needs the index of the one `dataset` whose statistics apply.
+        It applies `subtract` and `divide` too, but not `relative`, `poses`, `width` or `slots`. For a picture field, it
+        takes uint8 levels or floats from 0 to 1. The result has the same kind and dtype as that of `unnormalize`.
+
+        A mixture needs the index of the one `dataset` whose statistics apply, so first select the rows of a batch that
+        have that `dataset_index`.
         """
         index = _dataset_index(dataset)
         are_bytes = str(getattr(values, "dtype", "")).endswith("uint8")
@@ -197,6 +223,9 @@ class Feed:
 
         A torch tensor comes back as one on the same device, without gradients. The result is float32
         unless `values` is float64. Relative values stay relative; a `processor` undoes that too.
+
+        `subtract` and `divide` are undone as well, but not `poses`. Values that `slots` has placed come back in stored
+        order. A picture field gives floats from 0 to 1.
         """
         index = _dataset_index(dataset)
         return in_float64(values, lambda array: self._opened.native.unnormalize(field, array, index))

@@ -18,6 +18,10 @@ class Loader(Feed):
     A batch is a dict of arrays with the batch axis first, and text as a list of `str`. It is yours to
     keep and change.
 
+    A batch counts only once the loop has it. If it cannot be made, if `transform` or pinning fails, if a warning is
+    raised as an error, or if Ctrl-C comes first, the state stays at that batch, and the same iterator makes it again.
+    A StopIteration from `transform` becomes a RuntimeError.
+
     Args:
         path: A dataset in any format that epifeed reads, or for a mixture the folder that its paths start from.
         recipe: A dict, or the path of a TOML or JSON file. None gives one step of every field.
@@ -29,11 +33,14 @@ class Loader(Feed):
         threads: For reading and decoding. None is this process's share of the cores.
         cache_bytes: The budget for decoded pictures. None is a quarter of this process's share of the memory.
         rank, world_size: None takes them from torch.distributed or from RANK and WORLD_SIZE, or else 0 and 1.
+            `world_size=1` alone reads the whole epoch on any rank. RANK=-1 with a WORLD_SIZE of 1 or -1 means a lone
+            process, and other values that name no rank are refused.
         engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
         output: "numpy" or "torch".
         transform: Called on each batch, in the iterating thread. Its result is what the loop gets.
         each_once: For evaluation: several ranks do not fill the last step, and so may differ by one batch.
-        pin_memory: With output="torch", copy each batch to page-locked memory where there is CUDA.
+        pin_memory: With output="torch", copy each batch to page-locked memory in the iterating thread, so that
+            `tensor.to(device, non_blocking=True)` need not wait. Without CUDA it warns once and gives ordinary tensors.
         max_substitutions: How many samples with damaged or missing data may be replaced before the loader stops.
         disk_cache: A folder on a local disk that keeps decoded pictures for all epochs, ranks and runs. None is what
             EPIFEED_DISK_CACHE names, if anything.
@@ -141,7 +148,17 @@ class Loader(Feed):
         return substitutions
 
     def report(self) -> dict[str, Any]:
-        """What `epifeed bench --json` gives, for this run so far: the loop's wait, the stages, and the caches' hits."""
+        """What `epifeed bench --json` gives, for this run so far: the loop's wait, the stages, and the caches' hits.
+
+        Times count from the first request for a batch, except for `opening_seconds`, which comes before that.
+        `first_batch_seconds` and `first_epoch_seconds` are None until a batch and an epoch's worth have come.
+        `samples` and `seconds` go up to the latest batch that was handed out, and `waited_seconds` is a part of
+        `seconds`. The stages, frames and hits include the batches that were made ahead, and `thread_seconds` adds up
+        all threads.
+
+        `memory_cache` counts pictures and large rows. `disk_cache` counts those that were not in memory, and is None
+        without a disk cache. In both, `bytes` is the budget and not what the cache holds.
+        """
         report: dict[str, Any] = json.loads(self._native.report())
         return report
 
@@ -155,7 +172,12 @@ class Loader(Feed):
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from `state`, whatever the batch and world size were then."""
+        """Makes the next pass go on from `state`, whatever the batch and world size were then.
+
+        A state with another seed, `shuffle`, recipe or set of episodes is refused, and the error names what differs,
+        such as `fields.action.offsets`. Datasets are told apart by their episodes' numbers and lengths and by the
+        samples' shapes, and not by their values or statistics.
+        """
         self._native.load_state(to_json("the state", state))
 
     def __getstate__(self) -> dict[str, Any]:

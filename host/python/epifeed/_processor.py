@@ -21,7 +21,8 @@ class Processor:
     """Turns a robot's live steps into what evaluation saw, and a policy's predictions into commands.
 
     Get one from `Loader.processor` or `Processor.load`. It needs no dataset. It keeps the history of one episode, so
-    give each robot its own. A call that fails changes nothing.
+    give each robot its own. Neither its file nor a pickle holds that history. A call that is refused raises a
+    ValueError that names the cause, and changes nothing.
     """
 
     def __init__(self, native: _native.Processor) -> None:
@@ -51,8 +52,24 @@ class Processor:
     def observe(self, step: Mapping[str, Any]) -> dict[str, Any]:
         """Takes one raw step by stored names, and gives the fields that are known by now, without a batch axis.
 
-        Call it once a step, at the dataset's rate. Pictures are height, width and channels, as the dataset has them.
-        Names that the recipe has no use for are ignored.
+        Call it once a step, at the dataset's rate. It counts calls as steps, so `seconds` is right only at that rate.
+
+        Names that the recipe has no use for are ignored, unless the step has no known name at all, or has a field's
+        name in place of its source's. For a field that is made from a group, pass the whole stored vector.
+
+        - Numbers are an array, a tensor or a list of the stored shape, in stored units. Floats are rounded to the
+          stored type, and whole numbers must fit it. A NaN is passed on, unless it is in a rotation.
+        - Pictures are height, width and channels, in the stored order of channels. Any size will do if the recipe
+          resizes them. Floats for 8-bit pictures are refused.
+        - Text is a `str`. One that the dataset lacks passes, unless the field has `tokenize`.
+
+        The result has each field whose sources were passed and whose window does not reach past the present, with its
+        `_is_pad`, `_mask` and `_is_dropped`, as NumPy arrays or text. For a mixture it also has `dataset_index`, each
+        `_is_absent`, and the fields that the dataset lacks. It has no `episode_index`, `frame_index` or `NAME_offset`.
+
+        Steps before the reset are padding, and so are those before a source was first passed. If you leave a source out
+        later, its fields are missing from that step, and a window that reaches back to the gap is an error until
+        `reset`.
         """
         observed = self._native.observe(self._given(step))
         return {name: _texts(*flat[1:]) if flat[0] == "text" else from_bytes(*flat) for name, flat in observed}
@@ -65,7 +82,11 @@ class Processor:
         """Turns a field's values, with any leading axes, into stored units, form and order, by the last observation.
 
         A torch tensor comes back as one on the same device, without gradients. The result is float32
-        unless `values` is float64.
+        unless `values` is float64. It has the dimensions that `dimensions` picked, and is not clipped.
+
+        For a relative field, the last observation must have had the source that `relative.to` names. Under
+        `stats_per = "step"`, the values must hold the whole window. A result that is not finite, or a rotation that is
+        degenerate, is an error. Pictures and text cannot be restored.
         """
         if not isinstance(field, str):
             raise UsageError(

@@ -1,4 +1,20 @@
-"""epifeed on a Ray cluster: a Ray Data source, and the tasks of `epifeed stats --ray` and `epifeed convert --ray`."""
+"""epifeed on a Ray cluster: a Ray Data source, and the tasks of `stats`, `convert` and `cache fill` under `--ray`.
+
+Every worker needs the same version of epifeed, and the dataset at the same path or URL. Credentials come from the
+worker's own environment, and are not sent with the tasks. See `docs/guides/ray.md`.
+
+A command's tasks take one CPU each, and about twice as many are in flight as the cluster has CPUs. The command merges
+their results in order, and it alone writes. The bytes are the same as without Ray, though a zip lists its entries in
+the order in which they were finished.
+
+When a command fails:
+    - If Ray is not installed or the address is malformed, the exit status is 2. If no cluster answers, it is 1.
+    - If the data is damaged or a worker cannot read it, the status is 1, and the file is named.
+    - In `cache fill`, the status is 1 if a worker reads another copy of the files or has another FFmpeg. All nodes need
+      one shared folder or URL, since later runs trust the entries.
+    - If a worker dies, Ray runs its task again, up to three times.
+    - If the cluster dies, the status is 1. Ray may first wait a minute, and then end the command with its own message.
+"""
 
 import collections
 import contextlib
@@ -43,6 +59,13 @@ def read(
 ) -> Any:
     """One epoch as a `ray.data.Dataset`. Its rows are the samples of a `Loader`, in the same order.
 
+    Arrays are tensor columns with their dtype and shape, and text is a string column. Ray's batches may be read-only.
+    The order is kept by `preserve_order` in the dataset's own context, which you can turn off there.
+
+    The calling process opens the dataset and makes one sample. Each read task then opens the dataset and makes one
+    stretch of the order. A task raises if its copy has other episodes, or other values in the samples that a pickle
+    compares.
+
     Args:
         path: A dataset that every worker can read at this same path or URL.
         recipe: A dict, or the path of a TOML or JSON file. Its statistics are computed here, once.
@@ -52,7 +75,7 @@ def read(
         threads: Each read task's threads, and the CPUs that it reserves.
         cache_bytes: Each read task's budget for decoded pictures.
         engine: "native", or "wasm" to run the core in a sandbox. Both give the same bytes.
-        disk_cache, disk_cache_bytes: As for `Loader`. Each node has its own folder at that path.
+        disk_cache, disk_cache_bytes: As for `Loader`. Each machine, the caller's too, has its own folder at that path.
         read_options: Passed to `ray.data.read_datasource`, such as `override_num_blocks` or `concurrency`.
     """
     data = _require("ray.data")

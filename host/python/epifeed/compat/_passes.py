@@ -1,4 +1,15 @@
-"""Fresh draws on every pass, for training scripts that never call `set_epoch`."""
+"""Fresh draws on every pass, for training scripts that never call `set_epoch`.
+
+The drop-in state, version 1, is what `state_dict` gives for SPiRL, VIMPAC and RDT. It is a dict that JSON can hold:
+
+    version   1. A state of another version is refused.
+    epoch     What `set_epoch` was last given, or None if it has not been called.
+    passes    How many passes SPiRL's `get_data_loader` has begun, since the last `set_epoch` if there was one.
+    counts    For each item, how often it was fetched while no epoch was set.
+
+All numbers are below 2**32. A state loads only into a dataset that has as many items as `counts` has entries. It holds
+no seed and nothing that identifies the data.
+"""
 
 import contextlib
 import ctypes
@@ -100,7 +111,12 @@ class Passes:
 
 
 class Seeded:
-    """The methods that every drop-in dataset adds to the original's."""
+    """The methods that the datasets for SPiRL, VIMPAC and RDT add to the original's.
+
+    Until `set_epoch` is first called, an item draws afresh each time that it is fetched, and each rank draws
+    differently. DataLoader workers share the epoch and the counts of fetches, whether they are forked or spawned, and
+    persistent or not.
+    """
 
     _passes: Passes
 
@@ -109,7 +125,10 @@ class Seeded:
         self._passes.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The epoch, and how often each item was fetched. It is JSON-able."""
+        """The epoch, and how often each item was fetched. It is JSON-able.
+
+        Items that were prefetched count as fetched, so save between passes to resume exactly.
+        """
         return self._passes.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

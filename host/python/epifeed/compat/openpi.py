@@ -1,4 +1,27 @@
-"""What openpi takes from LeRobot's old module `lerobot_dataset`. It needs only NumPy. See `docs/openpi.md`."""
+"""What openpi takes from LeRobot's old module `lerobot_dataset`. It needs only NumPy. See `docs/guides/openpi.md`.
+
+openpi makes these calls:
+
+    metadata = LeRobotDatasetMetadata("lab/aloha")
+    times = [step / metadata.fps for step in range(50)]
+    dataset = LeRobotDataset("lab/aloha", delta_timestamps={"action": times})
+    prompt = metadata.tasks[int(dataset[0]["task_index"])]
+
+Both classes also take `root` and `revision`. The dataset takes `episodes` and `tolerance_s` too, and adds `threads`,
+`cache_bytes`, `disk_cache` and `disk_cache_bytes`. Each of openpi's workers has a memory cache of its own, so set
+EPIFEED_DISK_CACHE to let them share decoded pictures.
+
+A `repo_id` is a folder in $HF_LEROBOT_HOME, or else a dataset on the Hub. There the tag v2.1 is tried first, as in
+openpi, and then v2.0, v3.0 and the default branch. Opening asks the Hub for each table three times, and once more in
+each worker, so download a v2 dataset of many episodes, which would wait at the Hub's rate limits.
+
+Differences from the original:
+    - It opens v2.0, v2.1 and v3.0, and reads the Hub in place without downloading.
+    - Items hold NumPy arrays in place of tensors, and colour pictures are uint8 of the shape (3, H, W) in place of
+      floats. openpi's transforms take both forms. One of your own that needs floats must divide by 255.
+    - A video's pixels differ by about one level on average, as epifeed converts colour itself.
+    - The classes only read, so openpi's conversion scripts still need LeRobot.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +46,10 @@ _pictures_are_blank = ContextVar("pictures_are_blank", default=False)
 
 @contextlib.contextmanager
 def blank_pictures() -> Iterator[None]:
-    """Datasets made inside decode nothing, and give one black pixel for each picture. It is for taking statistics."""
+    """Datasets made inside decode nothing, and give one black pixel for each picture. It is for taking statistics.
+
+    They go on doing so in DataLoader workers.
+    """
     token = _pictures_are_blank.set(True)
     try:
         yield
@@ -32,7 +58,10 @@ def blank_pictures() -> Iterator[None]:
 
 
 class LeRobotDatasetMetadata:
-    """The metadata of a v2.0, v2.1 or v3.0 dataset. `tasks` maps each `task_index` to its text."""
+    """The metadata of a v2.0, v2.1 or v3.0 dataset. `tasks` maps each `task_index` to its text.
+
+    It also has `repo_id`, `root`, `fps`, `features` and `camera_keys`.
+    """
 
     def __init__(self, repo_id: str, root: PathLike | None = None, revision: str | None = None) -> None:
         location = locate(repo_id, root, revision, trusts_old_downloads=True, usual_tags=_USUAL_TAGS)

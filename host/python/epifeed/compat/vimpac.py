@@ -1,4 +1,25 @@
-"""VIMPAC's video-token datasets. See `docs/vimpac.md`."""
+"""VIMPAC's video-token datasets, which read its LMDB databases without the `lmdb` package. See `docs/guides/vimpac.md`.
+
+The datasets take the original's arguments, and add `seed`, `threads`, `cache_bytes`, `disk_cache` and
+`disk_cache_bytes`. The disk cache keeps only deflated records, and only if they are too large to stay in memory as
+columns. Items draw afresh on every pass until you call `set_epoch`, and `state_dict` saves how far they are. Masking
+stays in your training loop.
+
+Subclasses:
+    You may override `__getitem__`, `__len__`, `key_preprocess`, `set_pad_token_id` and `close_lmdb_files`. An override
+    of any other method of the original's, such as `temporal_random_sample`, is refused at construction. Changing `keys`
+    after construction is an error, so choose the videos with `keys_to_use`.
+
+Differences from the original:
+    - A dataset's random choices come from `seed`, and not from Python's global generator.
+    - Databases with the same base name stay apart. The original keeps only the last of them.
+    - With `padding=True`, tokens are always int64. The original keeps the stored dtype if a clip needs no padding.
+    - `VideoTokenRandAugDataset` accepts `sampled_frame_rate`, where the original raises a TypeError.
+    - A dataset works without `torch.distributed` being initialised, can be pickled after a read, and can share a
+      database with another dataset. The original fails in all three cases.
+    - A key that a later database lacks raises a KeyError with the key and the path, and not an EOFError.
+    - A blank line in a split list is skipped, where the original raises an IndexError.
+"""
 
 import operator
 import os

@@ -39,6 +39,10 @@ def _recording(*_: object, **__: object) -> NoReturn:
 class ReplayBuffer:
     """Arrays with a row a step under `data`, and each episode's end row in `meta/episode_ends`.
 
+    A buffer on disk is pickled as its path. When the pickle is first read from, it compares the episodes' ends and 32
+    rows of each array with what they were, and raises a ValueError if they differ. Added episodes are accepted. In a
+    spawned worker, it also refuses any chunk that has been written since the buffer was opened.
+
     Args:
         root: A dict with those two dicts of NumPy arrays, or a zarr 2 group.
     """
@@ -81,7 +85,8 @@ class ReplayBuffer:
     ) -> Self:
         """Opens a folder or a zip, and reads on demand. `cache_bytes` (256 MB) holds chunks of several rows.
 
-        `disk_cache` and `disk_cache_bytes` are as for `epifeed.Loader`.
+        `disk_cache` and `disk_cache_bytes` are as for `epifeed.Loader`. The disk cache keeps the decoded rows of arrays
+        with over 4 KiB a step. The other ways of opening a buffer use none.
         """
         if mode != "r":
             raise UsageError(f"mode {mode!r} is for recording, which stays with diffusion_policy's own ReplayBuffer")
@@ -141,6 +146,9 @@ class ReplayBuffer:
 
         `chunks` and `compressors` apply to every key, or are dicts by key. A compressor is a numcodecs codec, None,
         "default" (lz4) or "disk" (zstd). A stored array for which neither changes is copied without decoding it.
+
+        A store other than a path or a `DirectoryStore` is written in place. A failure there loses the buffer that the
+        store held, and leaves nothing that opens.
         """
         self._save(self.data, store, chunks, compressors, if_exists)
         return store

@@ -21,6 +21,9 @@ class LeRobotDataset(torch.utils.data.Dataset):  # type: ignore[misc]
 
     Arguments that choose a decoder or an encoder have no effect, and those that begin a recording are refused.
 
+    Beside the methods and properties below, it has `meta`, `repo_id`, `root`, `revision`, `episodes`,
+    `delta_timestamps`, `tolerance_s`, `depth_output_unit` and `image_transforms`.
+
     Args:
         threads, cache_bytes, disk_cache, disk_cache_bytes: As for `epifeed.Dataset`.
     """

@@ -35,6 +35,9 @@ class LeRobotDatasetMetadata:
     """The metadata of a v2.0, v2.1 or v3.0 dataset, in the form that LeRobot 0.7.1 gives it.
 
     `root` is a `Path` for a folder, and a URL otherwise. Lengths and totals are those of the tables.
+
+    Beside the methods and properties below, it has `repo_id`, `root`, `revision`, `info` and `episodes`. The last gives
+    a row for a number and a column for a name, and has `column_names` and `to_pandas`.
     """
 
     storage_format = "lerobot"

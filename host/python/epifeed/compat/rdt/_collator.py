@@ -57,7 +57,10 @@ def _padded(sequences: list[Any], pad: int) -> tuple[Any, Any]:
 class DataCollatorForVLAConsumerDataset:
     """Stacks items, and pads their token ids or embeddings to the longest.
 
-    The first batch that is made of just the items of one `__getitems__` call may share its `images` with them.
+    Under a DataLoader with `num_workers=0`, a batch's `images` may share their memory with those of its items, so that
+    changing either in place changes both. That happens for the first batch that is made of exactly the items of one
+    `__getitems__` call, in their order and outside a worker, and only for files that have all of the cameras. In any
+    other case the collator copies.
     """
 
     def __init__(self, tokenizer: Any) -> None:

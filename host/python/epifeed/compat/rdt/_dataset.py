@@ -27,12 +27,14 @@ class VLAConsumerDataset(Seeded, torch.utils.data.Dataset):  # type: ignore[misc
     """Samples from the chunk buffer, or with `use_hdf5` from ALOHA's files. The arguments are RDT's, and:
 
     Args:
+        config: It may also have `buf_timeout`, the seconds to wait for a sample from the buffer. The default is 600.
         seed: Keys the random choices.
         hdf5_dir: Every `*.hdf5` below it is an episode.
-        hdf5_dataset: A reader of your own in place of those files, with `len()` and `get_item()`.
+        hdf5_dataset: A reader of your own in place of those files, as `help(epifeed.compat.rdt)` describes.
         threads: For the files. None is this process's share of the cores.
         cache_bytes: For decoded frames. A random frame seldom comes up twice, so none are kept unless asked.
-        disk_cache, disk_cache_bytes: As for `epifeed.Loader`, and for the files alone.
+        disk_cache, disk_cache_bytes: As for `epifeed.Loader`, and for the files alone. With `image_aug`, it keeps
+            frames as they are before resizing.
     """
 
     def __init__(

@@ -20,11 +20,13 @@ _FIGURES = ["state_std", "state_mean", "state_norm"]
 class ChunkBufferWriter:
     """Keeps a chunk buffer full. It writes only to slots that have been taken, so no sample is lost.
 
+    With epifeed's consumers, each sample is therefore delivered once. Leave masking, noise and augmentation to them.
+
     Args:
         buf_path: The buffer's folder, which is made if need be.
         buf_num_chunks: As in the consumers' config, and so is `buf_chunk_size`.
-        worker: Which of `workers` writers this is. Each fills its own chunks.
-        timeout: The seconds that `put` waits for a free slot.
+        worker: Which of `workers` writers this is. Give each writer its own, since each fills its own chunks.
+        timeout: The seconds that `put` waits for a free slot, before it raises a TimeoutError.
     """
 
     def __init__(
@@ -48,7 +50,10 @@ class ChunkBufferWriter:
         self._chunk = self._own[0]
 
     def put(self, sample: Mapping[str, Any], dataset_name: str) -> None:
-        """Writes one sample of a recipe whose fields are named as the buffer's arrays. Its text is `task`."""
+        """Writes one sample of a recipe whose fields are named as the buffer's arrays. Its text is `task`.
+
+        The cameras `past_frames_0` to `past_frames_3` are optional, and must stay uint8 and "hwc".
+        """
         missing = [key for key in [*_WINDOWS, "state_vec_mask", *_FIGURES, "task"] if key not in sample]
         if missing:
             raise UsageError(f"the sample has no {', '.join(missing)}; give the recipe fields of these names")
