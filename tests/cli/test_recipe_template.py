@@ -9,10 +9,15 @@ import tomllib
 import epifeed
 from support.processes import command
 from support.writers.hdf5s import trajectory, write_spirl
-from support.writers.shelf import LISTED, UNLISTED
+from support.writers.shelf import LISTED, UNLISTED, write_shelf
 from support.writers.zarrs import pattern, write_buffer
 
 pytestmark = pytest.mark.filterwarnings("ignore::epifeed.DataWarning")
+
+
+@pytest.fixture(scope="module")
+def shelf(tmp_path_factory):
+    return write_shelf(tmp_path_factory.mktemp("shelf"))
 
 
 def template(*arguments):
