@@ -58,3 +58,11 @@ def test_the_pages_that_the_source_names_exist():
 
 def test_the_manual_stays_short_enough_to_read():
     assert sum(len((ROOT / page).read_text().split()) for page in PAGES[1:]) < MOST_WORDS
+
+
+def test_the_chart_shows_the_measured_rates():
+    chart = (ROOT / "docs/pictures/ratios.svg").read_text()
+    bars = re.findall(r">([\d.]+x)</tspan><tspan[^>]*>([\d,]+) against ([\d,]+)<", chart)
+    assert len(bars) == 3
+    for ratio, ours, theirs in bars:
+        assert f"| {ours} | {theirs} | {ratio} |" in (ROOT / "docs/performance.md").read_text()

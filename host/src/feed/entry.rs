@@ -3,6 +3,12 @@
 //! Numbers and text are their own entries. A picture's ends with a byte that says which of two forms precedes it: the
 //! prepared row, or the decoder's planes, then a [`FrameHeader`] as JSON, then that one's length as a `u16`.
 //! The planes are kept if they take at most 60% of the prepared row, and are then prepared again at each read.
+//! For 640x480 video, that took a first epoch from 520 to 620 samples a second, and later ones from the disk from 1,320
+//! to 1,380. Where the page cache holds all entries, prepared rows would be faster, at 3,600 against 2,300.
+//!
+//! Entries are not compressed, since reading a 224x224 picture takes only 0.15 ms of a core. LZ4 shrinks it by 1.1x, or
+//! the differences between its rows by 1.3x, and adds 0.05 ms. zstd shrinks those by 1.9x, and adds 0.14 ms. A much
+//! slower disk, or one that many more cores share, would favour compression.
 
 use epifeed_core::pixel::{Frame, FrameFormat, Plane};
 use serde::{Deserialize, Serialize};
