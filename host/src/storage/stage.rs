@@ -1,7 +1,7 @@
 //! Writing a file or folder beside its destination, so that it appears whole or not at all.
 //!
 //! The work lies in a hidden `.NAME.partial` folder, which a failure or an interruption removes. A kill leaves it, and
-//! the next run with the same destination clears it.
+//! the next run with the same destination clears it. Without `flock`, two writers of one are not kept apart.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
