@@ -3,10 +3,12 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 compiler=aarch64-conda-linux-gnu-gcc
+sysroot=$($compiler -print-sysroot)
+runtime=$(dirname "$($compiler -print-file-name=libgcc_s.so.1)")
 
 export CC_aarch64_unknown_linux_gnu=$compiler
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$compiler
-export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-execve-aarch64 -L $($compiler -print-sysroot)"
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-execve-aarch64 -L $sysroot -E LD_LIBRARY_PATH=$runtime"
 # These are for x86-64.
 unset CFLAGS CPPFLAGS LDFLAGS
 
