@@ -70,6 +70,8 @@ def test_a_less_usual_recipe_is_valid(recipe):
         field(normalize="minmax"),
         field(offsets={"start": 0, "end": 4}),
         field(offsets=[0.5]),
+        field(offsets={"start": 0, "stop": 4, "rate": 5}),
+        field(dimensions={"start": "x", "stop": "z"}),
         field(at={"future": 3}),
         field(pad="zeros"),
         field(stats="saved"),

@@ -1,19 +1,23 @@
 """The steps of docs/tutorial.md lead from the demo's recording to a policy in a control loop."""
 
 import contextlib
+import json
+import shlex
 from pathlib import Path
 from unittest import mock
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
 import torch
 
 import epifeed
+from support.browsing import serving
 from support.manual import blocks, record_demo, run_commands, run_page
 from support.samples import fingerprint, fingerprints
 
 PAGE = "docs/tutorial.md"
-_, INSPECT, TEMPLATE, SAMPLE, _ = blocks(PAGE, "sh")
+_, INSPECT, TEMPLATE, SAMPLE, PREVIEW = blocks(PAGE, "sh")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -46,10 +50,12 @@ def tutorial():
 
 
 def test_the_commands_show_what_the_page_says():
-    assert run_commands(INSPECT)[0].startswith(*blocks(PAGE, "text"))
+    assert run_commands(INSPECT)[0].startswith(blocks(PAGE, "text")[0])
     assert "[fields.camera_0]" in run_commands(TEMPLATE.partition(">")[0])[0]
     run_commands(SAMPLE)
     assert Path("demo/policy.png").exists()
+    with serving(*shlex.split(PREVIEW)[2:]) as address, urlopen(address + "site.json") as answer:
+        assert json.load(answer)["recipe_text"] == blocks(PAGE, "toml")[0]
 
 
 def test_the_resumed_loader_goes_on_after_the_first_ones_epochs(tutorial):

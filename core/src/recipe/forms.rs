@@ -14,8 +14,7 @@ use crate::stats::Stats;
 
 /// A list, or a range whose `stop` is excluded.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(untagged, deny_unknown_fields)]
+#[serde(untagged)]
 pub enum Sequence<T> {
     List(Vec<T>),
     /// The range from `start` up to `stop`, which is excluded.

@@ -9,7 +9,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{FieldRecipe, Member, Names, Numbers, Pad, Recipe, StatsSource};
+use super::{Dimension, Dimensions, FieldRecipe, Member, Names, Numbers, Pad, Recipe, Sequence, StatsSource};
 use crate::rotation::RotationForm;
 use crate::stats::Stats;
 
@@ -31,6 +31,30 @@ macro_rules! schema {
     };
 }
 
+type Offsets = Sequence<i64>;
+type Seconds = Sequence<f64>;
+
+/// A list of `item`, or a range whose ends are of the type `end`.
+fn sequence(item: Value, end: &str, rate: Option<Value>) -> Schema {
+    let mut keys = json!({
+        "start": {"type": end, "description": "The first value of the range."},
+        "stop": {"type": end, "description": "The end of the range, which is excluded."},
+    });
+    if let Some(rate) = rate {
+        keys["rate"] = rate;
+    }
+    json_schema!({"anyOf": [
+        {"type": "array", "items": item},
+        {"type": "object", "properties": keys, "required": ["start", "stop"], "additionalProperties": false},
+    ]})
+}
+
+schema!(Offsets, |_| sequence(json!({"type": "integer"}), "integer", None));
+schema!(Dimensions, |generator| sequence(generator.subschema_for::<Dimension>().to_value(), "integer", None));
+schema!(Seconds, |_| {
+    let meaning = "How many times a second the range has. The default is the dataset's rate.";
+    sequence(json!({"type": "number"}), "number", Some(json!({"type": "number", "description": meaning})))
+});
 schema!(Names, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
 schema!(Numbers, |generator| json_schema!({
     "type": ["number", "boolean", "null", "array"],

@@ -9,6 +9,8 @@ const WIDEST_VECTOR: u64 = 1024;
 
 const ACTION_WORDS: [&str; 4] = ["action", "actions", "act", "acts"];
 const STATE_WORDS: [&str; 8] = ["state", "states", "proprio", "qpos", "pos", "pose", "position", "joint"];
+/// An action with one of these in its name is an earlier one, and no target.
+const PAST_WORDS: [&str; 6] = ["obs", "observation", "observations", "last", "prev", "previous"];
 
 /// What a policy is likely to use a field for. No format states it, so this goes by names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,28 +62,30 @@ fn role(field: &Field) -> Role {
     let name = field.name.to_lowercase();
     let has_word =
         |words: &[&str]| name.split(|letter: char| !letter.is_alphabetic()).any(|word| words.contains(&word));
-    let is_vector = field.dtype.is_float() && (1..=WIDEST_VECTOR).contains(&field.elements()) && !field.per_episode;
+    let is_vector = (1..=WIDEST_VECTOR).contains(&field.elements()) && !field.per_episode;
     let is_whole = field.lengths.is_empty();
+    let is_number = field.dtype != Dtype::Text;
     match field.kind {
+        // A policy cannot see the next step, which robomimic stores beside this one.
+        _ if has_word(&["next"]) => Role::Other,
         FieldKind::Picture if is_whole => Role::Picture,
-        FieldKind::Array if is_vector && has_word(&ACTION_WORDS) => Role::Action,
-        FieldKind::Array if is_vector && is_whole && has_word(&STATE_WORDS) => Role::State,
+        FieldKind::Array if is_vector && is_number && has_word(&ACTION_WORDS) && !has_word(&PAST_WORDS) => Role::Action,
+        FieldKind::Array if is_vector && field.dtype.is_float() && is_whole && has_word(&STATE_WORDS) => Role::State,
         _ => Role::Other,
     }
 }
 
 fn field_keys(role: Role, field: &Field) -> Vec<String> {
-    let normalize = "normalize = \"min-max\"  # to the range -1 to 1; or \"quantile\", or \"mean-std\"";
-    let if_constant = "if_constant = 0  # for a dimension that never moves";
+    let normalization = [
+        "normalize = \"min-max\"  # to the range -1 to 1; or \"quantile\", or \"mean-std\"",
+        "if_constant = 0  # for a dimension that never moves",
+    ];
+    // Whole numbers stand for choices, which have no scale.
+    let normalization = normalization.into_iter().filter(|_| field.dtype.is_float());
+    let windowed = |window| [window].into_iter().chain(normalization).map(String::from).collect();
     match role {
-        Role::Action => {
-            let window = "offsets = { start = 0, stop = 16 }  # the anchor and the next 15 steps";
-            [window, normalize, if_constant].map(String::from).into()
-        }
-        Role::State => {
-            let window = "offsets = [-1, 0]  # the previous step and the anchor";
-            [window, normalize, if_constant].map(String::from).into()
-        }
+        Role::Action => windowed("offsets = { start = 0, stop = 16 }  # the anchor and the next 15 steps"),
+        Role::State => windowed("offsets = [-1, 0]  # the previous step and the anchor"),
         Role::Picture => picture_keys(field),
         Role::Other if field.lengths.is_empty() => Vec::new(),
         Role::Other => vec!["#offsets = [0]  # it lacks some rows, which only a window can pad".into()],
@@ -101,9 +105,10 @@ fn picture_keys(field: &Field) -> Vec<String> {
         format!("resize = {resized:?}  # height and width"),
         "#layout = \"chw\"  # channels first, as PyTorch's models take them".into(),
     ];
-    if field.dtype != Dtype::Uint8 {
+    let is_8_bit = field.dtype == Dtype::Uint8;
+    if !is_8_bit && field.shape[2] == 1 {
         lines.push("filter = \"nearest\"  # other filters would blend near and far in a depth map".into());
-    } else if field.shape[2] == 3 {
+    } else if is_8_bit && field.shape[2] == 3 {
         lines.push("#augment = { preset = \"lerobot\" }  # random colours, and small turns and shifts".into());
     }
     lines
