@@ -57,8 +57,8 @@ def test_it_windows_actions_and_states_resizes_pictures_and_only_suggests_the_re
     assert "contact" in first_sample(path, with_suggestions(text))
 
 
-def test_the_next_step_is_no_input_and_a_past_action_no_target(tmp_path):
-    arrays = {name: pattern((6, 2)) for name in ["eef_pos", "next_eef_pos", "last_action"]}
+def test_the_next_step_is_no_input_and_a_past_action_or_a_label_no_target(tmp_path):
+    arrays = {name: pattern((6, 2)) for name in ["eef_pos", "next_eef_pos", "last_action", "annotation.action.task"]}
     text = template(write_buffer(tmp_path / "a.zarr", [6], arrays | {"action": pattern((6,), np.int64)}))
     fields = tomllib.loads(text)["fields"]
     assert fields.keys() == {"action", "eef_pos"}

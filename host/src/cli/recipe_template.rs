@@ -9,8 +9,8 @@ const WIDEST_VECTOR: u64 = 1024;
 
 const ACTION_WORDS: [&str; 4] = ["action", "actions", "act", "acts"];
 const STATE_WORDS: [&str; 8] = ["state", "states", "proprio", "qpos", "pos", "pose", "position", "joint"];
-/// An action with one of these in its name is an earlier one, and no target.
-const PAST_WORDS: [&str; 6] = ["obs", "observation", "observations", "last", "prev", "previous"];
+/// An action with one of these in its name is an earlier one, or a label that describes it, and no target.
+const INPUT_WORDS: [&str; 7] = ["obs", "observation", "observations", "last", "prev", "previous", "annotation"];
 
 /// What a policy is likely to use a field for. No format states it, so this goes by names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +69,9 @@ fn role(field: &Field) -> Role {
         // A policy cannot see the next step, which robomimic stores beside this one.
         _ if has_word(&["next"]) => Role::Other,
         FieldKind::Picture if is_whole => Role::Picture,
-        FieldKind::Array if is_vector && is_number && has_word(&ACTION_WORDS) && !has_word(&PAST_WORDS) => Role::Action,
+        FieldKind::Array if is_vector && is_number && has_word(&ACTION_WORDS) && !has_word(&INPUT_WORDS) => {
+            Role::Action
+        }
         FieldKind::Array if is_vector && field.dtype.is_float() && is_whole && has_word(&STATE_WORDS) => Role::State,
         _ => Role::Other,
     }
