@@ -1,7 +1,9 @@
 """The steps of docs/tutorial.md lead from the demo's recording to a policy in a control loop."""
 
 import contextlib
+import io
 import json
+import re
 import shlex
 from pathlib import Path
 from unittest import mock
@@ -31,8 +33,9 @@ def recording(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tutorial():
-    """The page's names, and under `seen` all that its loop got from `observe`."""
+    """The page's names, under `seen` all that its loop got from `observe`, and under `printed` its output."""
     seen = []
+    printed = io.StringIO()
     observe = epifeed.Processor.observe
 
     def watched(processor, step):
@@ -44,7 +47,8 @@ def tutorial():
         # On a busy machine, more threads only wait for each other.
         torch.set_num_threads(1)
         try:
-            return {**run_page(PAGE), "seen": seen}
+            with contextlib.redirect_stdout(printed):
+                return {**run_page(PAGE), "seen": seen, "printed": printed.getvalue()}
         finally:
             torch.set_num_threads(threads)
 
@@ -56,6 +60,14 @@ def test_the_commands_show_what_the_page_says():
     assert Path("demo/policy.png").exists()
     with serving(*shlex.split(PREVIEW)[2:]) as address, urlopen(address + "site.json") as answer:
         assert json.load(answer)["recipe_text"] == blocks(PAGE, "toml")[0]
+
+
+def test_the_script_prints_about_what_the_page_says(tutorial):
+    number = re.compile(r"\d+\.\d* *")
+    shown = "".join(blocks(PAGE, "text")[1:])
+    assert number.split(tutorial["printed"]) == number.split(shown)
+    expected = pytest.approx(list(map(float, number.findall(shown))), abs=0.05)
+    assert list(map(float, number.findall(tutorial["printed"]))) == expected
 
 
 def test_the_resumed_loader_goes_on_after_the_first_ones_epochs(tutorial):
