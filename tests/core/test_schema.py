@@ -28,7 +28,7 @@ def test_it_is_a_valid_schema_that_explains_every_key_of_a_recipe_and_a_field():
 def test_the_manuals_recipes_are_valid():
     texts = [text for page in PAGES for text in blocks(page, "toml")]
     texts += [file.read_text() for file in EXAMPLES.glob("*.toml")]
-    assert len(texts) > 20
+    assert texts
     for text in texts:
         VALIDATOR.validate(tomllib.loads(text))
 

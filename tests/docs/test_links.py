@@ -36,11 +36,11 @@ def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) <= set(links("README.md"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/contributing.md", "docs/performance.md", "docs/guides/install.md"])
-def test_the_tasks_that_a_page_names_exist(page):
-    named = set(re.findall(r"pixi run ([\w-]+)", (ROOT / page).read_text()))
-    assert named
-    assert named <= tomllib.loads((ROOT / "pixi.toml").read_text())["tasks"].keys()
+def test_the_tasks_that_the_manual_names_exist():
+    named = set(re.findall(r"pixi run ([\w-]+)", "".join((ROOT / page).read_text() for page in PAGES)))
+    manifest = tomllib.loads((ROOT / "pixi.toml").read_text())
+    assert "demo" in named
+    assert named <= {task for table in [manifest, *manifest["feature"].values()] for task in table.get("tasks", {})}
 
 
 def test_the_source_files_that_the_manual_names_exist():

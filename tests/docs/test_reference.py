@@ -34,8 +34,9 @@ def tables(node, above=()):
         for entry in node:
             yield from tables(entry, above)
     elif isinstance(node, dict) and node is not LITERAL_STATISTICS:
-        if node.get("$ref", "").count("/") == 2 and node["$ref"] not in above:
-            yield from tables(SCHEMA["definitions"][node["$ref"].split("/")[-1]], (node["$ref"], *above))
+        definition = re.fullmatch(r"#/definitions/(\w+)", node.get("$ref", ""))
+        if definition and definition[0] not in above:
+            yield from tables(SCHEMA["definitions"][definition[1]], (definition[0], *above))
         if "properties" in node:
             yield node, above[-1] if above else ""
         for key, value in node.get("properties", {}).items():
@@ -49,18 +50,17 @@ def missing_keys(page_text):
     """Those without a row. A row may name a key under any table that has it, or stand for it by its own keys."""
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", page_text, re.MULTILINE))
     rows = set(re.findall(r"`([\w.]+)`", first_cells))
-    parents = {}
+    spellings = {}
     for table, parent in tables(SCHEMA):
         for key, value in table["properties"].items():
             is_bound = key in RANGE_KEYS and table["properties"].keys() >= RANGE_KEYS
             is_switch = {"const": False} in value.get("anyOf", [])
-            if not is_switch and not is_bound:
-                parents.setdefault((id(table), key), set()).add("" if parent in ("", "fields") else f"{parent}.")
-
-    def has_row(key, prefixes):
-        return any(prefix + key in rows for prefix in prefixes) or any(row.startswith(f"{key}.") for row in rows)
-
-    return sorted(min(prefixes) + key for (_, key), prefixes in parents.items() if not has_row(key, prefixes))
+            has_rows_below = any(tables(value)) and any(row.startswith(f"{key}.") for row in rows)
+            if not (is_switch or is_bound or has_rows_below):
+                spellings.setdefault((id(table), key), set()).add(
+                    key if parent in ("", "fields") else f"{parent}.{key}"
+                )
+    return sorted(min(names) for names in spellings.values() if not names & rows)
 
 
 def test_every_recipe_key_has_a_row():
