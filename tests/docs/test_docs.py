@@ -32,17 +32,16 @@ DEMO_PAGES = [
     "docs/reference/python.md",
     "docs/reference/statistics.md",
 ]
-# What runs the other pages' examples. Those that build or time the package are only looked up among the tasks.
+# These build, test or time the package, so their commands are only looked up among pixi's tasks.
+TASK_PAGES = ["docs/contributing.md", "docs/guides/install.md", "docs/performance.md"]
+# What runs the other pages' examples.
 RUN_BY = {
-    "contributing": "docs/test_links",
-    "performance": "docs/test_links",
     "tutorial": "docs/test_tutorial",
     "guides/damaged-data": "feed/test_substitution",
     "guides/deployment": "docs/test_deployment_docs",
     "guides/embedding": "golden/test_hosts",
     "guides/groot": "docs/test_groot_docs",
     "guides/hub": "docs/test_hub_docs",
-    "guides/install": "docs/test_links",
     "guides/lerobot": "trainers/test_lerobot_train_docs",
     "guides/mixtures": "core/test_mixture",
     "guides/openpi": "docs/test_openpi_docs",
@@ -148,7 +147,7 @@ def test_the_embedding_pages_command_saves_a_component(tmp_path, monkeypatch):
 
 def test_every_page_with_examples_has_a_test_that_runs_them():
     with_examples = {page for page in PAGES if FENCE.search((ROOT / page).read_text())}
-    assert with_examples - set(DEMO_PAGES) == {f"docs/{page}.md" for page in RUN_BY}
+    assert with_examples - {*DEMO_PAGES, *TASK_PAGES} == {f"docs/{page}.md" for page in RUN_BY}
     assert [page for page, test in RUN_BY.items() if Path(page).name not in (TESTS / f"{test}.py").read_text()] == []
 
 
