@@ -105,7 +105,6 @@ pub struct Crop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[cfg_attr(test, schemars(transform = crate::recipe::schema::alias("centre")))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum CropMode {

@@ -14,7 +14,7 @@ mod hints;
 mod mixture;
 mod poses;
 #[cfg(test)]
-pub(crate) mod schema;
+mod schema;
 mod steps;
 mod time;
 

@@ -9,7 +9,8 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{Dimension, Dimensions, FieldRecipe, Member, Names, Numbers, Pad, Recipe, Sequence, StatsSource};
+use super::steps::Preset;
+use super::{CropMode, Dimension, Dimensions, FieldRecipe, Member, Names, Numbers, Pad, Recipe, Sequence, StatsSource};
 use crate::rotation::RotationForm;
 use crate::stats::Stats;
 
@@ -90,8 +91,9 @@ schema!(Member, |generator| json_schema!({
 }));
 
 /// Adds another spelling to an enum's schema, since schemars does not read serde's `alias`.
-pub(crate) fn alias(spelling: &'static str) -> impl FnMut(&mut Schema) {
-    move |schema| *schema = json_schema!({"anyOf": [schema, {"const": spelling}]})
+fn add_alias<Enum: JsonSchema>(schema: &mut Value, spelling: &str) {
+    let definition = &mut schema["definitions"][&*Enum::schema_name()];
+    *definition = json!({"anyOf": [definition, {"const": spelling}]});
 }
 
 /// The keys of the table at `pointer`, each of which may also be `false`.
@@ -122,6 +124,8 @@ fn recipe_schema() -> String {
     // The latest draft that Taplo reads in full.
     let generator = SchemaSettings::draft07().with_transform(RecursiveTransform(tidy)).into_generator();
     let mut schema = generator.into_root_schema_for::<Recipe>().to_value();
+    add_alias::<CropMode>(&mut schema, "centre");
+    add_alias::<Preset>(&mut schema, "gr00t");
     add_shared_keys(&mut schema);
     format!("{schema:#}\n")
 }
