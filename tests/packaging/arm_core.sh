@@ -13,5 +13,7 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-execve-aarch64 -L $sy
 unset CFLAGS CPPFLAGS LDFLAGS
 
 # The standard library is built from source, so that any version of Rust will do, with or without a package for Arm.
+# Only the core and its mathematics are optimised. They are what is tested, and the rest takes long to compile.
 RUSTC_BOOTSTRAP=1 cargo test -Zbuild-std --target aarch64-unknown-linux-gnu --target-dir target/arm \
+  --config 'profile.release.package."*".opt-level=0' --config profile.release.package.libm.opt-level=3 \
   --release --package epifeed-core --lib --tests
