@@ -56,7 +56,7 @@ def tutorial():
 def test_the_commands_show_what_the_page_says():
     assert run_commands(INSPECT)[0].startswith(blocks(PAGE, "text")[0])
     assert "[fields.camera_0]" in run_commands(TEMPLATE.partition(">")[0])[0]
-    run_commands(SAMPLE)
+    assert " of 130," in run_commands(SAMPLE)[0]
     assert Path("demo/policy.png").exists()
     with serving(*shlex.split(PREVIEW)[2:]) as address, urlopen(address + "site.json") as answer:
         assert json.load(answer)["recipe_text"] == blocks(PAGE, "toml")[0]
